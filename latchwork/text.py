@@ -1,0 +1,64 @@
+"""The boundary that outside text and values cross once, on their way in.
+
+A NUL or a lone surrogate breaks Postgres, Temporal and both provider SDKs, and NaN is not JSON.
+Whatever has been through `clean` or `jsonable` can be stored and sent anywhere.
+"""
+
+import hashlib
+import json
+import re
+from typing import Any
+
+from pydantic import JsonValue
+from pydantic_core import to_jsonable_python
+
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+# Control characters but tab and newline, and the marks that reorder or hide what is displayed.
+_DISGUISING = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff]"
+)
+
+
+def clean(text: str) -> str:
+    return _UNSTORABLE.sub("\ufffd", text)
+
+
+def visible(text: str) -> str:
+    """Text for a person's screen: whatever could move the cursor or disguise it is spelt out."""
+    return _DISGUISING.sub(lambda found: found[0].encode("unicode_escape").decode(), clean(text))
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit - 1]}…"
+
+
+def jsonable(value: Any) -> JsonValue:
+    """Any value as clean JSON data. What has no JSON form becomes its `repr`."""
+    match value:
+        case str():
+            return clean(value)
+        case bytes() | bytearray():
+            return clean(value.decode(errors="backslashreplace"))
+        case float():
+            return value if abs(value) < float("inf") else str(value)
+        case None | bool() | int():
+            return value
+        case dict():
+            return {as_text(key): jsonable(item) for key, item in value.items()}
+        case list() | tuple():
+            return [jsonable(item) for item in value]
+    try:
+        return jsonable(to_jsonable_python(value, by_alias=True, fallback=repr))
+    except ValueError:
+        return clean(repr(value))
+
+
+def as_text(value: Any) -> str:
+    """A string as itself, anything else as JSON."""
+    data = jsonable(value)
+    return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+
+
+def digest(data: Any) -> str:
+    """A hash of JSON data that does not depend on the order of keys."""
+    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()

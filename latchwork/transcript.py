@@ -1,0 +1,47 @@
+"""A conversation in a form that belongs to no provider."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: str
+    """As the model wrote them, which need not be JSON."""
+    id: str = ""
+    """The provider's. Models reuse these and leave them blank, so nothing depends on one."""
+
+
+@dataclass(frozen=True)
+class Native:
+    """An assistant turn as it arrived, with what must go back unaltered, such as thinking."""
+
+    api: str
+    model: str
+    parts: list[Any]
+
+
+@dataclass(frozen=True)
+class Message:
+    """One message. Results follow their assistant message, one per call, in the calls' order."""
+
+    role: Literal["user", "assistant", "tool"]
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    native: Native | None = None
+    menu: tuple[str, ...] | None = None
+    """On an assistant message: the tools it could choose from, if not all that were declared."""
+    tool: str = ""
+    """On a result: the tool that was called."""
+    failed: bool = False
+    """On a result: the text explains why there is no result."""
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    """What a model is told about a tool."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
