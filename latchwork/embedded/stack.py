@@ -1,0 +1,75 @@
+"""Both servers, started together and stopped together."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from latchwork.embedded.binaries import fetch_binaries
+from latchwork.embedded.errors import StackError
+from latchwork.embedded.home import claim_home
+from latchwork.embedded.ports import LOOPBACK, choose_ports
+from latchwork.embedded.postgres import database_url, postgres_server
+from latchwork.embedded.processes import Program
+from latchwork.embedded.temporal import temporal_server
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Where the running servers are."""
+
+    database_url: str = field(repr=False)  # It holds the password.
+    temporal_address: str
+    temporal_ui: str
+    postgres_pid: int
+    temporal_pid: int
+
+
+@asynccontextmanager
+async def open_stack(
+    home: Path,
+    *,
+    temporal_port: int | None = None,
+    ui_port: int | None = None,
+    postgres_port: int | None = None,
+) -> AsyncIterator[Stack]:
+    """Run Temporal and Postgres on the data in `home`. A port left as `None` is any free one.
+
+    The servers stop when the block ends or this process dies. They do not hear a terminal's
+    Ctrl-C, so code inside the block can still use them while it shuts down.
+    """
+    async with AsyncExitStack() as exits:
+        try:
+            claimed = await exits.enter_async_context(claim_home(home))
+            binaries = await fetch_binaries()
+            temporal_port, ui_port, postgres_port = choose_ports(
+                {"Temporal": temporal_port, "Temporal's UI": ui_port, "PostgreSQL": postgres_port}
+            )
+            temporal, postgres = await _start_together(
+                exits,
+                temporal_server(claimed, binaries, temporal_port, ui_port),
+                postgres_server(claimed, binaries, postgres_port),
+            )
+            stack = Stack(
+                database_url=database_url(claimed, postgres_port),
+                temporal_address=f"{LOOPBACK}:{temporal_port}",
+                temporal_ui=f"http://{LOOPBACK}:{ui_port}",
+                postgres_pid=postgres.pid,
+                temporal_pid=temporal.pid,
+            )
+        except OSError as error:
+            raise StackError(f"Cannot start the stack in {home}: {error}") from error
+        yield stack
+
+
+async def _start_together(
+    exits: AsyncExitStack, *servers: AbstractAsyncContextManager[Program]
+) -> list[Program]:
+    try:
+        async with asyncio.TaskGroup() as group:
+            starts = [group.create_task(exits.enter_async_context(server)) for server in servers]
+    except ExceptionGroup as failures:
+        first = failures.exceptions[0]
+        raise first from first.__cause__
+    return [start.result() for start in starts]
