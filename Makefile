@@ -1,0 +1,50 @@
+# Every target first brings .venv up to date. Written for GNU make 3.81, which macOS ships.
+# Choose an interpreter with `make PYTHON=/path/to/python3 ...`.
+
+PYTHON ?= python3 python3.13 python3.12 python3.11
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps
+SYNCED := .venv/.synced
+
+.PHONY: demo test lint lock
+
+demo: $(SYNCED)
+	$(BIN)/latchwork demo
+
+test: $(SYNCED)
+	$(BIN)/pytest
+
+lint: $(SYNCED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Keeps the pins that still fit pyproject.toml. Delete requirements.lock first to upgrade them all.
+lock: | $(BIN)/pip
+	$(INSTALL) uv
+	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --python-version 3.11 \
+		--no-annotate --custom-compile-command "make lock" --output-file requirements.lock
+
+# The lock pins the build backend too, so the project is built without an isolated environment.
+$(SYNCED): requirements.lock pyproject.toml | $(BIN)/pip
+	@echo "Installing the pinned dependencies into .venv"
+	@$(INSTALL) --requirement requirements.lock
+	@$(INSTALL) --no-build-isolation --editable .
+	@touch $@
+
+$(BIN)/pip:
+	@for python in $(PYTHON); do \
+		"$$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || continue; \
+		"$$python" -c 'import ensurepip, venv' 2>/dev/null || { incomplete=$$python; continue; }; \
+		echo "Creating .venv with $$("$$python" --version)"; \
+		exec "$$python" -m venv .venv; \
+	done; \
+	if [ -n "$$incomplete" ]; then \
+		echo "$$incomplete cannot create virtual environments." \
+			"On Debian or Ubuntu: sudo apt install python3-venv" >&2; \
+	else \
+		echo "Latchwork needs Python 3.11 or later (tried: $(PYTHON))." \
+			"Install it, or name it: make PYTHON=/path/to/python3" >&2; \
+	fi; \
+	exit 1
