@@ -50,7 +50,7 @@ class DownloadBar(rattler.InstallerReporter):
 
 async def install(specs: list[str], prefix: Path, scratch: Path, bar: DownloadBar) -> list[str]:
     records = await rattler.solve(
-        ["conda-forge"],
+        [os.environ.get("LATCHWORK_CONDA_MIRROR") or "conda-forge"],
         specs,
         gateway=rattler.Gateway(cache_dir=scratch / "index"),
         virtual_packages=rattler.VirtualPackage.detect(),
