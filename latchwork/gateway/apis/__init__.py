@@ -1,0 +1,40 @@
+"""The three wire formats. Each module writes its API's requests and reads its replies."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from latchwork.gateway.apis import chat, messages, responses
+from latchwork.gateway.exchange import Request
+from latchwork.gateway.model import Api, Model
+from latchwork.gateway.reading import Reader
+from latchwork.gateway.turns import Json
+from latchwork.text import clean
+
+
+@dataclass(frozen=True)
+class Wire:
+    path: str
+    write: Callable[[Request], Json]
+    reader: type[Reader]
+    headers: Callable[[Model], dict[str, str]] = lambda model: {}
+
+
+_CHAT = Wire("/chat/completions", chat.write, chat.ChatReader)
+WIRES: dict[Api, Wire] = {
+    "responses": Wire("/responses", responses.write, responses.ResponsesReader),
+    "messages": Wire("/v1/messages", messages.write, messages.MessagesReader, messages.headers),
+    "chat": _CHAT,
+    "scripted": _CHAT,
+}
+
+
+def render(request: Request) -> bytes:
+    """The exact body that is sent. The same request always gives the same bytes."""
+    body = WIRES[request.model.api].write(request)
+    # Sorted, as a pinned model may come back from storage with its keys in another order.
+    for key, setting in json.loads(json.dumps(request.model.settings, sort_keys=True)).items():
+        # A table such as `output_config` can hold both a setting and the output schema.
+        shared = key in body and isinstance(setting, dict)
+        body[key] = setting | body[key] if shared else body.get(key, setting)
+    return clean(json.dumps(body, ensure_ascii=False, separators=(",", ":"))).encode()

@@ -1,0 +1,200 @@
+"""Anthropic's Messages API."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from latchwork.gateway.exchange import Request, Tokens
+from latchwork.gateway.model import Model
+from latchwork.gateway.names import CallIds, ToolNames
+from latchwork.gateway.reading import Ending, Pieces, Reader, ReportedError, count, tool_call
+from latchwork.gateway.schemas import enforceable_output, parameters_of
+from latchwork.gateway.turns import Json, ModelTurn, UserTurn, lay_out
+from latchwork.text import jsonable
+
+_TOOL_CHANGES_BETA = "mid-conversation-tool-changes-2026-07-01"
+_BREAKPOINT = {"type": "ephemeral"}
+_ENDINGS: dict[str | None, Ending] = {
+    "end_turn": "clean",
+    "stop_sequence": "clean",
+    "tool_use": "clean",
+    "pause_turn": "continue",
+    "compaction": "continue",
+    "refusal": "refusal",
+}
+
+
+def headers(model: Model) -> dict[str, str]:
+    betas = (*model.betas, _TOOL_CHANGES_BETA) if model.narrows else model.betas
+    return {"anthropic-beta": ",".join(betas)} if betas else {}
+
+
+def write(request: Request) -> Json:
+    model, names = request.model, ToolNames(request)
+    body: Json = {"model": model.name}
+    if request.tools:
+        body["tools"] = [
+            {
+                "name": names.to_wire(tool.name),
+                "description": tool.description,
+                "input_schema": parameters_of(tool),
+            }
+            for tool in request.tools
+        ]
+    if request.instructions.strip():
+        body["system"] = [_text(request.instructions)]
+    body["messages"] = _conversation(request, names)
+    _set_breakpoints(body)
+    if schema := enforceable_output(request):
+        body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
+    return body | {"max_tokens": request.max_output, "stream": model.stream}
+
+
+def _conversation(request: Request, names: ToolNames) -> list[Json]:
+    messages: list[Json] = []
+    declared = [tool.name for tool in request.tools]
+    offered = set(declared)
+
+    def offer(menu: tuple[str, ...] | None) -> None:
+        # A system message may only follow a user message, so a paused turn keeps its menu.
+        if not request.model.narrows or messages[-1]["role"] != "user":
+            return
+        changed = offered ^ set(declared if menu is None else menu)
+        changes = [
+            {
+                "type": "tool_removal" if name in offered else "tool_addition",
+                "tool": {"type": "tool_reference", "name": names.to_wire(name)},
+            }
+            for name in declared
+            if name in changed
+        ]
+        offered.symmetric_difference_update(changed)
+        if changes:
+            messages.append({"role": "system", "content": changes})
+
+    for turn in lay_out(request, names, CallIds(r"[A-Za-z0-9_-]{1,64}", reusable=False)):
+        if isinstance(turn, ModelTurn):
+            offer(turn.menu)
+        messages += _messages(turn)
+    offer(request.menu)
+    return messages
+
+
+def _messages(turn: UserTurn | ModelTurn) -> Iterator[Json]:
+    # The API joins neighbours of one role itself. Joining them here would rewrite the earlier.
+    if isinstance(turn, UserTurn):
+        yield {"role": "user", "content": [_text(turn.text)]}
+        return
+    calls = [
+        {"type": "tool_use", "id": c.id, "name": c.name, "input": jsonable(json.loads(c.arguments))}
+        for c in turn.calls
+    ]
+    blocks = turn.as_it_arrived("tool_use", calls) or [_text(turn.text), *calls]
+    # Models write blank text blocks that the API then refuses to take back.
+    content = [block for block in blocks if block["type"] != "text" or block["text"].strip()]
+    yield {"role": "assistant", "content": content}
+    if results := [
+        {"type": "tool_result", "tool_use_id": c.id, "content": c.result, "is_error": c.failed}
+        for c in turn.calls
+    ]:
+        yield {"role": "user", "content": results}
+
+
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def _set_breakpoints(body: Json) -> None:
+    """After what all of an agent's runs share, where the last request ended, and at the end.
+
+    The second matters after many parallel calls: a breakpoint looks back only 20 blocks.
+    """
+    messages = body["messages"]
+    last_reply = max((i for i, m in enumerate(messages) if m["role"] == "assistant"), default=0)
+    spans = [body.get("system") or body.get("tools") or []]
+    for part in (messages[:last_reply], messages[last_reply:]):
+        spans.append([message["content"][-1] for message in part if message["role"] == "user"])
+    for blocks in filter(None, spans):
+        blocks[-1]["cache_control"] = _BREAKPOINT
+
+
+class MessagesReader(Reader):
+    def __init__(self, request: Request, on_text: Callable[[str], None] | None) -> None:
+        super().__init__(request, on_text)
+        self._stop_reason: str | None = None
+        self._usage: Json = {}
+        self._blocks: dict[int, Json] = {}
+        self._inputs: defaultdict[int, str] = defaultdict(str)
+
+    def take_body(self, body: Json) -> None:
+        if body.get("error"):
+            raise ReportedError(body["error"])
+        self.version = body.get("model")
+        self._blocks = dict(enumerate(body["content"]))
+        self._take_stop(body.get("stop_reason"), body.get("usage"))
+        self.show(self._text())
+
+    def take_event(self, event: Json) -> None:
+        match event.get("type"):
+            case "message_start":
+                self.version = event["message"].get("model")
+                self._usage = event["message"].get("usage") or {}
+            case "content_block_start":
+                self._blocks[event["index"]] = event["content_block"]
+            case "content_block_delta":
+                self._take_delta(event["index"], event["delta"])
+            case "message_delta":
+                self._take_stop(event["delta"].get("stop_reason"), event.get("usage"))
+            case "error":
+                raise ReportedError(event["error"])
+
+    def pieces(self) -> Pieces:
+        if self._stop_reason == "schema_enforcement_failed":
+            raise ReportedError("the reply broke its schema (schema_enforcement_failed)")
+        for index, written in self._inputs.items():
+            with suppress(ValueError):
+                self._blocks[index]["input"] = json.loads(written)
+        calls = [
+            tool_call(block.get("id"), block["name"], self._inputs.get(index) or block.get("input"))
+            for index, block in self._blocks.items()
+            if block["type"] == "tool_use"
+        ]
+        ending = _ENDINGS.get(self._stop_reason, "cut_off")
+        if calls and ending == "clean" and self._stop_reason != "tool_use":
+            ending = "cut_off"
+        blocks = list(self._blocks.values())
+        plain = all(block["type"] in ("text", "tool_use") for block in blocks)
+        return Pieces(ending, self._stop_reason, self._text(), calls, [] if plain else blocks)
+
+    def _take_delta(self, index: int, delta: Json) -> None:
+        block = self._blocks[index]
+        if delta["type"] == "input_json_delta":
+            self._inputs[index] += delta["partial_json"]
+        elif delta["type"] == "citations_delta":
+            block["citations"] = [*(block.get("citations") or []), delta["citation"]]
+        else:
+            # Text, thinking, signatures and summaries all grow the field of the same name.
+            for field, piece in delta.items():
+                if field != "type" and isinstance(piece, str):
+                    block[field] = (block.get(field) or "") + piece
+            self.show(delta.get("text", ""))
+
+    def _take_stop(self, stop_reason: str | None, usage: Json | None) -> None:
+        """Tokens are reported only from here: those of a stream's start leave out its output."""
+        self._stop_reason = stop_reason or self._stop_reason
+        self.complete = self._stop_reason is not None
+        self._usage |= {key: value for key, value in (usage or {}).items() if value is not None}
+        if "input_tokens" in self._usage:
+            cached = count(self._usage, "cache_read_input_tokens")
+            written = count(self._usage, "cache_creation_input_tokens")
+            self.tokens = Tokens(
+                input=count(self._usage, "input_tokens") + cached + written,
+                output=count(self._usage, "output_tokens"),
+                cached=cached,
+                cache_write=written,
+                reasoning=count(self._usage, "output_tokens_details", "thinking_tokens"),
+            )
+
+    def _text(self) -> str:
+        return "".join(block["text"] for block in self._blocks.values() if block["type"] == "text")

@@ -1,0 +1,71 @@
+"""Prices and context windows. genai-prices is slow to import, so it is loaded on first use."""
+
+from contextlib import suppress
+from decimal import Decimal
+from typing import TYPE_CHECKING
+
+from latchwork.gateway.access import sdk_of, url_of
+from latchwork.gateway.exchange import Tokens
+from latchwork.gateway.model import Model, Price
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo, Provider
+
+
+def cost_of(model: Model, tokens: Tokens | None) -> Decimal | None:
+    """Dollars for one call, as rates can depend on its size. None where that is unknown."""
+    if tokens is None:
+        return None
+    # Compatible servers can report more cached tokens than input tokens.
+    cached = min(tokens.cached, tokens.input)
+    written = min(tokens.cache_write, tokens.input - cached)
+    counts = Tokens(tokens.input, tokens.output, cached, written)
+    return _at_price(model.price, counts) if model.price else _at_listed_price(model, counts)
+
+
+def listed_context_window(model: Model) -> int | None:
+    listing = _listing(model)
+    return listing[1].context_window if listing else None
+
+
+def _at_price(price: Price, tokens: Tokens) -> Decimal:
+    return (
+        (tokens.input - tokens.cached - tokens.cache_write) * price.input
+        + tokens.cached * (price.input if price.cached is None else price.cached)
+        + tokens.cache_write * (price.input if price.cache_write is None else price.cache_write)
+        + tokens.output * price.output
+    ) / 1_000_000
+
+
+def _at_listed_price(model: Model, tokens: Tokens) -> Decimal | None:
+    from genai_prices import Usage, calc_price
+
+    if (listing := _listing(model)) is None:
+        return None
+    usage = Usage(
+        input_tokens=tokens.input,
+        output_tokens=tokens.output,
+        cache_read_tokens=tokens.cached,
+        cache_write_tokens=tokens.cache_write,
+    )
+    tier = model.settings.get("service_tier")
+    return calc_price(
+        usage,
+        model.name,
+        provider_id=listing[0].id,
+        price_context={"service_tier": tier} if isinstance(tier, str) else None,
+    ).total_price
+
+
+def _listing(model: Model) -> "tuple[Provider, ModelInfo] | None":
+    from genai_prices.data_snapshot import get_snapshot
+
+    catalogue = get_snapshot()
+    try:
+        provider = catalogue.find_provider(None, None, url_of(model))
+    except LookupError:
+        # An unlisted host that serves one of the maker's models is taken for a proxy.
+        provider = catalogue.find_provider(None, sdk_of(model), None)
+    with suppress(LookupError):
+        return catalogue.find_provider_model(model.name, provider, None, None)
+    return None

@@ -1,0 +1,63 @@
+"""The providers' SDKs. Importing one takes seconds, so it waits until a model needs it."""
+
+from typing import TYPE_CHECKING, Any
+
+import httpx2
+
+from latchwork.gateway.access import Access
+
+if TYPE_CHECKING:
+    from anthropic import AsyncAnthropic
+    from openai import AsyncOpenAI
+
+_CONNECT_TIMEOUT = 10
+_NO_KEY = "none"  # The SDKs demand a key even for a server that takes none.
+
+
+class Client:
+    """One SDK client, which retries nothing. Building it blocks, so do that in a thread."""
+
+    def __init__(self, access: Access) -> None:
+        self._sdk: AsyncOpenAI | AsyncAnthropic
+        self._stream_class: Any
+        key = access.key or _NO_KEY
+        if access.sdk == "openai":
+            import openai
+
+            self._sdk = openai.AsyncOpenAI(api_key=key, base_url=access.url, max_retries=0)
+            self._stream_class = openai.AsyncStream[object]
+        else:
+            import anthropic
+
+            self._sdk = anthropic.AsyncAnthropic(
+                api_key=None if access.is_bearer_token else key,
+                auth_token=key if access.is_bearer_token else None,
+                base_url=access.url,
+                max_retries=0,
+                open_telemetry=False,
+            )
+            self._stream_class = anthropic.AsyncStream[object]
+
+    async def post(
+        self, path: str, body: bytes, headers: dict[str, str], idle_timeout: float
+    ) -> httpx2.Response:
+        """Send exactly these bytes, and return the response with its body still to be read.
+
+        The SDKs' typed methods would rebuild the body, and their streams hide how one ended
+        and the usage that comes with an error.
+        """
+        timeout = httpx2.Timeout(idle_timeout, connect=_CONNECT_TIMEOUT)
+        options: Any = {"headers": headers, "timeout": timeout}
+        stream = await self._sdk.post(
+            path,
+            cast_to=object,
+            content=body,
+            options=options,
+            stream=True,
+            stream_cls=self._stream_class,
+        )
+        response: httpx2.Response = stream.response
+        return response
+
+    async def aclose(self) -> None:
+        await self._sdk.close()

@@ -1,0 +1,74 @@
+"""One exchange with a model: what is asked, what comes back, and how it fails."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from latchwork.gateway.model import Model
+from latchwork.transcript import Message, ToolSpec
+
+Outcome = Literal["answer", "calls", "continue", "cut_off", "refusal", "empty"]
+ErrorKind = Literal["passing", "permanent", "denied", "too_long"]
+
+
+@dataclass(frozen=True)
+class Request:
+    model: Model
+    instructions: str
+    tools: Sequence[ToolSpec]
+    messages: Sequence[Message]
+    max_output: int
+    menu: tuple[str, ...] | None = None
+    """The tools on offer this turn, if not all. Only a model that `narrows` is told."""
+    output_schema: dict[str, Any] | None = None
+    """Sent only where the provider can enforce it, so the answer still needs validating."""
+
+
+@dataclass(frozen=True)
+class Tokens:
+    input: int
+    """Includes `cached` and `cache_write`."""
+    output: int
+    """Includes `reasoning`."""
+    cached: int = 0
+    cache_write: int = 0
+    reasoning: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.input + self.output
+
+
+@dataclass(frozen=True)
+class Reply:
+    outcome: Outcome
+    message: Message
+    """Holds calls only when the outcome is "calls"."""
+    stop_reason: str | None
+    """The provider's own word."""
+    tokens: Tokens | None
+    version: str
+    """The model that answered."""
+
+
+class ModelError(Exception):
+    """An attempt that gave no reply.
+
+    passing: another attempt may work. permanent: this request never will. denied: a person must
+    mend a key or a bill. too_long: the request does not fit the context window.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        kind: ErrorKind = "passing",
+        *,
+        retry_after: float | None = None,
+        tokens: Tokens | None = None,
+        may_have_cost: bool = True,
+    ) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.retry_after = retry_after
+        self.tokens = tokens
+        self.may_have_cost = may_have_cost

@@ -1,0 +1,118 @@
+"""Whether a failed attempt is worth another, and what to tell a person about it."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import httpx2
+
+from latchwork.gateway.exchange import ErrorKind, ModelError
+from latchwork.gateway.reading import ReportedError
+from latchwork.text import as_text
+
+# Providers' error types and codes. They outrank the status: a spend cap is a 429 too.
+_KINDS: dict[ErrorKind, set[str]] = {
+    "denied": {
+        *("authentication_error", "permission_error", "invalid_api_key", "billing_error"),
+        *("insufficient_quota", "credit_balance_exhausted", "organization_usage_limit_exceeded"),
+        *("organization_spend_limit_exceeded", "project_spend_limit_exceeded"),
+        *("enforced_spend_limit_reached", "contract_spend_limit_reached"),
+    },
+    "too_long": {"context_length_exceeded", "exceed_context_size_error", "request_too_large"},
+    # `tool_use_failed` is a model's malformed call, which a second sample may get right.
+    "passing": {"overloaded_error", "rate_limit_error", "rate_limit_exceeded", "tool_use_failed"},
+}
+_PERMANENT_WORDS = {"invalid_request_error", "not_found_error", "invalid_prompt"}
+_STATUSES: dict[int | None, ErrorKind] = {
+    401: "denied",
+    402: "denied",
+    403: "denied",
+    408: "passing",
+    409: "passing",
+    413: "too_long",
+    429: "passing",
+}
+# Where there is no code for these, only the wording tells.
+_TOO_LONG = re.compile(
+    r"(prompt|input) is too long|maximum (context|prompt|model) length|input token count.*exceeds"
+    r"|exceed.{0,40}context (window|size|length|limit)|context (window|size|length).{0,20}exceed",
+    re.IGNORECASE,
+)
+_UNPAID = re.compile(r"credit balance|api key not valid|API usage limits", re.IGNORECASE)
+
+
+def failure_from(error: Exception) -> ModelError:
+    """What went wrong, in words that follow the model's label. They may still hold the key."""
+    # Both SDKs wrap httpx2's errors, and put the response on those that have one.
+    cause = error.__cause__ if isinstance(error.__cause__, httpx2.HTTPError) else error
+    if isinstance(error, ModelError):
+        return error
+    if isinstance(error, ReportedError):
+        kind, message = _classify(error.error, None)
+        return ModelError(f"failed while replying: {message}", kind)
+    if isinstance(response := getattr(error, "response", None), httpx2.Response):
+        kind, message = _classify(getattr(error, "body", None), response.status_code)
+        return ModelError(
+            f"answered HTTP {response.status_code}: {message or response.reason_phrase}",
+            kind,
+            retry_after=_retry_after(response.headers),
+            may_have_cost=False,
+        )
+    match cause:
+        case httpx2.UnsupportedProtocol() | httpx2.InvalidURL():
+            return ModelError(f"has a bad base URL: {cause}", "permanent", may_have_cost=False)
+        case httpx2.ConnectError() | httpx2.ConnectTimeout() | httpx2.PoolTimeout():
+            reason = str(cause) or "timed out"
+            return ModelError(f"could not be reached: {reason}", may_have_cost=False)
+        case httpx2.TimeoutException():
+            return ModelError("went silent for longer than its `idle_timeout`")
+        case httpx2.HTTPError():
+            return ModelError(f"dropped the connection: {str(cause) or type(cause).__name__}")
+    return ModelError(f"sent a reply that cannot be read ({type(error).__name__}: {error})")
+
+
+def _classify(error: Any, status: int | None) -> tuple[ErrorKind, str]:
+    fields = _fields_of(error)
+    message = as_text(fields.get("message") or fields.get("detail") or error or "")
+    details = fields["details"] if isinstance(fields.get("details"), dict) else {}
+    codes = [fields.get(key) for key in ("type", "code", "status_code")]
+    words = {code for code in (*codes, details.get("error_code")) if isinstance(code, str)}
+    status = status or next((code for code in codes if isinstance(code, int)), None)
+    return _kind(words, status, message), message
+
+
+def _kind(words: set[str], status: int | None, message: str) -> ErrorKind:
+    for kind, known in _KINDS.items():
+        if words & known:
+            return kind
+    if status in _STATUSES:
+        return _STATUSES[status]
+    if _TOO_LONG.search(message):
+        return "too_long"
+    if _UNPAID.search(message):
+        return "denied"
+    rejected = bool(words & _PERMANENT_WORDS) if status is None else 300 <= status < 500
+    return "permanent" if rejected else "passing"
+
+
+def _fields_of(error: Any) -> dict[str, Any]:
+    match error:
+        case [first, *_]:
+            return _fields_of(first)
+        case {"error": inner} if inner:
+            return _fields_of(inner)
+        case dict():
+            return error
+    return {"message": error}
+
+
+def _retry_after(headers: httpx2.Headers) -> float | None:
+    value = headers.get("retry-after", "")
+    for text, unit in ((headers.get("retry-after-ms", ""), 0.001), (value, 1)):
+        if re.fullmatch(r"\d{1,12}(\.\d+)?", text):
+            return float(text) * unit
+    with suppress(ValueError, TypeError):
+        return max(0.0, (parsedate_to_datetime(value) - datetime.now(UTC)).total_seconds())
+    return None

@@ -1,0 +1,141 @@
+"""What a run pins about its model: plain data that survives JSON and never holds a key."""
+
+from decimal import Decimal
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
+    JsonValue,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+)
+
+Api = Literal["responses", "chat", "messages", "scripted"]
+
+PROVIDERS: dict[str, Api] = {"openai": "responses", "openai-chat": "chat", "anthropic": "messages"}
+DEFAULT_CONTEXT_WINDOW = 128_000
+DEFAULT_MAX_OUTPUT = 8_192
+
+# The record, the budget and the menu all rest on these parts of a request.
+_NOT_SETTINGS = {
+    *("model", "instructions", "system", "input", "messages", "tools", "tool_choice"),
+    *("max_tokens", "max_output_tokens", "max_completion_tokens", "n", "cache_control"),
+    *("stream", "stream_options", "store", "background", "previous_response_id", "conversation"),
+}
+
+
+class ModelConfigError(ValueError):
+    """A model cannot be used as it is declared. The message says how to mend it."""
+
+
+def _check_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("write a whole URL, starting with http:// or https://")
+    if "@" in parts.netloc or parts.query:
+        raise ValueError("leave credentials and queries out of the URL; see `api_key_env`")
+    return url
+
+
+Url = Annotated[str, AfterValidator(_check_url)]
+Dollars = Annotated[Decimal, Field(ge=0)]
+
+
+class Price(BaseModel, frozen=True, extra="forbid"):
+    """Dollars per million tokens. Cache reads and writes cost as `input` unless they are given."""
+
+    input: Dollars
+    output: Dollars
+    cached: Dollars | None = None
+    cache_write: Dollars | None = None
+
+
+class Options(BaseModel, frozen=True, extra="forbid"):
+    """What an alias declares and a `Model` keeps unchanged. docs/models.md describes each."""
+
+    endpoint: Url | None = None
+    regions: dict[str, Url] = Field(default_factory=dict)
+    api_key_env: str | None = None
+    price: Price | None = None
+    settings: dict[str, JsonValue] = Field(default_factory=dict)
+    strict: bool = False
+
+    stream: bool = True
+    idle_timeout: PositiveFloat = 300
+    requests_per_minute: PositiveInt | None = None
+    tokens_per_minute: PositiveInt | None = None
+    retries: NonNegativeInt = 5
+    retry_delay: NonNegativeFloat = 1
+    max_retry_delay: NonNegativeFloat = 60
+
+    narrow_menu: bool | None = None
+    structured_output: bool | None = None
+    max_output_field: Literal["max_tokens", "max_completion_tokens"] | None = None
+    betas: tuple[str, ...] = ()
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _names_a_variable(cls, name: str | None) -> str | None:
+        if name is not None and not (name.isidentifier() and name.isupper()):
+            raise ValueError("give the name of a variable, in capitals, and not the key itself")
+        return name
+
+    @field_validator("settings")
+    @classmethod
+    def _leaves_the_request_alone(cls, settings: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        if taken := sorted(settings.keys() & _NOT_SETTINGS):
+            raise ValueError(f"remove `{taken[0]}`, which Latchwork controls")
+        return settings
+
+
+class Model(Options, frozen=True):
+    api: Api
+    name: str
+    context_window: PositiveInt = DEFAULT_CONTEXT_WINDOW
+    max_output: PositiveInt = DEFAULT_MAX_OUTPUT
+    fallbacks: tuple["Model", ...] = ()
+
+    @property
+    def label(self) -> str:
+        labels = (f"{word}:{self.name}" for word, api in PROVIDERS.items() if api == self.api)
+        return next(labels, "scripted")
+
+    @property
+    def narrows(self) -> bool:
+        """Whether the menu can change from turn to turn without spoiling the cached prefix."""
+        if self.api == "responses":
+            return self.narrow_menu is not False
+        return self.api == "messages" and self.narrow_menu is True
+
+    def in_region(self, region: str | None) -> "Model":
+        """This model and its fallbacks, left with no way to reach any other region."""
+        if region is None or self.api == "scripted":
+            return self
+        chain = (self, *self.fallbacks)
+        served = [model._only_in(region) for model in chain if region in model.regions]
+        if not served:
+            known = ", ".join(sorted({name for model in chain for name in model.regions}))
+            raise ModelConfigError(
+                f"{self.label} has no endpoint in the region {region!r} (it has: "
+                f"{known or 'none'}). Add one under `regions` in its alias in latchwork.toml."
+            )
+        return served[0].model_copy(update={"fallbacks": tuple(served[1:])})
+
+    def _only_in(self, region: str) -> "Model":
+        url = self.regions[region]
+        return self.model_copy(update={"endpoint": url, "regions": {region: url}, "fallbacks": ()})
+
+
+SCRIPTED = Model(
+    api="scripted",
+    name="scripted",
+    context_window=100_000_000,
+    price=Price(input=Decimal(0), output=Decimal(0)),
+    stream=False,
+)

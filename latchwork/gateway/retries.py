@@ -1,0 +1,28 @@
+"""Who takes the next attempt after passing failures, and when. The caller does the waiting."""
+
+from latchwork.gateway.exchange import ModelError
+from latchwork.gateway.model import Model
+
+_MOST_DOUBLINGS = 30
+
+
+def model_for(model: Model, failures: int) -> Model | None:
+    """The model or fallback for the attempt after `failures` in a row. None once all are spent."""
+    return _whose_attempt(model, failures)[0]
+
+
+def delay_after(model: Model, failures: int, error: ModelError) -> float:
+    """Seconds to wait after `failures` in a row, of which `error` was the last."""
+    candidate, own_failures = _whose_attempt(model, failures)
+    if candidate is None or own_failures == 0:
+        return 0.0  # A fallback need not wait out another provider's trouble.
+    backoff = candidate.retry_delay * 2.0 ** min(own_failures - 1, _MOST_DOUBLINGS)
+    return min(max(backoff, error.retry_after or 0.0), candidate.max_retry_delay)
+
+
+def _whose_attempt(model: Model, failures: int) -> tuple[Model | None, int]:
+    for candidate in (model, *model.fallbacks):
+        if failures <= candidate.retries:
+            return candidate, failures
+        failures -= candidate.retries + 1
+    return None, 0

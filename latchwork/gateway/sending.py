@@ -1,0 +1,112 @@
+"""One attempt at a model call."""
+
+import asyncio
+import json
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+from urllib.parse import urlsplit
+
+import httpx2
+
+from latchwork.gateway.access import Access, access_to
+from latchwork.gateway.apis import WIRES
+from latchwork.gateway.catalogue import cost_of
+from latchwork.gateway.clients import Client
+from latchwork.gateway.exchange import ModelError, Reply, Request, Tokens
+from latchwork.gateway.failures import failure_from
+from latchwork.gateway.model import Model
+from latchwork.gateway.reading import Reader
+from latchwork.text import clean, shorten
+
+_LONGEST_EXPLANATION = 800
+
+
+class Gateway:
+    """Holds the connections to providers. One serves a whole worker, on one event loop."""
+
+    def __init__(self) -> None:
+        self._clients: dict[Access, Client] = {}
+        self._building = asyncio.Lock()
+
+    async def prepare(self, model: Model) -> None:
+        """Do the slow imports for a model and its fallbacks now, off the event loop."""
+        for candidate in (model, *model.fallbacks):
+            if candidate.api != "scripted":
+                await asyncio.to_thread(cost_of, candidate, Tokens(1, 1))
+                # A missing key or a bad URL is for `send` to report, to the run that meets it.
+                with suppress(ModelError, httpx2.InvalidURL):
+                    await self._client(access_to(candidate))
+
+    async def send(
+        self, request: Request, body: bytes, on_text: Callable[[str], None] | None = None
+    ) -> Reply:
+        """Send `body`, which `render` made from `request`, once. Raises only `ModelError`."""
+        model = request.model
+        if model.api == "scripted":
+            raise ModelError("A scripted policy has no provider.", "permanent", may_have_cost=False)
+        access, wire = access_to(model), WIRES[model.api]
+        reader = wire.reader(request, on_text)
+        try:
+            client = await self._client(access)
+            response = await client.post(wire.path, body, wire.headers(model), model.idle_timeout)
+            async with aclosing(response):
+                await _read(response, reader)
+            return reader.reply()
+        except Exception as error:
+            failure = failure_from(error)
+        # Raised out here so that it is not chained to the original, which may quote the key.
+        raise ModelError(
+            _explain(failure, model, access),
+            failure.kind,
+            retry_after=failure.retry_after,
+            tokens=reader.tokens,
+            may_have_cost=failure.may_have_cost,
+        )
+
+    async def aclose(self) -> None:
+        while self._clients:
+            await self._clients.popitem()[1].aclose()
+
+    async def _client(self, access: Access) -> Client:
+        if access not in self._clients:
+            async with self._building:
+                if access not in self._clients:
+                    self._clients[access] = await asyncio.to_thread(Client, access)
+        return self._clients[access]
+
+
+async def _read(response: httpx2.Response, reader: Reader) -> None:
+    """Go by what was sent, not by what was asked for: some servers never stream."""
+    content_type = response.headers.get("content-type", "")
+    if "text/html" in content_type:
+        raise ModelError("answered with a web page. Check its base URL", "permanent")
+    if "text/event-stream" in content_type:
+        await _read_events(response, reader)
+    else:
+        reader.take_body(json.loads(await response.aread()))
+    if not reader.complete:
+        raise ModelError("ended its reply before it was complete")
+
+
+async def _read_events(response: httpx2.Response, reader: Reader) -> None:
+    try:
+        async for event in httpx2.EventSource(response, max_event_size=None):
+            if event.data.strip() == "[DONE]":
+                reader.take_done()
+            elif event.data.strip():
+                reader.take_event(json.loads(event.data))
+    except httpx2.TransportError:
+        if not reader.complete:  # Otherwise the reply is whole, and paid for.
+            raise
+
+
+def _explain(failure: ModelError, model: Model, access: Access) -> str:
+    host = urlsplit(access.url).netloc.rpartition("@")[2]
+    subject = f"{model.label} at {host}" if host else model.label
+    text = shorten(access.hide_key(f"{subject} {failure}"), _LONGEST_EXPLANATION).rstrip(". \n")
+    if failure.kind != "denied":
+        return clean(f"{text}.")
+    if access.variable:
+        return clean(f"{text}. Check the key in {access.variable} and its account.")
+    remedy = "name its variable in `api_key_env`" if model.endpoint else "set the SDK's variable"
+    return clean(f"{text}. No key was sent: {remedy}.")
