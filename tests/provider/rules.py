@@ -1,0 +1,177 @@
+"""What real providers refuse. It shares no code with the gateway, which it is there to check."""
+
+import json
+import re
+
+from tests.provider.received import blocks
+from tests.provider.seals import seal
+
+TOOL_CHANGES_BETA = "mid-conversation-tool-changes-2026-07-01"
+
+
+class RefusedError(Exception):
+    pass
+
+
+def refusal_of(request):
+    """Why a provider would answer this request with a 400, or None."""
+    try:
+        json.dumps(request.body, allow_nan=False, ensure_ascii=False).encode()
+        require(request.model and request.items, "a model and a message are required")
+        require(len(set(request.tools)) == len(request.tools), "tool names must be unique")
+        for name in request.tools:
+            check_name(name)
+        for tool in request.body.get("tools", []):
+            schema = tool.get("input_schema") or tool.get("function", tool)["parameters"]
+            require(schema.get("type") == "object", "a tool's schema must be of type object")
+        checks = {"chat": check_chat, "responses": check_responses, "messages": check_messages}
+        checks[request.api](request)
+    except RefusedError as refused:
+        return str(refused)
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
+        return f"malformed request: {error!r}"
+    return None
+
+
+def require(condition, complaint):
+    if not condition:
+        raise RefusedError(complaint)
+
+
+def check_name(name):
+    require(re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", name), f"illegal tool name {name!r}")
+
+
+def check_text(text):
+    require(text.strip(), "text must not be blank")
+
+
+def check_openai_call(call_id, function, waiting, longest_id):
+    require(0 < len(call_id) <= longest_id, f"illegal call id {call_id!r}")
+    require(call_id not in waiting, f"duplicate call id {call_id!r}")
+    check_name(function["name"])
+    require(isinstance(json.loads(function["arguments"]), dict), "arguments must be an object")
+    waiting.add(call_id)
+
+
+def check_result(call_id, waiting):
+    require(call_id in waiting, f"the result for {call_id!r} answers no call")
+    waiting.remove(call_id)
+
+
+def check_answered(waiting):
+    require(not waiting, f"calls without results: {sorted(waiting)}")
+
+
+def check_strict_schema(schema):
+    require(not {"minimum", "maximum", "minLength", "maxLength"} & set(schema), "bounds in schema")
+    properties = schema.get("properties", {})
+    if schema.get("type") == "object":
+        require(schema.get("additionalProperties") is False, "additionalProperties must be false")
+        require(set(schema.get("required", [])) == set(properties), "all must be required")
+    items = [schema["items"]] if "items" in schema else []
+    for part in (*properties.values(), *schema.get("anyOf", []), *items):
+        check_strict_schema(part)
+
+
+def check_chat(request):
+    body, waiting = request.body, set()
+    require(body.get("tools") != [] and len(request.tools) <= 128, "give 1 to 128 tools")
+    require(body.get("stream") or "stream_options" not in body, "stream_options needs stream")
+    if "response_format" in body:
+        check_strict_schema(body["response_format"]["json_schema"]["schema"])
+    for message in body["messages"]:
+        if message["role"] == "tool":
+            check_result(message["tool_call_id"], waiting)
+        else:
+            check_answered(waiting)
+        require(message.get("tool_calls") != [], "tool_calls must not be empty")
+        for call in message.get("tool_calls", []):
+            check_openai_call(call["id"], call["function"], waiting, longest_id=40)
+        if not message.get("tool_calls"):
+            check_text(message["content"])
+    check_answered(waiting)
+
+
+def check_responses(request):
+    body, waiting = request.body, set()
+    require(body.get("max_output_tokens", 16) >= 16, "max_output_tokens must be at least 16")
+    require(set(request.menu) <= set(request.tools), "an allowed tool is not declared")
+    if "format" in body.get("text", {}):
+        check_strict_schema(body["text"]["format"]["schema"])
+    for item, following in zip(request.items, [*request.items[1:], {}], strict=True):
+        match item.get("type", "message"):
+            case "function_call":
+                check_openai_call(item["call_id"], item, waiting, longest_id=64)
+            case "function_call_output":
+                check_result(item["call_id"], waiting)
+            case "reasoning":
+                sealed = seal(request.model, item["id"], item["summary"])
+                require(item.get("encrypted_content") == sealed, "reasoning cannot be verified")
+                require("id" in following, "reasoning came without the item that follows it")
+            case "message" if item["role"] == "user":
+                check_answered(waiting)
+                check_text(item["content"])
+    check_answered(waiting)
+
+
+def check_messages(request):
+    body, messages = request.body, request.items
+    require(body["max_tokens"] >= 1, "max_tokens must be at least 1")
+    require(messages[0]["role"] == "user", "the first message must be the user's")
+    if messages[-1]["role"] == "assistant":
+        paused = blocks(messages[-1])[-1]["type"] == "server_tool_use"
+        require(paused, "assistant prefill is not supported")
+    system = blocks({"content": body.get("system", [])})
+    content = [block for message in messages for block in blocks(message)]
+    marked = sum("cache_control" in part for part in (*body.get("tools", []), *system, *content))
+    require(marked <= 4, "at most 4 blocks may have cache_control")
+    for block in (*system, *content):
+        if block["type"] == "text":
+            check_text(block["text"])
+    if "format" in body.get("output_config", {}):
+        check_strict_schema(body["output_config"]["format"]["schema"])
+    check_tool_uses(messages)
+    check_thinking(request)
+    check_tool_changes(request)
+
+
+def check_tool_uses(messages):
+    used, waiting = set(), set()
+    for message in messages:
+        require(blocks(message), "content must not be empty")
+        for block in blocks(message):
+            if block["type"] == "tool_result":
+                require(message["role"] == "user", "results belong in a user message")
+                require(block["content"] or not block.get("is_error"), "an error needs content")
+                check_result(block["tool_use_id"], waiting)
+            else:
+                check_answered(waiting)
+        check_answered(waiting)
+        for block in blocks(message):
+            if block["type"] == "tool_use":
+                require(re.fullmatch(r"[a-zA-Z0-9_-]+", block["id"]), "illegal tool_use id")
+                require(block["id"] not in used, "tool_use ids must be unique")
+                require(isinstance(block["input"], dict), "input must be an object")
+                check_name(block["name"])
+                used.add(block["id"])
+                waiting.add(block["id"])
+    check_answered(waiting)
+
+
+def check_thinking(request):
+    for message, before in zip(request.items, request.prefixes(), strict=False):
+        for block in blocks(message):
+            if block["type"] == "thinking":
+                valid = block["signature"] == seal(before, block["thinking"])
+                require(valid, "invalid signature in thinking block")
+
+
+def check_tool_changes(request):
+    for previous, message in zip(request.items, request.items[1:], strict=False):
+        if message["role"] == "system":
+            opted_in = TOOL_CHANGES_BETA in request.headers.get("anthropic-beta", "")
+            require(opted_in, "tool changes need their beta header")
+            require(previous["role"] == "user", "a system message must follow a user message")
+            names = {block["tool"]["name"] for block in blocks(message)}
+            require(names <= set(request.tools), "a changed tool is not declared")
