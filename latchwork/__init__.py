@@ -1,0 +1,55 @@
+"""LLM agents as durable state machines."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from latchwork.agents.agent import Agent
+from latchwork.agents.budget import Budget
+from latchwork.agents.call import Call
+from latchwork.agents.decorators import tool
+from latchwork.agents.errors import DeclarationError, Refused, Retry
+from latchwork.agents.scripted import Scripted, Transcript, use
+from latchwork.agents.tool import Tool
+
+if TYPE_CHECKING:
+    from latchwork.api import create_app
+    from latchwork.client import ApiError, Client
+    from latchwork.settings import Settings
+    from latchwork.store.principals import Principal
+    from latchwork.worker import Worker
+
+__all__ = [
+    "Agent",
+    "ApiError",
+    "Budget",
+    "Call",
+    "Client",
+    "DeclarationError",
+    "Principal",
+    "Refused",
+    "Retry",
+    "Scripted",
+    "Settings",
+    "Tool",
+    "Transcript",
+    "Worker",
+    "create_app",
+    "tool",
+    "use",
+]
+
+# Declaring an agent should not cost the import of a web server and of Temporal.
+_ON_DEMAND = {
+    "ApiError": "client",
+    "Client": "client",
+    "create_app": "api",
+    "Principal": "store.principals",
+    "Settings": "settings",
+    "Worker": "worker",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_DEMAND:
+        raise AttributeError(f"module 'latchwork' has no attribute {name!r}")
+    return getattr(import_module(f"latchwork.{_ON_DEMAND[name]}"), name)

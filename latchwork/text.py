@@ -7,6 +7,7 @@ Whatever has been through `clean` or `jsonable` can be stored and sent anywhere.
 import hashlib
 import json
 import re
+import reprlib
 from typing import Any
 
 from pydantic import JsonValue
@@ -34,6 +35,13 @@ def shorten(text: str, limit: int) -> str:
 
 def jsonable(value: Any) -> JsonValue:
     """Any value as clean JSON data. What has no JSON form becomes its `repr`."""
+    try:
+        return _convert(value)
+    except Exception:  # A cycle, or a serialiser or `repr` that raises.
+        return clean(reprlib.repr(value))
+
+
+def _convert(value: Any) -> JsonValue:
     match value:
         case str():
             return clean(value)
@@ -41,16 +49,17 @@ def jsonable(value: Any) -> JsonValue:
             return clean(value.decode(errors="backslashreplace"))
         case float():
             return value if abs(value) < float("inf") else str(value)
-        case None | bool() | int():
+        case None | bool():
             return value
+        case int():
+            return value if value.bit_length() < 10_000 else hex(value)  # Too long for `str`.
         case dict():
-            return {as_text(key): jsonable(item) for key, item in value.items()}
+            return {as_text(key): _convert(item) for key, item in value.items()}
         case list() | tuple():
-            return [jsonable(item) for item in value]
-    try:
-        return jsonable(to_jsonable_python(value, by_alias=True, fallback=repr))
-    except ValueError:
-        return clean(repr(value))
+            return [_convert(item) for item in value]
+        case set() | frozenset():
+            return sorted(map(_convert, value), key=repr)
+    return _convert(to_jsonable_python(value, by_alias=True, fallback=repr))
 
 
 def as_text(value: Any) -> str:

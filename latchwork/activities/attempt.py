@@ -1,0 +1,110 @@
+"""One attempt at one command: its fence, its heartbeat, and the ways in which it stops a run."""
+
+import asyncio
+import logging
+import traceback
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any, TypeVar
+
+from temporalio import activity
+
+from latchwork import feedback
+from latchwork.activities.runtime import Runtime
+from latchwork.machine.run import StopReason
+from latchwork.store.database import UNREACHABLE
+from latchwork.store.ledger import Ledger, open_ledger
+from latchwork.store.rows import CallRow, RunRow
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+# Enough for a rolling deploy to hand the work to a worker that has the right code.
+ATTEMPTS_BEFORE_FAULT = 5
+
+
+class Stopped(Exception):
+    """Raised anywhere in an activity to stop the run, with an explanation for a person."""
+
+    def __init__(self, reason: StopReason, detail: str = "", **evidence: Any) -> None:
+        super().__init__(detail)
+        self.reason = reason
+        self.detail = detail
+        self.evidence = evidence
+
+
+class Superseded(Exception):
+    """A later attempt has taken over."""
+
+
+class Attempt:
+    def __init__(self, runtime: Runtime) -> None:
+        info = activity.info()
+        self.runtime = runtime
+        self.pool = runtime.database.pool
+        self.run_id = info.workflow_id or ""
+        # Grows from attempt to attempt and from command to command, unlike the attempt's number.
+        self.fence = info.current_attempt_scheduled_time
+        self._info = info
+
+    def ledger(self) -> AbstractAsyncContextManager[Ledger]:
+        return open_ledger(self.runtime.database, self.run_id)
+
+    def claim(self, row: RunRow | CallRow) -> None:
+        if row.fence and row.fence > self.fence:
+            raise Superseded
+        row.fence = self.fence
+
+    async def unless_cancelled(self, work: Awaitable[T]) -> T:
+        """Await something that is safe to abandon, and abandon it if the run is cancelled."""
+        working = asyncio.ensure_future(work)
+        watching = asyncio.create_task(
+            self.runtime.watch.until(self.run_id, lambda pulse: pulse.stopping)
+        )
+        try:
+            await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
+            if not working.done():
+                raise Stopped(StopReason.CANCELLED)
+            return working.result()
+        finally:
+            working.cancel()
+            watching.cancel()
+
+    async def supervise(
+        self, work: Awaitable[T], report: Callable[[Ledger, Stopped], Awaitable[T]]
+    ) -> T:
+        """Do the work with a heartbeat. If it stops the run, record why and report that instead."""
+        async with self._heartbeat():
+            try:
+                return await work
+            except Stopped as raised:
+                stop = raised
+            except (*UNREACHABLE, Superseded):
+                raise
+            except Exception as error:
+                if self._info.attempt < ATTEMPTS_BEFORE_FAULT:
+                    raise
+                detail = f"The worker failed repeatedly ({feedback.describe(error)})."
+                stop = Stopped(StopReason.FAULT, detail, traceback=trace_of(error))
+            async with self.ledger() as ledger:
+                if stop.reason is not StopReason.CANCELLED:
+                    ledger.step("guard", stop.reason, stop.detail, **stop.evidence)
+                    ledger.explain_stop(stop.reason, stop.detail)
+                return await report(ledger, stop)
+
+    @asynccontextmanager
+    async def _heartbeat(self) -> AsyncIterator[None]:
+        async def beat() -> None:
+            while timeout := self._info.heartbeat_timeout:
+                await asyncio.sleep(timeout.total_seconds() / 10)
+                activity.heartbeat()
+
+        beating = asyncio.create_task(beat())
+        try:
+            yield
+        finally:
+            beating.cancel()
+
+
+def trace_of(error: BaseException) -> str:
+    return "".join(traceback.format_exception(error))[-8000:]

@@ -1,0 +1,100 @@
+"""Whether a call has the approval that it needs, for these arguments and today's facts."""
+
+from datetime import timedelta
+from typing import Any
+
+from latchwork import feedback
+from latchwork.activities.attempt import trace_of
+from latchwork.agents.gates import Assessment, Proposal
+from latchwork.machine.call import CallStatus, Effect
+from latchwork.store import approvals, precedents, principals
+from latchwork.store.ledger import Ledger
+from latchwork.store.rows import RULE, ApprovalRow, ApprovalStatus, CallRow, new_id
+
+
+async def authorise(ledger: Ledger, call: CallRow, proposal: Proposal, found: Assessment) -> None:
+    """Leave the call cleared, or awaiting a person."""
+    if call.effect is Effect.READ:
+        return call.move(CallStatus.CLEARED)
+    given = await ledger.latest_approval(call)
+    if given and (given.status is not ApprovalStatus.APPROVED or given.arguments != call.arguments):
+        given = None
+    changes = proposal.changes(given.facts, found.facts) if given else {}
+
+    if given and given.decided_by != RULE:
+        note = "The facts changed after it was approved." if changes else None
+        note = note or await _approver_falls_short(ledger, given, found)
+        if note is None:
+            given.summary = found.summary if call.edited else given.summary
+            return call.move(CallStatus.CLEARED)
+    else:
+        note = await _why_no_rule(ledger, call, proposal, found)
+        if note is None and not proposal.tool.gated:
+            return call.move(CallStatus.CLEARED)
+        if note is None and found.rule_approves:
+            return _approve_by_rule(ledger, call, proposal, found, given)
+
+    if given:
+        approvals.close(ledger, given, call, ApprovalStatus.STALE)
+    request = _request(ledger, call, proposal, found, note=note, changes=changes)
+    trace = trace_of(found.rule_error) if found.rule_error else None
+    approvals.record(ledger, request, call, changes=changes or None, traceback=trace)
+    return call.move(CallStatus.AWAITING)
+
+
+async def _approver_falls_short(
+    ledger: Ledger, given: ApprovalRow, found: Assessment
+) -> str | None:
+    """An edit, or facts that do not make an approval stale, can still call for another approver."""
+    if found.permission == given.permission:
+        return None
+    approver = await principals.find(ledger.connection, given.decided_by or "")
+    if approver and approver.can(found.permission):
+        return None
+    return f"It now takes the permission {found.permission!r}, which {given.decided_by} lacks."
+
+
+async def _why_no_rule(
+    ledger: Ledger, call: CallRow, proposal: Proposal, found: Assessment
+) -> str | None:
+    """Why a person must decide, whatever a rule says."""
+    if await precedents.repeats_an_unknown(ledger.connection, ledger.run, call):
+        return "The same call was started before, and may have taken effect."
+    if found.rule_error:
+        return f"The auto_approve rule failed ({feedback.describe(found.rule_error)})."
+    if found.rule_approves and await precedents.was_rejected(ledger.connection, ledger.run, call):
+        return f"An earlier {proposal.tool.name} was rejected in this thread, so no rule applies."
+    return None
+
+
+def _approve_by_rule(
+    ledger: Ledger, call: CallRow, proposal: Proposal, found: Assessment, given: ApprovalRow | None
+) -> None:
+    if given:  # The record shows the facts on which the call really started.
+        given.facts, given.summary = found.facts, found.summary
+    else:
+        approval = _request(ledger, call, proposal, found, decided_by=RULE)
+        approvals.close(ledger, approval, call, ApprovalStatus.APPROVED)
+    call.move(CallStatus.CLEARED)
+
+
+def _request(
+    ledger: Ledger, call: CallRow, proposal: Proposal, found: Assessment, **columns: Any
+) -> ApprovalRow:
+    return ledger.add(
+        ApprovalRow(
+            id=new_id("apr"),
+            run=call.run,
+            turn=call.turn,
+            position=call.position,
+            tool=call.tool,
+            resource=call.resource,
+            arguments=call.arguments,
+            summary=found.summary,
+            facts=found.facts,
+            permission=found.permission,
+            created_at=ledger.now,
+            expires_at=ledger.now + timedelta(seconds=proposal.tool.expires),
+            **columns,
+        )
+    )

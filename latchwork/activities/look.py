@@ -1,0 +1,122 @@
+"""Reading what people and the clock have done to a run, and parking it if that is nothing."""
+
+from datetime import timedelta
+
+from latchwork import feedback
+from latchwork.activities.attempt import Attempt
+from latchwork.activities.proposals import moved
+from latchwork.activities.standing import out_of_budget
+from latchwork.machine.call import CallStatus, Effect
+from latchwork.machine.commands import Close, Look
+from latchwork.machine.events import Closed, News
+from latchwork.machine.run import Halt, RunStatus, StopReason
+from latchwork.store import approvals, definitions, locks, steering
+from latchwork.store.ledger import Ledger, is_in_doubt
+from latchwork.store.rows import CallRow
+
+# Whoever resolves a doubt wakes the blocked runs. This is for when they crash before that.
+BLOCKED_POLL = timedelta(minutes=5)
+
+
+async def look(attempt: Attempt, command: Look) -> News:
+    async with attempt.ledger() as ledger:
+        run = ledger.run
+        lifetime = timedelta(
+            seconds=(await definitions.get(ledger.connection, run.definition)).lifetime
+        )
+        await approvals.expire_overdue(ledger)
+        calls = [c for c in await ledger.calls(command.turn) if c.position in command.positions]
+        changed = [call for call in calls if not await _still_waits(ledger, call)]
+        if run.status is RunStatus.WAITING and changed:
+            ledger.set_status(RunStatus.RUNNING)
+        if run.status is not RunStatus.RUNNING and ledger.now - run.status_since >= lifetime:
+            detail = f"Nobody attended to the {run.status} run for {lifetime}."
+            await steering.request_stop(ledger, StopReason.ABANDONED, detail)
+
+        eventful = changed or run.cancel_reason or run.resumes > command.resumes
+        if parked := command.park and not eventful and not run.status.ended:
+            await _park(ledger, command.halt)
+        alarms = [approval.expires_at for approval in await ledger.pending_approvals()]
+        if parked:
+            alarms.append(run.status_since + lifetime)
+        if any(call.status is CallStatus.BLOCKED for call in calls):
+            alarms.append(ledger.now + BLOCKED_POLL)
+        return News(
+            calls=tuple(map(moved, changed)),
+            cancelled=run.cancel_reason is not None,
+            resumes=run.resumes,
+            ceilings=run.ceilings.counters(),
+            parked=parked,
+            alarm_in=max(0.05, (min(alarms) - ledger.now).total_seconds()) if alarms else None,
+        )
+
+
+async def withdraw(attempt: Attempt) -> None:
+    """The workflow was cancelled in Temporal, which is as good as a cancel over REST."""
+    async with attempt.ledger() as ledger:
+        await steering.request_stop(ledger, StopReason.CANCELLED, "Cancelled in Temporal.")
+
+
+async def close(attempt: Attempt, _: Close) -> Closed:
+    async with attempt.ledger() as ledger:
+        run = ledger.run
+        if not run.status.ended:
+            for call in await ledger.calls(run.turn):
+                await _answer_anyway(ledger, call)
+            ledger.end(RunStatus.CANCELLED, run.cancel_reason, run.stop_detail)
+    attempt.runtime.transcripts.forget(run.id)
+    return Closed(run.status)
+
+
+async def _still_waits(ledger: Ledger, call: CallRow) -> bool:
+    if call.status is CallStatus.BLOCKED:
+        if any(map(is_in_doubt, await locks.holders(ledger.connection, call))):
+            return True
+        call.move(CallStatus.CLEARED)
+    return call.status is CallStatus.AWAITING or is_in_doubt(call)
+
+
+async def _park(ledger: Ledger, halt: Halt | None) -> None:
+    run = ledger.run
+    if halt is None:
+        ledger.set_status(RunStatus.WAITING)
+    elif run.status is not RunStatus.HALTED:
+        if explanation := await _explain(ledger, halt):
+            ledger.step("guard", halt.reason, explanation, ceiling=halt.ceiling)
+            run.stop_reason, run.stop_detail = halt.reason, explanation
+        ledger.set_status(RunStatus.HALTED)
+        ledger.step("run", halt.reason, status=RunStatus.HALTED)
+
+
+async def _explain(ledger: Ledger, halt: Halt) -> str | None:
+    """For the halts that the machine decides. An activity explains its own."""
+    if halt.ceiling:
+        limit = ledger.run.ceilings.counters()[halt.ceiling]
+        kind, _, tool = halt.ceiling.partition(":")
+        counted = f"calls of {tool}" if tool else kind.replace("_", " ")
+        return out_of_budget(
+            "per_tool" if tool else kind, f"has used all its {counted} ({limit})"
+        ).detail
+    if halt.reason is StopReason.UNKNOWN_OUTCOME:
+        calls = filter(is_in_doubt, await ledger.calls_in_doubt())
+        named = ", ".join(f"{call.tool} (call {call.label})" for call in calls)
+        return (
+            f"It is not known whether {named} took effect. Find out, and resume with the outcome."
+        )
+    return None
+
+
+async def _answer_anyway(ledger: Ledger, call: CallRow) -> None:
+    """The next run on the thread needs a result for every call. A doubt stays open all the same."""
+    unknown = feedback.outcome_unknown(call.tool, "the run was stopped")
+    call.fence = None
+    if call.status is CallStatus.STARTED and call.effect is not Effect.READ:
+        await ledger.settle(call, CallStatus.UNKNOWN, unknown)
+    if call.answered:
+        return
+    if call.status is CallStatus.UNKNOWN:
+        ledger.answer(call, unknown)
+    else:
+        await ledger.settle(
+            call, CallStatus.REFUSED, feedback.cancelled(call.tool), guard="cancelled"
+        )

@@ -1,0 +1,49 @@
+"""What one worker's activities share."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from latchwork.agents.agent import Agent
+from latchwork.agents.definition import Definition
+from latchwork.gateway import Gateway
+from latchwork.store.database import Database
+from latchwork.store.transcripts import TranscriptCache
+from latchwork.store.watch import RunWatch
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Served:
+    """An agent as this worker's code has it, which may differ from what a run pinned."""
+
+    agent: Agent
+    definition: Definition
+    deps: Any
+
+
+@dataclass
+class Runtime:
+    database: Database
+    gateway: Gateway
+    served: Mapping[str, Served]
+    watch: RunWatch
+    transcripts: TranscriptCache = field(default_factory=TranscriptCache)
+    _background: set["asyncio.Task[Any]"] = field(default_factory=set)
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
+        """Run something that must outlive its activity, until the worker stops."""
+        task = asyncio.create_task(work)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
+        return task
+
+    async def aclose(self) -> None:
+        for task in self._background:
+            task.cancel()
+        await asyncio.gather(*self._background, return_exceptions=True)
+        await self.gateway.aclose()

@@ -1,0 +1,22 @@
+"""What a tool or a hook knows about the run that it serves."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Call:
+    """Passed to any tool that has a parameter of this type. The model can set none of it."""
+
+    key: str = ""
+    """The same on every attempt at this call. Give it to outside systems as an idempotency key."""
+    run: str = ""
+    user: str | None = None
+    """The end user for whom the run was started."""
+    principal: str = ""
+    """The name of the key that started the run."""
+    input: Any = None
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    deps: Any = field(default=None, repr=False)
+    """What the agent's `lifespan` yielded."""

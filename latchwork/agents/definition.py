@@ -1,0 +1,45 @@
+"""An agent as data: what a worker publishes, the API serves and a run pins."""
+
+from functools import cached_property
+from typing import Any
+
+from pydantic import BaseModel
+
+from latchwork.agents.budget import Budget
+from latchwork.machine.call import Effect
+from latchwork.text import digest
+from latchwork.transcript import ToolSpec
+
+
+class ToolDefinition(BaseModel, frozen=True):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    effect: Effect
+    approval: bool
+    summary: str | None
+
+    @cached_property
+    def signature(self) -> str:
+        """What must not change between a call's proposal and its start."""
+        return digest([self.parameters, self.effect])
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        return ToolSpec(self.name, self.description, self.parameters)
+
+
+class Definition(BaseModel, frozen=True):
+    name: str
+    model: dict[str, Any]
+    """The gateway's `Model`, which holds no key."""
+    instructions: str | None
+    """None where a hook computes them."""
+    input: dict[str, Any]
+    tools: dict[str, ToolDefinition]
+    budget: Budget
+    lifetime: float
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.model_dump(mode="json"))

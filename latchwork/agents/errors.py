@@ -1,0 +1,40 @@
+"""The exceptions that users raise, and the one that they are shown."""
+
+import difflib
+from collections.abc import Iterable
+from datetime import timedelta
+
+Duration = float | timedelta
+
+
+class Refused(Exception):
+    """Raise from a tool or its precondition: nothing happened, and the model reads the message."""
+
+
+class Retry(Exception):
+    """Raise from a tool: nothing happened, so try again, a bounded number of times."""
+
+    def __init__(self, message: str = "", *, after: Duration = 1) -> None:
+        super().__init__(message)
+        self.after = max(0.0, after.total_seconds() if isinstance(after, timedelta) else after)
+
+
+class DeclarationError(ValueError):
+    """A tool or an agent that cannot work as it is declared. The message says how to mend it."""
+
+
+def suggest(wrong: str, choices: Iterable[str]) -> str:
+    """A sentence that points from a wrong name to the right ones."""
+    names = list(choices)
+    if nearest := difflib.get_close_matches(wrong, names, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Choose from: {', '.join(names)}." if names else "There is none to choose from."
+
+
+def to_seconds(duration: Duration, what: str) -> float:
+    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if not isinstance(seconds, int | float) or not 0 < seconds < 1e9:
+        raise DeclarationError(
+            f"{what} is {duration!r}. Give a positive number of seconds, or a timedelta."
+        )
+    return seconds

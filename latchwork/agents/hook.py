@@ -1,0 +1,31 @@
+"""Hooks: users' functions that take, by name, whichever of the offered values they need."""
+
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Any
+
+from latchwork.agents import user_code
+from latchwork.agents.errors import DeclarationError, suggest
+
+
+class Hook:
+    def __init__(self, function: Callable[..., Any], offered: Collection[str], what: str) -> None:
+        if not callable(function):
+            raise DeclarationError(f"{what} is {function!r}. Give a function.")
+        self.function = function
+        self.takes: set[str] = set()
+        for name, parameter in inspect.signature(function).parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                self.takes.update(offered)
+            elif name in offered and parameter.kind is not parameter.POSITIONAL_ONLY:
+                self.takes.add(name)
+            elif parameter.default is parameter.empty:
+                raise DeclarationError(
+                    f"{what} takes {name!r}, which cannot be passed to it by name. "
+                    + suggest(name, offered)
+                )
+
+    async def __call__(self, values: Mapping[str, Any]) -> Any:
+        taken = {name: values.get(name) for name in self.takes}
+        return await user_code.run(partial(self.function, **taken))

@@ -1,0 +1,139 @@
+"""A tool's parameters: the schema that the model sees, and the check of what it sends."""
+
+import inspect
+import json
+import typing
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, Protocol
+
+import docstring_parser
+import jsonschema
+import pydantic
+import referencing
+from pydantic.json_schema import GenerateJsonSchema
+
+from latchwork.agents.call import Call
+from latchwork.agents.errors import DeclarationError
+from latchwork.text import shorten
+
+
+class InvalidValue(ValueError):
+    """Data that does not fit its schema. The message lists the first few faults."""
+
+    def __init__(self, faults: Iterable[tuple[Iterable[str | int], str]]) -> None:
+        lines = [
+            shorten(f"{'.'.join(map(str, path))}: {message}".removeprefix(": "), 200)
+            for path, message in faults
+        ]
+        super().__init__("; ".join(lines[:5]))
+
+    @classmethod
+    def of(cls, error: pydantic.ValidationError) -> "InvalidValue":
+        return cls((fault["loc"], fault["msg"]) for fault in error.errors())
+
+
+def check_against(schema: dict[str, Any], data: Any) -> None:
+    # An empty registry, so that a `$ref` is never fetched from the network.
+    validator = jsonschema.validators.validator_for(schema)(schema, registry=referencing.Registry())
+    if faults := [(error.absolute_path, error.message) for error in validator.iter_errors(data)]:
+        raise InvalidValue(faults)
+
+
+class Parameters(Protocol):
+    schema: dict[str, Any]
+
+    def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The values to call the function with. Raises `InvalidValue`."""
+
+
+class SchemaParameters:
+    def __init__(self, tool: str, schema: dict[str, Any]) -> None:
+        try:
+            jsonschema.validators.validator_for(schema).check_schema(schema)
+        except jsonschema.SchemaError as error:
+            raise DeclarationError(
+                f"The parameters of tool {tool!r} are not a JSON Schema: {error.message}."
+            ) from None
+        if schema.get("type", "object") != "object":
+            raise DeclarationError(f"The parameters of tool {tool!r} need the type 'object'.")
+        self.schema = schema if "type" in schema else {"type": "object", **schema}
+
+    def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        check_against(self.schema, arguments)
+        return arguments
+
+
+class SignatureParameters:
+    def __init__(self, tool: str, function: Callable[..., Any]) -> None:
+        self._names: dict[str, str] = {}
+        fields: dict[str, Any] = {}
+        hints = type_hints(tool, function)
+        for name, parameter in inspect.signature(function).parameters.items():
+            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                raise DeclarationError(
+                    f"Tool {tool!r} takes {parameter}, which a model cannot fill in. "
+                    "Name each argument, or use Tool.from_schema."
+                )
+            if name != call_parameter(function):
+                # Aliases, since `json`, `schema` or `_id` cannot be a pydantic field's name.
+                field = f"field_{len(fields)}"
+                default = ... if parameter.default is parameter.empty else parameter.default
+                fields[field] = (
+                    Annotated[hints.get(name, Any), pydantic.Field(alias=name)],
+                    default,
+                )
+                self._names[field] = name
+        config = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, validate_default=False)
+        try:
+            self._model = pydantic.create_model(tool, __config__=config, **fields)
+            self.schema = self._model.model_json_schema(schema_generator=Untitled)
+        except pydantic.PydanticUserError as error:
+            raise DeclarationError(
+                f"An argument of tool {tool!r} has a type with no JSON form. Use plain types or "
+                f"pydantic models, and reach clients through `call.deps`. ({error.message})"
+            ) from None
+        self.schema.pop("title", None)
+        for documented in docstring_parser.parse(inspect.getdoc(function) or "").params:
+            if documented.description and documented.arg_name in self.schema["properties"]:
+                described = self.schema["properties"][documented.arg_name]
+                described.setdefault("description", documented.description)
+
+    def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        try:
+            parsed = self._model.model_validate_json(json.dumps(arguments))
+        except pydantic.ValidationError as error:
+            raise InvalidValue.of(error) from None
+        return {name: getattr(parsed, field) for field, name in self._names.items()}
+
+
+class Untitled(GenerateJsonSchema):
+    """A title only repeats the name, and costs tokens on every turn."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def type_hints(tool: str, function: Callable[..., Any]) -> dict[str, Any]:
+    try:
+        return typing.get_type_hints(function, include_extras=True)
+    except NameError as error:
+        raise DeclarationError(
+            f"An annotation of tool {tool!r} cannot be resolved: {error}. "
+            "Import or define that name at the top level of its module, before the tool."
+        ) from None
+
+
+def call_parameter(function: Callable[..., Any]) -> str | None:
+    """The parameter that receives the `Call`: one of that type, or an untyped one named `call`."""
+    for name, parameter in inspect.signature(function).parameters.items():
+        annotation = parameter.annotation
+        if annotation is Call or str(annotation).rpartition(".")[2] == "Call":
+            return name
+        if name == "call" and annotation is parameter.empty:
+            return name
+    return None
+
+
+def description_of(function: Callable[..., Any]) -> str:
+    """The docstring without its sections on arguments and results."""
+    return (docstring_parser.parse(inspect.getdoc(function) or "").description or "").strip()

@@ -1,0 +1,69 @@
+"""Plain Python in the model's seat, for demos and tests."""
+
+import json
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from latchwork.agents import user_code
+from latchwork.text import as_text, clean
+from latchwork.transcript import Message, ToolCall
+
+Move = str | ToolCall | Sequence[str | ToolCall]
+"""An answer, a call, or several calls with any text that goes with them."""
+
+
+def use(tool: str, /, **arguments: Any) -> ToolCall:
+    """A call for a scripted policy to make."""
+    return ToolCall(tool, as_text(arguments))
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """What a model would be sent."""
+
+    instructions: str
+    tools: Sequence[str]
+    messages: Sequence[Message]
+    goal: str
+    """The input of this run."""
+    turn: int
+    """Counts from 1 in each run."""
+    results: Sequence[Message]
+    """This run's tool results, oldest first. Each has `tool`, `text` and `failed`."""
+
+    def result(self, tool: str) -> Any:
+        """This run's latest good result of a tool, parsed if it is JSON. None if there is none."""
+        for message in reversed(self.results):
+            if message.tool == tool and not message.failed:
+                try:
+                    return json.loads(message.text)
+                except ValueError:
+                    return message.text
+        return None
+
+
+class Scripted:
+    """Takes a function from the transcript to the next move, or a list of moves, one a turn."""
+
+    def __init__(self, policy: Callable[[Transcript], Move | Awaitable[Move]] | Sequence[Move]):
+        self._policy = policy if callable(policy) else partial(_play, policy)
+
+    async def reply(self, transcript: Transcript) -> Message:
+        move = await user_code.run(partial(self._policy, transcript))
+        parts = move if isinstance(move, list | tuple) else [move]
+        if not all(isinstance(part, str | ToolCall) for part in parts):
+            raise TypeError(f"A policy returns text, use(...) or a list of these, not {move!r}.")
+        calls = (part for part in parts if isinstance(part, ToolCall))
+        return Message(
+            "assistant",
+            clean("".join(part for part in parts if isinstance(part, str))),
+            tuple(ToolCall(clean(call.name), clean(call.arguments)) for call in calls),
+        )
+
+
+async def _play(moves: Sequence[Move], transcript: Transcript) -> Move:
+    if transcript.turn > len(moves):
+        raise IndexError(f"The script has {len(moves)} moves, and this is turn {transcript.turn}.")
+    return moves[transcript.turn - 1]

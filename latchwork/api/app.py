@@ -1,0 +1,45 @@
+"""The application."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import FastAPI
+
+from latchwork.api import approvals, problems, runs, service
+from latchwork.api.backend import Authenticate, Connections
+from latchwork.settings import Settings
+
+MAX_BODY_BYTES = 2 * 1024 * 1024
+
+
+def create_app(
+    settings: Settings | None = None, *, authenticate: Authenticate | None = None
+) -> FastAPI:
+    """The REST API, to serve or to mount in another app.
+
+    `authenticate` turns a request into a `Principal`. Where it returns None, a key is looked for.
+    """
+    connections = Connections(settings or Settings())
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        async with aclosing(connections):
+            await connections.open()
+            yield
+
+    app = FastAPI(
+        title="Latchwork",
+        summary="Start runs of agents, decide their approvals and read their traces.",
+        version=version("latchwork"),
+        lifespan=lifespan,
+        max_body_size=MAX_BODY_BYTES,
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.connections, app.state.authenticate = connections, authenticate
+    problems.install(app)
+    for router in (runs.router, approvals.router, service.router):
+        app.include_router(router, prefix="/v1", responses=problems.DOCUMENTED)
+    app.include_router(service.probes)
+    return app

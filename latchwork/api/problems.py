@@ -1,0 +1,74 @@
+"""Errors as RFC 9457 problems."""
+
+import logging
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+
+from latchwork.agents.parameters import InvalidValue
+from latchwork.store.database import UNREACHABLE
+from latchwork.store.errors import Conflict, Forbidden, Invalid, NotFound, StoreError
+from latchwork.text import clean
+
+MEDIA_TYPE = "application/problem+json"
+_STATUSES = {Forbidden: 403, NotFound: 404, Conflict: 409, Invalid: 422}
+log = logging.getLogger(__name__)
+
+
+class Problem(BaseModel):
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+
+
+DOCUMENTED: dict[int | str, dict[str, Any]] = {
+    statuses: {
+        "description": text,
+        "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}},
+    }
+    for statuses, text in {
+        "4XX": "The request was turned down. `detail` says why.",
+        "503": "The database is unreachable. Try again.",
+    }.items()
+}
+
+
+def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
+    body = Problem(title=HTTPStatus(status).phrase, status=status, detail=clean(detail))
+    return JSONResponse(body.model_dump(), status, headers, MEDIA_TYPE)
+
+
+def install(app: FastAPI) -> None:
+    for kind in (
+        *_STATUSES,
+        HTTPException,
+        RequestValidationError,
+        StoreError,
+        *UNREACHABLE,
+        Exception,
+    ):
+        app.add_exception_handler(kind, _explain)
+
+
+async def _explain(_: Request, error: Exception) -> JSONResponse:
+    if status := _STATUSES.get(type(error)):  # type: ignore[arg-type]
+        return problem(status, str(error))
+    if isinstance(error, HTTPException):
+        return problem(error.status_code, error.detail, error.headers)
+    if isinstance(error, RequestValidationError):
+        if isinstance(error.body, bytes):
+            return problem(422, "Send the body as JSON, with `Content-Type: application/json`.")
+        return problem(
+            422, str(InvalidValue((fault["loc"], fault["msg"]) for fault in error.errors()))
+        )
+    if isinstance(error, (StoreError, *UNREACHABLE)):
+        log.warning("Postgres is unreachable: %r", error)
+        return problem(503, "The database is unreachable. Try again.", {"Retry-After": "1"})
+    return problem(500, "The server failed. Its log has the cause.")

@@ -1,0 +1,179 @@
+"""The async client."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any, Self, TypeVar
+from urllib.parse import quote
+
+import httpx2
+from pydantic import BaseModel
+
+from latchwork.agents.budget import Budget
+from latchwork.machine.run import RunStatus
+from latchwork.settings import Settings
+from latchwork.text import jsonable, shorten
+from latchwork.views import AgentInfo, Approval, Page, Run, Step, ThreadMessage
+
+V = TypeVar("V", bound=BaseModel)
+Ceilings = Budget | Mapping[str, Any]
+
+_POLL_SECONDS = 25
+
+
+class ApiError(Exception):
+    """The API turned a request down, or could not be reached (`status` is then None)."""
+
+    def __init__(self, status: int | None, detail: str) -> None:
+        super().__init__(detail)
+        self.status = status
+        self.detail = detail
+
+
+class Client:
+    """`url` and `key` default to `LATCHWORK_URL` and `LATCHWORK_API_KEY`."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        key: str | None = None,
+        *,
+        transport: httpx2.AsyncBaseTransport | None = None,
+    ) -> None:
+        settings = Settings()
+        if not (url := url or settings.url):
+            raise ApiError(None, "Pass the API's address, or set LATCHWORK_URL.")
+        key = (key or settings.api_key or "").strip()
+        self.http = httpx2.AsyncClient(
+            base_url=url,
+            headers={"Authorization": f"Bearer {key}"} if key else {},
+            transport=transport,
+            timeout=_POLL_SECONDS + 10,
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        await self.http.aclose()
+
+    async def start(
+        self,
+        agent: str,
+        input: Any,
+        *,
+        thread: str | None = None,
+        user: str | None = None,
+        budget: Ceilings | None = None,
+        tools: Sequence[str] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        idempotency_key: str | None = None,
+    ) -> Run:
+        options = _given(
+            thread=thread, user=user, budget=_stated(budget), tools=tools, metadata=metadata
+        )
+        body = {"agent": agent, "input": input, **options}
+        headers = _given(**{"Idempotency-Key": idempotency_key})
+        return await self._request(Run, "POST", "/v1/runs", json=jsonable(body), headers=headers)
+
+    async def get(self, run: str, *, wait: float | None = None) -> Run:
+        return await self._request(Run, "GET", _path("runs", run), params=_given(wait=wait))
+
+    async def wait(self, run: str) -> Run:
+        """Return once the run has ended, has halted or waits for a person."""
+        while (found := await self.get(run, wait=_POLL_SECONDS)).status is RunStatus.RUNNING:
+            pass
+        return found
+
+    def runs(
+        self, *, status: str | None = None, agent: str | None = None, thread: str | None = None
+    ) -> AsyncIterator[Run]:
+        """Newest first, fetched a page at a time."""
+        return self._pages(Page[Run], "/v1/runs", status=status, agent=agent, thread=thread)
+
+    async def steps(self, run: str, *, after: int = 0) -> list[Step]:
+        pages = self._pages(Page[Step], _path("runs", run, "steps"), cursor=after)
+        return [step async for step in pages]
+
+    async def cancel(self, run: str) -> Run:
+        return await self._post(Run, _path("runs", run, "cancel"))
+
+    async def resume(
+        self,
+        run: str,
+        *,
+        budget: Ceilings | None = None,
+        outcomes: Mapping[str, Mapping[str, Any]] | None = None,
+    ) -> Run:
+        """`outcomes` answers unknown calls: `{"3.0": {"happened": True, "result": ...}}`."""
+        path = _path("runs", run, "resume")
+        return await self._post(Run, path, budget=_stated(budget), outcomes=outcomes)
+
+    async def approvals(
+        self, *, status: str | None = "pending", run: str | None = None
+    ) -> list[Approval]:
+        pages = self._pages(Page[Approval], "/v1/approvals", status=status, run=run, limit=1000)
+        return [approval async for approval in pages]
+
+    async def approval(self, approval: str) -> Approval:
+        return await self._request(Approval, "GET", _path("approvals", approval))
+
+    async def approve(
+        self,
+        approval: str,
+        *,
+        arguments: Mapping[str, Any] | None = None,
+        reason: str | None = None,
+    ) -> Approval:
+        path = _path("approvals", approval, "approve")
+        return await self._post(Approval, path, arguments=arguments, reason=reason)
+
+    async def reject(self, approval: str, reason: str | None = None) -> Approval:
+        return await self._post(Approval, _path("approvals", approval, "reject"), reason=reason)
+
+    async def messages(self, thread: str, *, user: str | None = None) -> list[ThreadMessage]:
+        pages = self._pages(Page[ThreadMessage], _path("threads", thread, "messages"), user=user)
+        return [message async for message in pages]
+
+    async def agents(self) -> list[AgentInfo]:
+        return [agent async for agent in self._pages(Page[AgentInfo], "/v1/agents")]
+
+    async def _pages(self, kind: type[Page[V]], path: str, **query: Any) -> AsyncIterator[V]:
+        while True:
+            page = await self._request(kind, "GET", path, params=_given(**query))
+            for item in page.items:
+                yield item
+            if page.next is None:
+                return
+            query["cursor"] = page.next
+
+    async def _post(self, kind: type[V], path: str, **body: Any) -> V:
+        return await self._request(kind, "POST", path, json=jsonable(_given(**body)))
+
+    async def _request(self, kind: type[V], method: str, path: str, **options: Any) -> V:
+        try:
+            response = await self.http.request(method, path, **options)
+        except httpx2.TransportError as error:
+            raise ApiError(None, f"Cannot reach {self.http.base_url}: {error!r}") from None
+        media_type = response.headers.get("content-type", "")
+        if "problem+json" in media_type:
+            raise ApiError(response.status_code, response.json()["detail"])
+        if not response.is_success or "json" not in media_type:
+            said = f"{response.status_code} {shorten(response.text, 200)}"
+            raise ApiError(response.status_code, f"{response.url} answered {said}")
+        return kind.model_validate_json(response.content)
+
+
+def _path(collection: str, name: str, *rest: str) -> str:
+    # Dots too, or the name `..` would be read as a step up the path.
+    return "/".join(("/v1", collection, quote(name, safe="").replace(".", "%2E"), *rest))
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _stated(budget: Ceilings | None) -> Mapping[str, Any] | None:
+    """Only the ceilings that the caller wrote, so that the others stay the agent's."""
+    return budget.model_dump(exclude_unset=True) if isinstance(budget, Budget) else budget

@@ -1,0 +1,109 @@
+"""The life of one tool call, and the order in which a turn's calls may start."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Effect(StrEnum):
+    READ = "read"
+    WRITE = "write"
+    IRREVERSIBLE = "irreversible"
+
+
+class CallStatus(StrEnum):
+    PROPOSED = "proposed"
+    AWAITING = "awaiting"
+    CLEARED = "cleared"
+    BLOCKED = "blocked"
+    STARTED = "started"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    REFUSED = "refused"
+    UNKNOWN = "unknown"
+
+
+CALL_TRANSITIONS: dict[CallStatus, dict[CallStatus, str]] = {
+    CallStatus.PROPOSED: {
+        CallStatus.AWAITING: "needs a person",
+        CallStatus.CLEARED: "a rule approves",
+        CallStatus.REFUSED: "a gate refuses",
+        CallStatus.SUCCEEDED: "done before",
+    },
+    CallStatus.AWAITING: {
+        CallStatus.CLEARED: "approved",
+        CallStatus.PROPOSED: "edited",
+        CallStatus.REFUSED: "rejected or expired",
+        CallStatus.SUCCEEDED: "question answered",
+    },
+    CallStatus.CLEARED: {
+        CallStatus.STARTED: "re-check holds",
+        CallStatus.AWAITING: "facts changed",
+        CallStatus.BLOCKED: "resource in doubt",
+        CallStatus.REFUSED: "re-check refuses",
+        CallStatus.SUCCEEDED: "done before",
+    },
+    CallStatus.BLOCKED: {CallStatus.CLEARED: "doubt resolved", CallStatus.REFUSED: "cancelled"},
+    CallStatus.STARTED: {
+        CallStatus.SUCCEEDED: "returns",
+        CallStatus.FAILED: "nothing happened",
+        CallStatus.REFUSED: "raises Refused",
+        CallStatus.CLEARED: "raises Retry",
+        CallStatus.UNKNOWN: "crash, timeout or error",
+    },
+    CallStatus.UNKNOWN: {
+        CallStatus.SUCCEEDED: "a person: it happened",
+        CallStatus.FAILED: "a person: it did not",
+    },
+    CallStatus.SUCCEEDED: {},
+    CallStatus.FAILED: {},
+    CallStatus.REFUSED: {},
+}
+
+
+class Occupation(StrEnum):
+    """What the workflow is doing about a call or a decision at this moment."""
+
+    IDLE = "idle"
+    BUSY = "busy"
+    SLEEPING = "sleeping"
+
+
+def has_result(status: CallStatus, effect: Effect) -> bool:
+    """An unknown write is told to the model. An unknown irreversible call waits for a person."""
+    if status is CallStatus.UNKNOWN:
+        return effect is not Effect.IRREVERSIBLE
+    return not CALL_TRANSITIONS[status]
+
+
+@dataclass(frozen=True)
+class CallState:
+    tool: str
+    effect: Effect
+    status: CallStatus
+    resource: str | None = None
+    """A digest, since a resource's name is content."""
+    brief: bool = False
+    """A short read, which can do without an activity of its own."""
+    occupation: Occupation = Occupation.IDLE
+    counted: bool = False
+
+    @property
+    def settled(self) -> bool:
+        return has_result(self.status, self.effect)
+
+    @property
+    def waits_for_person(self) -> bool:
+        waiting = (CallStatus.AWAITING, CallStatus.BLOCKED, CallStatus.UNKNOWN)
+        return self.status in waiting and not self.settled
+
+
+def has_its_turn(call: CallState, earlier: Sequence[CallState]) -> bool:
+    """Mutations start in the model's order. Only reads and calls on another resource overtake."""
+    return call.effect is Effect.READ or all(
+        other.settled or _on_other_resources(call, other) for other in earlier
+    )
+
+
+def _on_other_resources(one: CallState, other: CallState) -> bool:
+    return None not in (one.resource, other.resource) and one.resource != other.resource

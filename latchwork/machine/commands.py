@@ -1,0 +1,65 @@
+"""What the machine asks of the world. Each command is answered by one event."""
+
+from dataclasses import dataclass
+
+from latchwork.machine.run import Halt
+
+
+@dataclass(frozen=True)
+class Decide:
+    """Get this turn's calls, or an end. Answered by `Decided`."""
+
+    turn: int
+
+
+@dataclass(frozen=True)
+class Check:
+    """Put a proposed call through its gates. Answered by `CallMoved`."""
+
+    turn: int
+    position: int
+
+
+@dataclass(frozen=True)
+class Start:
+    """Lock, check again and run a cleared call, or recover a started one. Answered likewise."""
+
+    turn: int
+    position: int
+
+
+@dataclass(frozen=True)
+class Look:
+    """Read what people have done. Answered by `News`."""
+
+    turn: int
+    positions: tuple[int, ...]
+    """The calls that wait for a person."""
+    resumes: int
+    park: bool
+    """Nothing else is under way: if there is no news, show the run as waiting or halted."""
+    halt: Halt | None
+
+
+@dataclass(frozen=True)
+class Sleep:
+    """Answered by `Slept`."""
+
+    seconds: float
+    position: int | None
+    """The call that sleeps, or None for the decider."""
+
+
+@dataclass(frozen=True)
+class SetAlarm:
+    """Replace the one timer that wakes a waiting run. Answered by `Woken`, unless cleared."""
+
+    seconds: float | None
+
+
+@dataclass(frozen=True)
+class Close:
+    """Give every open call a result and end the cancelled run. Answered by `Closed`."""
+
+
+Command = Decide | Check | Start | Look | Sleep | SetAlarm | Close

@@ -1,0 +1,32 @@
+"""What an operator sets, through `LATCHWORK_*` variables."""
+
+from pathlib import Path
+
+from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="LATCHWORK_", env_ignore_empty=True)
+
+    database_url: str | None = Field(default=None, repr=False)
+    temporal_address: str | None = None
+    """Overrides Temporal's own `TEMPORAL_ADDRESS`, whose sibling variables all apply."""
+    temporal_ui: str | None = None
+    """The address of Temporal's web UI, for links."""
+    task_queue: str = "latchwork"
+    migrate: bool = True
+    """False leaves migrations to `latchwork migrate`."""
+    pool_size: PositiveInt = 10
+
+    heartbeat_seconds: PositiveFloat = 10
+    """A worker that is silent for this long is taken for dead."""
+    drain_seconds: float = Field(default=30, ge=0)
+    """How long a stopping worker lets running calls finish."""
+    history_events: PositiveInt = 2000
+    """A workflow continues as new once its history is this long."""
+
+    home: Path = Field(default_factory=lambda: Path.home() / ".latchwork")
+    """Where `latchwork dev` keeps its data."""
+    url: str | None = None
+    api_key: str | None = Field(default=None, repr=False)

@@ -1,0 +1,1 @@
+"""Postgres: the migrations, all SQL, and the transactions that change a run."""

@@ -1,0 +1,113 @@
+"""Deciding and closing approvals. The row is the truth; the signal only wakes the workflow."""
+
+from contextlib import suppress
+from typing import Any
+
+from latchwork import feedback
+from latchwork.agents import template
+from latchwork.agents.gates import as_call
+from latchwork.agents.parameters import InvalidValue, check_against
+from latchwork.machine.call import CallStatus
+from latchwork.store import definitions, queries
+from latchwork.store.database import Database
+from latchwork.store.errors import Conflict, Forbidden, Invalid
+from latchwork.store.ledger import Ledger, open_ledger
+from latchwork.store.principals import Principal
+from latchwork.store.rows import ApprovalRow, ApprovalStatus, CallRow, EpochRow
+from latchwork.text import as_text, clean, jsonable
+
+
+async def decide(
+    database: Database,
+    principal: Principal,
+    approval_id: str,
+    verdict: ApprovalStatus,
+    *,
+    arguments: dict[str, Any] | None = None,
+    reason: str | None = None,
+) -> str:
+    """Approve or reject, and return the run's id."""
+    run_id = (await queries.approval(database.pool, principal, approval_id)).run
+    async with open_ledger(database, run_id) as ledger:
+        [approval] = await ledger.load(ApprovalRow, "id = $1", approval_id)
+        principal.require(approval.permission, "Deciding this approval")
+        if principal.name == ledger.run.end_user:
+            raise Forbidden(f"This run acts for {principal.name}, so someone else must decide.")
+        if await expire_overdue(ledger):
+            ledger.wake()
+        if on_time := approval.status is ApprovalStatus.PENDING:
+            approval.decided_by, approval.reason = principal.name, reason and clean(reason)
+            await _carry_out(ledger, approval, verdict, arguments)
+            ledger.wake()
+    if not on_time:  # Raised out here, so that an expiry is committed.
+        by = f", decided by {approval.decided_by}" if approval.decided_by else ""
+        raise Conflict(f"Approval {approval_id} is no longer pending: it is {approval.status}{by}.")
+    return run_id
+
+
+async def expire_overdue(ledger: Ledger) -> bool:
+    overdue = [each for each in await ledger.pending_approvals() if each.expires_at <= ledger.now]
+    for approval in overdue:
+        call = await ledger.call(approval.turn, approval.position)
+        close(ledger, approval, call, ApprovalStatus.EXPIRED)
+        await ledger.settle(call, CallStatus.REFUSED, feedback.expired(call.tool))
+    return bool(overdue)
+
+
+def close(ledger: Ledger, approval: ApprovalRow, call: CallRow, status: ApprovalStatus) -> None:
+    approval.status, approval.decided_at = status, approval.decided_at or ledger.now
+    record(ledger, approval, call)
+
+
+def record(ledger: Ledger, approval: ApprovalRow, call: CallRow, **detail: Any) -> None:
+    ledger.step(
+        "approval",
+        approval.tool,
+        approval.summary,
+        status=approval.status,
+        call=call,
+        approval=approval.id,
+        decided_by=approval.decided_by,
+        reason=approval.reason,
+        note=approval.note,
+        **detail,
+    )
+
+
+async def _carry_out(
+    ledger: Ledger, approval: ApprovalRow, verdict: ApprovalStatus, arguments: dict[str, Any] | None
+) -> None:
+    call = await ledger.call(approval.turn, approval.position)
+    if verdict is ApprovalStatus.REJECTED:
+        close(ledger, approval, call, verdict)
+        await ledger.settle(
+            call, CallStatus.REFUSED, feedback.rejected(call.tool, approval.reason or "")
+        )
+        return
+    if arguments is None or arguments == call.arguments:
+        call.move(CallStatus.CLEARED)
+    else:
+        await _edit(ledger, approval, call, {as_text(k): jsonable(v) for k, v in arguments.items()})
+    close(ledger, approval, call, verdict)
+
+
+async def _edit(
+    ledger: Ledger, approval: ApprovalRow, call: CallRow, arguments: dict[str, Any]
+) -> None:
+    """A slip against the schema leaves the approval pending. A worker checks the rest."""
+    [epoch] = await ledger.load(EpochRow, "id = $1", ledger.run.epoch)
+    tool = (await definitions.get(ledger.connection, epoch.tools[call.tool])).tools[call.tool]
+    try:
+        check_against(tool.parameters, arguments)
+    except InvalidValue as fault:
+        raise Invalid(f"The edited arguments do not fit {call.tool}: {fault}") from None
+    approval.summary = as_call(call.tool, arguments)
+    # A template may need what only a worker has, such as a default or a typed value.
+    with suppress(LookupError, AttributeError, TypeError, ValueError):
+        if tool.summary:
+            approval.summary = template.sentence(
+                tool.summary, {"facts": approval.facts} | arguments
+            )
+    approval.proposed_arguments, approval.arguments = call.arguments, arguments
+    call.arguments, call.edited = arguments, True
+    call.move(CallStatus.PROPOSED)

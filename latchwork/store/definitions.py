@@ -1,0 +1,51 @@
+"""The agents that workers have published, and every definition that a run ever pinned."""
+
+from collections.abc import Sequence
+
+from latchwork.agents.definition import Definition
+from latchwork.agents.errors import suggest
+from latchwork.store.database import Database, Queryable
+from latchwork.store.errors import NotFound
+
+# By digest, so an entry is right for any database and never goes out of date.
+_known: dict[str, Definition] = {}
+
+
+async def publish(database: Database, task_queue: str, definitions: Sequence[Definition]) -> None:
+    """Make these the agents of a task queue, in place of any before them."""
+    async with database.transaction() as connection:
+        await connection.execute("lock table agents in share row exclusive mode")
+        await connection.execute("delete from agents where task_queue = $1", task_queue)
+        for definition in definitions:
+            await connection.execute(
+                "insert into definitions values ($1, $2) on conflict do nothing",
+                *(definition.digest, definition.model_dump(mode="json")),
+            )
+            await connection.execute(
+                """insert into agents values ($1, $2, $3)
+                   on conflict (name) do update set definition = $2, task_queue = $3""",
+                *(definition.name, definition.digest, task_queue),
+            )
+
+
+async def get(db: Queryable, digest: str) -> Definition:
+    if digest not in _known:
+        body = await db.fetchval("select body from definitions where digest = $1", digest)
+        _known[digest] = Definition.model_validate(body)
+    return _known[digest]
+
+
+async def current(db: Queryable, agent: str) -> tuple[str, str]:
+    """The digest of an agent's definition, and its task queue."""
+    record = await db.fetchrow("select definition, task_queue from agents where name = $1", agent)
+    if record is None:
+        names = [row["name"] for row in await db.fetch("select name from agents order by name")]
+        hint = suggest(agent, names) if names else "Start a worker, which publishes its agents."
+        raise NotFound(f"There is no agent named {agent!r}. {hint}")
+    return record["definition"], record["task_queue"]
+
+
+async def published(db: Queryable) -> dict[str, Definition]:
+    """By digest, in the order of their names."""
+    records = await db.fetch("select definition from agents order by name")
+    return {record["definition"]: await get(db, record["definition"]) for record in records}

@@ -1,0 +1,25 @@
+"""Why a request was turned down. Each message is written for the person who made it."""
+
+
+class RequestError(Exception):
+    pass
+
+
+class NotFound(RequestError):
+    pass
+
+
+class Forbidden(RequestError):
+    pass
+
+
+class Conflict(RequestError):
+    """The request came at the wrong time."""
+
+
+class Invalid(RequestError):
+    """The request could not be right at any time."""
+
+
+class StoreError(Exception):
+    """The database cannot be used as it is configured."""

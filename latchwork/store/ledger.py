@@ -1,0 +1,178 @@
+"""A run under its row lock. Every change to a run goes through one, on the database's clock."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import datetime, timedelta
+from typing import Any
+
+from latchwork import feedback
+from latchwork.machine.call import CallStatus, Effect, has_result
+from latchwork.machine.run import RunStatus, StopReason
+from latchwork.store import transcripts
+from latchwork.store.database import Connection, Database
+from latchwork.store.errors import NotFound
+from latchwork.store.rows import (
+    ApprovalRow,
+    ApprovalStatus,
+    CallRow,
+    MessageRow,
+    OutboxRow,
+    RunRow,
+    StepRow,
+)
+from latchwork.store.unit import Unit, build
+from latchwork.text import clean, jsonable
+from latchwork.transcript import Message
+
+RESEND_AFTER = timedelta(seconds=3)
+
+# The clock is read outside the locking query, and so after any wait for the lock.
+_LOCK = """
+    with locked as (select * from runs where id = $1 for no key update)
+    select locked.*, clock_timestamp() as now from locked
+"""
+
+
+@asynccontextmanager
+async def open_ledger(database: Database, run_id: str) -> AsyncIterator["Ledger"]:
+    async with database.transaction() as connection:
+        record = await connection.fetchrow(_LOCK, run_id)
+        if record is None:
+            raise NotFound(f"There is no run {run_id}.")
+        ledger = Ledger(connection, build(RunRow, record), record["now"])
+        ledger.track(ledger.run)
+        yield ledger
+        await ledger.flush()
+
+
+class Ledger(Unit):
+    def __init__(self, connection: Connection, run: RunRow, now: datetime) -> None:
+        super().__init__(connection)
+        self.run = run
+        self.now = now
+
+    async def calls(self, turn: int) -> list[CallRow]:
+        return await self.load(
+            CallRow, "run = $1 and turn = $2 order by position", self.run.id, turn
+        )
+
+    async def call(self, turn: int, position: int) -> CallRow:
+        where = "run = $1 and turn = $2 and position = $3"
+        return (await self.load(CallRow, where, self.run.id, turn, position))[0]
+
+    async def calls_in_doubt(self) -> list[CallRow]:
+        where = "run = $1 and status = 'unknown' order by turn, position"
+        return await self.load(CallRow, where, self.run.id)
+
+    async def latest_approval(self, call: CallRow) -> ApprovalRow | None:
+        where = "run = $1 and turn = $2 and position = $3 order by number desc limit 1"
+        return next(
+            iter(await self.load(ApprovalRow, where, call.run, call.turn, call.position)), None
+        )
+
+    async def pending_approvals(self) -> list[ApprovalRow]:
+        where = "run = $1 and status = 'pending' order by number"
+        loaded = await self.load(ApprovalRow, where, self.run.id)
+        return [approval for approval in loaded if approval.status is ApprovalStatus.PENDING]
+
+    def step(
+        self,
+        kind: str,
+        name: str,
+        text: str | None = None,
+        *,
+        status: str | None = None,
+        call: CallRow | None = None,
+        message: int | None = None,
+        seconds: float | None = None,
+        **detail: Any,
+    ) -> None:
+        self.run.last_step += 1
+        self.add(
+            StepRow(
+                run=self.run.id,
+                number=self.run.last_step,
+                turn=call.turn if call else self.run.turn,
+                position=call.position if call else None,
+                kind=kind,
+                name=name,
+                status=status,
+                message=message,
+                text=text and clean(text),
+                detail={key: jsonable(value) for key, value in detail.items() if value is not None},
+                seconds=seconds,
+                created_at=self.now,
+            )
+        )
+
+    def append(self, message: Message) -> int:
+        number = self.reserve_message()
+        self._write(number, message)
+        return number
+
+    def nudge(self, guard: str, text: str, **detail: Any) -> None:
+        """Tell the model what a guard found."""
+        self.step("guard", guard, message=self.append(Message("user", clean(text))), **detail)
+
+    def reserve_message(self) -> int:
+        self.run.next_message += 1
+        return self.run.next_message - 1
+
+    async def settle(self, call: CallRow, status: CallStatus, text: str, **detail: Any) -> None:
+        """Give a call its outcome, and the model its result unless a person must first say it."""
+        call.move(status)
+        if not has_result(status, call.effect):
+            self.step("tool", call.tool, text, status=status, call=call, **detail)
+            return
+        if call.resource or call.business_key:
+            await self.release(call)
+        self.answer(call, text, **detail)
+
+    def answer(self, call: CallRow, text: str, **detail: Any) -> None:
+        """Fill the call's place in the transcript. A later word on it is only a step."""
+        if call.answered:
+            self.step("tool", call.tool, text, status=call.status, call=call, **detail)
+            return
+        call.answered = True
+        text = feedback.edited(call.arguments, text) if call.edited else text
+        failed = call.status is not CallStatus.SUCCEEDED
+        self._write(call.message, Message("tool", clean(text), tool=call.tool, failed=failed))
+        self.step("tool", call.tool, status=call.status, call=call, message=call.message, **detail)
+
+    async def release(self, call: CallRow) -> None:
+        await self.connection.execute(
+            "delete from locks where run = $1 and turn = $2 and position = $3",
+            *(call.run, call.turn, call.position),
+        )
+
+    def set_status(self, status: RunStatus) -> None:
+        if status is not self.run.status:
+            self.run.seconds = self.run.seconds_at(self.now)
+            self.run.status, self.run.status_since = status, self.now
+
+    def explain_stop(self, reason: StopReason, detail: str) -> None:
+        """Say why the run is about to halt. The first reason stands, as it does in the machine."""
+        if self.run.stop_reason is None:
+            self.run.stop_reason, self.run.stop_detail = reason, clean(detail)
+
+    def end(self, status: RunStatus, reason: str | None = None, detail: str | None = None) -> None:
+        self.run.stop_reason, self.run.stop_detail = reason, detail and clean(detail)
+        self.set_status(status)
+        self.step("run", reason or "answer", detail, status=status)
+
+    def wake(self) -> None:
+        """Have the workflow look at the rows, for which it stops waiting."""
+        if self.run.status is RunStatus.WAITING:
+            self.set_status(RunStatus.RUNNING)
+        self.send("wake")
+
+    def send(self, action: str) -> None:
+        self.add(OutboxRow(run=self.run.id, action=action, due_at=self.now + RESEND_AFTER))
+
+    def _write(self, number: int, message: Message) -> None:
+        self.add(MessageRow(run=self.run.id, number=number, body=transcripts.dump(message)))
+
+
+def is_in_doubt(call: CallRow) -> bool:
+    """Whether only a person can move this call on."""
+    return call.status is CallStatus.UNKNOWN and call.effect is Effect.IRREVERSIBLE

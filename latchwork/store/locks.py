@@ -1,0 +1,42 @@
+"""Locks on resources and business keys.
+
+A lock has no lease, since a paused worker looks dead. It is held until its call has a result.
+"""
+
+from latchwork.store.database import Queryable
+from latchwork.store.ledger import Ledger
+from latchwork.store.rows import CallRow
+from latchwork.store.unit import select
+from latchwork.text import digest
+
+
+async def acquire(ledger: Ledger, call: CallRow) -> bool:
+    """Take all of the call's locks, or none."""
+    names = _names(call)
+    if not names:
+        return True
+    # Updating a row to itself returns it, so a retry finds the locks that it already holds.
+    held = await ledger.connection.fetch(
+        """insert into locks select unnest($1::text[]), $2, $3, $4
+           on conflict (name) do update set name = locks.name
+           where (locks.run, locks.turn, locks.position) = ($2, $3, $4) returning name""",
+        *(names, call.run, call.turn, call.position),
+    )
+    if 0 < len(held) < len(names):
+        await ledger.release(call)
+    return len(held) == len(names)
+
+
+async def holders(db: Queryable, call: CallRow) -> list[CallRow]:
+    where = "(run, turn, position) in (select run, turn, position from locks where name = any($1))"
+    return await select(db, CallRow, where, _names(call))
+
+
+async def blocked_runs(db: Queryable) -> list[str]:
+    records = await db.fetch("select distinct run from calls where status = 'blocked'")
+    return [record["run"] for record in records]
+
+
+def _names(call: CallRow) -> list[str]:
+    wanted = (("resource", call.resource), ("key", call.business_key))
+    return sorted(digest(lock) for lock in wanted if lock[1] is not None)

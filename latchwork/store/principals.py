@@ -1,0 +1,93 @@
+"""Principals and their keys. Only a key's hash is stored."""
+
+import hashlib
+import re
+import secrets
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from latchwork.store.database import Queryable
+from latchwork.store.errors import Conflict, Forbidden, Invalid, NotFound
+
+
+@dataclass(frozen=True)
+class Principal:
+    name: str
+    permissions: Collection[str]
+
+    def can(self, permission: str) -> bool:
+        return permission in self.permissions or "admin" in self.permissions
+
+    def require(self, permission: str, doing: str) -> None:
+        if not self.can(permission):
+            raise Forbidden(
+                f"{doing} takes the permission {permission!r}, which {self.name} lacks."
+            )
+
+
+async def create(db: Queryable, name: str, permissions: Iterable[str]) -> str:
+    """Return a new key. A revoked principal's name can be used again, which rotates its key."""
+    _check_name(name)
+    granted = sorted(set(permissions))
+    if not granted or not all(re.fullmatch(r"[\w.:/-]{1,200}", word) for word in granted):
+        raise Invalid("Give one or more permissions, each a word such as run, approve or admin.")
+    key = f"lw_{secrets.token_urlsafe(32)}"
+    created = await db.fetchval(
+        """insert into principals (name, key_hash, permissions) values ($1, $2, $3)
+           on conflict (name) do update set key_hash = $2, permissions = $3, revoked_at = null
+           where principals.revoked_at is not null returning true""",
+        *(name, _hash(key), granted),
+    )
+    if not created:
+        raise Conflict(f"{name} already has a key. Revoke it first, or choose another name.")
+    return key
+
+
+async def revoke(db: Queryable, name: str) -> None:
+    sql = "update principals set revoked_at = coalesce(revoked_at, now()) where name = $1"
+    if not await db.fetchval(f"{sql} returning true", name):
+        raise NotFound(f"There is no key named {name}.")
+
+
+async def authenticate(db: Queryable, key: str) -> Principal | None:
+    sql = "select * from principals where key_hash = $1 and revoked_at is null"
+    return _principal(await db.fetchrow(sql, _hash(key)))
+
+
+async def vouch_for(db: Queryable, principal: Principal) -> Principal | None:
+    """Keep the row of someone whom the host application knows. It can be revoked like any other,
+    and it cannot take the name of a key."""
+    _check_name(principal.name)
+    record = await db.fetchrow(
+        """insert into principals (name, permissions) values ($1, $2)
+           on conflict (name) do update set permissions = $2
+           where principals.key_hash is null and principals.revoked_at is null returning *""",
+        *(principal.name, sorted(principal.permissions)),
+    )
+    return _principal(record)
+
+
+async def find(db: Queryable, name: str) -> Principal | None:
+    """None if it was revoked."""
+    sql = "select * from principals where name = $1 and revoked_at is null"
+    return _principal(await db.fetchrow(sql, name))
+
+
+async def listing(db: Queryable) -> list[dict[str, Any]]:
+    sql = "select name, permissions, created_at, revoked_at from principals order by name"
+    return [dict(record) for record in await db.fetch(sql)]
+
+
+def _check_name(name: str) -> None:
+    if not re.fullmatch(r"[\w.@+|-]{1,200}", name):
+        raise Invalid(f"{name!r} cannot be a principal's name. Use letters, digits and . _ @ + | -")
+
+
+def _principal(record: Any) -> Principal | None:
+    return Principal(record["name"], frozenset(record["permissions"])) if record else None
+
+
+def _hash(key: str) -> str:
+    # A key is 256 random bits, so a slow hash would add nothing.
+    return hashlib.sha256(key.encode(errors="replace")).hexdigest()

@@ -1,0 +1,173 @@
+"""What a principal may read. What it may not see does not exist for it."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import Any, TypeVar
+
+from latchwork import views
+from latchwork.machine.run import RunStatus
+from latchwork.store.database import Queryable
+from latchwork.store.errors import NotFound
+from latchwork.store.principals import Principal
+from latchwork.store.rows import RunRow
+from latchwork.store.unit import build
+
+T = TypeVar("T")
+
+# Each takes the principal's name as $1 and its permissions as $2.
+_OWN_OR_ADMIN = "'admin' = any($2) or (runs.principal = $1 and 'run' = any($2))"
+_SEES_APPROVAL = f"({_OWN_OR_ADMIN} or approvals.permission = any($2))"
+_SEES_RUN = f"""({_OWN_OR_ADMIN} or exists (
+    select from approvals where run = runs.id and permission = any($2)
+    and decided_by is distinct from 'rule:auto_approve'))"""
+
+_RUNS = f"""
+    select runs.*, clock_timestamp() as now, (
+        select coalesce(json_agg(open order by turn, position), '[]') from (
+            select turn, position, turn || '.' || position as call, tool, effect, arguments, status,
+                   waits_for, late_result
+            from calls where run = runs.id and (not answered or status = 'unknown')) as open
+    ) as open_calls
+    from runs where {_SEES_RUN}
+"""
+_APPROVALS = f"""
+    select approvals.*, approvals.turn || '.' || position as call, agent, trace_id
+    from approvals join runs on runs.id = approvals.run
+    where {_SEES_APPROVAL}
+"""
+
+
+async def run_row(db: Queryable, principal: Principal, run_id: str) -> RunRow:
+    sql = f"select * from runs where {_SEES_RUN} and id = $3"
+    return build(RunRow, await _one(db, principal, sql, "run", run_id))
+
+
+async def snapshot(db: Queryable, run_id: str) -> tuple[RunRow, Principal | None, datetime]:
+    """For a worker: a run, its principal unless revoked, and the database's time."""
+    record = await db.fetchrow(
+        """select runs.*, permissions, clock_timestamp() as now from runs
+           left join principals on name = principal and revoked_at is null where id = $1""",
+        run_id,
+    )
+    if record is None:
+        raise NotFound(f"There is no run {run_id}.")
+    granted = record["permissions"]
+    principal = None if granted is None else Principal(record["principal"], frozenset(granted))
+    return build(RunRow, record), principal, record["now"]
+
+
+async def run(db: Queryable, principal: Principal, run_id: str) -> views.Run:
+    return _run(await _one(db, principal, f"{_RUNS} and id = $3", "run", run_id))
+
+
+async def runs(
+    db: Queryable, principal: Principal, filters: dict[str, Any], before: int | None, limit: int
+) -> views.Page[views.Run]:
+    """Newest first. The keys of `filters` are columns."""
+    conditions = {f"{column} =": value for column, value in filters.items()}
+    records = await _listing(db, principal, _RUNS, conditions | {"number <": before}, "desc", limit)
+    return _page(records, limit, _run)
+
+
+async def approval(db: Queryable, principal: Principal, approval_id: str) -> views.Approval:
+    sql = f"{_APPROVALS} and approvals.id = $3"
+    return _approval(await _one(db, principal, sql, "approval", approval_id))
+
+
+async def approvals(
+    db: Queryable, principal: Principal, filters: dict[str, Any], after: int | None, limit: int
+) -> views.Page[views.Approval]:
+    """Oldest first, as an inbox is worked."""
+    conditions = {f"approvals.{column} =": value for column, value in filters.items()}
+    conditions["approvals.number >"] = after
+    records = await _listing(db, principal, _APPROVALS, conditions, "asc", limit)
+    return _page(records, limit, _approval)
+
+
+async def steps(
+    db: Queryable, principal: Principal, run_id: str, after: int, limit: int
+) -> views.Page[views.Step]:
+    await run_row(db, principal, run_id)
+    records = await db.fetch(
+        """select steps.number, steps.turn, kind, name, steps.status, detail, seconds, created_at,
+                  case when body is null then text else coalesce(body->>'text', '') end as text,
+                  steps.turn || '.' || steps.position as call, arguments,
+                  case when signature <> '' then effect end as effect
+           from steps left join calls using (run, turn, position)
+           left join messages on (messages.run, messages.number) = (steps.run, steps.message)
+           where steps.run = $1 and steps.number > $2 order by steps.number limit $3""",
+        *(run_id, after, limit + 1),
+    )
+    return _page(records, limit, lambda record: views.Step(**record))
+
+
+async def thread_messages(
+    db: Queryable, principal: Principal, user: str | None, thread: str, after: int, limit: int
+) -> views.Page[views.ThreadMessage]:
+    """What the end user said and was told: no tool results, and nothing that guards said."""
+    principal.require("run", "Reading a thread")
+    own = "principal = $1 and end_user is not distinct from $2 and thread = $3"
+    if not await db.fetchval(
+        f"select true from runs where {own} limit 1", principal.name, user, thread
+    ):
+        raise NotFound(f"There is no thread {thread!r}" + (f" for user {user!r}." if user else "."))
+    records = await db.fetch(
+        f"""select messages.number, messages.run, body->>'role' as role, body->>'text' as text
+            from runs join steps on steps.run = runs.id
+            join messages on (messages.run, messages.number) = (steps.run, steps.message)
+            where {own} and kind in ('input', 'model') and body->>'text' <> ''
+            and messages.number > $4 order by messages.number limit $5""",
+        *(principal.name, user, thread, after, limit + 1),
+    )
+    return _page(records, limit, lambda record: views.ThreadMessage(**record))
+
+
+async def _one(db: Queryable, principal: Principal, sql: str, kind: str, identifier: str) -> Any:
+    record = await db.fetchrow(sql, principal.name, list(principal.permissions), identifier)
+    if record is None:
+        raise NotFound(f"There is no {kind} {identifier}.")
+    return record
+
+
+async def _listing(
+    db: Queryable,
+    principal: Principal,
+    sql: str,
+    conditions: dict[str, Any],
+    order: str,
+    limit: int,
+) -> list[Any]:
+    values: list[Any] = [principal.name, list(principal.permissions)]
+    for condition, value in conditions.items():
+        if value is not None:
+            values.append(value)
+            sql += f" and {condition} ${len(values)}"
+    return await db.fetch(f"{sql} order by number {order} limit {limit + 1:d}", *values)
+
+
+def _page(records: Sequence[Any], limit: int, view: Callable[[Any], T]) -> views.Page[T]:
+    cursor = str(records[limit - 1]["number"]) if len(records) > limit else None
+    return views.Page(items=[view(record) for record in records[:limit]], next=cursor)
+
+
+def _approval(record: Any) -> views.Approval:
+    return views.Approval(**record)
+
+
+def _run(record: Any) -> views.Run:
+    row = build(RunRow, record)
+    stopped = row.status.ended or row.status is RunStatus.HALTED
+    stop = views.Stop(reason=row.stop_reason or "", detail=row.stop_detail or "")
+    return views.Run(
+        **dict(record),
+        user=row.end_user,
+        stop=stop if stopped and row.stop_reason else None,
+        usage=views.Usage(
+            steps=row.turn,
+            tool_calls=row.tool_calls,
+            tokens=row.tokens,
+            cost=None if row.cost is None else float(row.cost),
+            seconds=round(row.seconds_at(record["now"]), 3),
+        ),
+        ended_at=row.status_since if row.status.ended else None,
+    )

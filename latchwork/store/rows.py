@@ -1,0 +1,224 @@
+"""The tables that change, as dataclasses. A field is a column."""
+
+import secrets
+from dataclasses import dataclass, field
+from datetime import datetime
+from decimal import Decimal
+from enum import StrEnum
+from typing import Any, ClassVar
+
+from latchwork.agents.budget import Budget
+from latchwork.machine.call import CALL_TRANSITIONS, CallStatus, Effect
+from latchwork.machine.run import RunStatus
+
+RULE = "rule:auto_approve"
+"""Who decided, where code did. No principal's name has a colon."""
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{secrets.token_hex(10)}"
+
+
+class Row:
+    table: ClassVar[str]
+    primary_key: ClassVar[tuple[str, ...]] = ("id",)
+
+
+@dataclass(kw_only=True)
+class RunRow(Row):
+    table = "runs"
+
+    id: str
+    agent: str
+    definition: str
+    task_queue: str
+    principal: str
+    end_user: str | None
+    thread: str | None
+    conversation: str
+    """The first run of the chain that this one extends."""
+    extends: str | None
+    """The run whose transcript, up to `first_message`, comes before this one's."""
+    first_message: int
+    next_message: int
+    input: Any
+    metadata: dict[str, Any]
+    tools: list[str]
+    """The capability set."""
+    budget: dict[str, Any]
+    trace_id: str
+    idempotency_key: str | None
+    request_digest: str
+    created_at: datetime
+
+    status: RunStatus = RunStatus.RUNNING
+    status_since: datetime
+    output: Any = None
+    stop_reason: str | None = None
+    stop_detail: str | None = None
+    cancel_reason: str | None = None
+    resumes: int = 0
+    turn: int = 0
+    tool_calls: int = 0
+    tokens: int = 0
+    cost: Decimal | None = Decimal(0)
+    """None once a call's price was unknown."""
+    seconds: float = 0
+    """Spent running, up to `status_since`."""
+    last_step: int = 0
+    epoch: str | None = None
+    fence: datetime | None = None
+    """Names the one attempt that may record the next turn."""
+    model_failures: int = 0
+    sent_bytes: int = 0
+    """The size of this epoch's last request."""
+    sent_tokens: int | None = None
+    """The same in the provider's tokens, where it said."""
+
+    def __post_init__(self) -> None:
+        self.status = RunStatus(self.status)
+
+    @property
+    def ceilings(self) -> Budget:
+        return Budget.model_validate(self.budget)
+
+    def seconds_at(self, now: datetime) -> float:
+        running = self.status is RunStatus.RUNNING
+        return self.seconds + (max(0, (now - self.status_since).total_seconds()) if running else 0)
+
+
+@dataclass(kw_only=True)
+class CallRow(Row):
+    table = "calls"
+    primary_key = ("run", "turn", "position")
+
+    run: str
+    turn: int
+    position: int
+    tool: str
+    effect: Effect = Effect.READ
+    signature: str = ""
+    arguments: dict[str, Any] = field(default_factory=dict)
+    message: int
+    """The place in the transcript that is kept for its result."""
+    status: CallStatus = CallStatus.PROPOSED
+    answered: bool = False
+    """That place has been filled."""
+    counted: bool = False
+    """It has been counted against the budget."""
+    edited: bool = False
+    fingerprint: str | None = None
+    resource: str | None = None
+    business_key: str | None = None
+    tries: int = 0
+    fence: datetime | None = None
+    """Names the one attempt that may move this call."""
+    started_at: datetime | None = None
+    waits_for: str | None = None
+    late_result: str | None = None
+
+    def __post_init__(self) -> None:
+        self.effect, self.status = Effect(self.effect), CallStatus(self.status)
+
+    @property
+    def label(self) -> str:
+        return f"{self.turn}.{self.position}"
+
+    def move(self, status: CallStatus) -> None:
+        if status is not self.status and status not in CALL_TRANSITIONS[self.status]:
+            raise ValueError(f"A call cannot go from {self.status} to {status}.")
+        self.status, self.waits_for = status, None
+
+
+class ApprovalStatus(StrEnum):
+    PENDING = "pending"
+    APPROVED = "approved"
+    REJECTED = "rejected"
+    EXPIRED = "expired"
+    STALE = "stale"
+    CANCELLED = "cancelled"
+
+
+@dataclass(kw_only=True)
+class ApprovalRow(Row):
+    table = "approvals"
+
+    id: str
+    run: str
+    turn: int
+    position: int
+    tool: str
+    resource: str | None
+    arguments: dict[str, Any]
+    proposed_arguments: dict[str, Any] | None = None
+    """What the model asked for, where the approver edited it."""
+    summary: str
+    facts: dict[str, Any]
+    changes: dict[str, Any] = field(default_factory=dict)
+    note: str | None = None
+    """Why a person is asked, where that is not obvious."""
+    permission: str
+    status: ApprovalStatus = ApprovalStatus.PENDING
+    decided_by: str | None = None
+    reason: str | None = None
+    created_at: datetime
+    expires_at: datetime
+    decided_at: datetime | None = None
+
+    def __post_init__(self) -> None:
+        self.status = ApprovalStatus(self.status)
+
+
+@dataclass(kw_only=True)
+class EpochRow(Row):
+    """What stays byte-identical at the head of every request, until the next epoch."""
+
+    table = "epochs"
+
+    id: str
+    run: str
+    model: str
+    instructions: str
+    instructed_by: str
+    """The agent whose instructions they are."""
+    tools: dict[str, str]
+    """For each declared tool, the digest of the definition that holds it."""
+    first_native: int
+    """Earlier turns are sent without their thinking, which is bound to another prefix."""
+
+
+@dataclass(kw_only=True)
+class MessageRow(Row):
+    table = "messages"
+
+    run: str
+    number: int
+    body: dict[str, Any]
+
+
+@dataclass(kw_only=True)
+class StepRow(Row):
+    table = "steps"
+
+    run: str
+    number: int
+    turn: int
+    position: int | None
+    kind: str
+    name: str
+    status: str | None
+    message: int | None
+    """The message that holds this step's text, so that it is stored once."""
+    text: str | None
+    detail: dict[str, Any]
+    seconds: float | None
+    created_at: datetime
+
+
+@dataclass(kw_only=True)
+class OutboxRow(Row):
+    table = "outbox"
+
+    run: str
+    action: str
+    due_at: datetime

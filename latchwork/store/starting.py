@@ -1,0 +1,166 @@
+"""Accepting a run: once per idempotency key, and one at a time on a thread."""
+
+import secrets
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, JsonValue
+
+from latchwork.agents.budget import Budget
+from latchwork.agents.definition import Definition
+from latchwork.agents.errors import suggest
+from latchwork.agents.parameters import InvalidValue, check_against
+from latchwork.store import definitions
+from latchwork.store.database import Connection, Database
+from latchwork.store.errors import Conflict, Invalid
+from latchwork.store.ledger import Ledger
+from latchwork.store.principals import Principal
+from latchwork.store.rows import RunRow, new_id
+from latchwork.store.unit import select
+from latchwork.text import as_text, digest, jsonable
+from latchwork.transcript import Message
+
+Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]+$")]
+
+
+class NewRun(BaseModel, extra="forbid"):
+    agent: Name
+    input: JsonValue = Field(description="Text, or what the agent's `input` schema asks for.")
+    thread: Name | None = Field(None, description="A conversation to start from and add to.")
+    user: Name | None = Field(None, description="The end user for whom the run acts.")
+    budget: Budget | None = Field(None, description="The ceilings to change from the agent's.")
+    tools: list[Name] | None = Field(None, description="Narrows the agent's tools to these.")
+    metadata: dict[str, JsonValue] = Field(default_factory=dict)
+
+
+async def start(
+    database: Database, principal: Principal, new: NewRun, idempotency_key: str | None = None
+) -> tuple[str, bool]:
+    """Return the run's id, and whether this request created it."""
+    principal.require("run", "Starting a run")
+    request_digest = digest(jsonable(new.model_dump(exclude_unset=True)))
+    async with database.transaction() as connection:
+        if earlier := await _started_before(connection, principal, idempotency_key):
+            if earlier.request_digest != request_digest:
+                raise Invalid(
+                    f"This Idempotency-Key started {earlier.id} with another body. "
+                    "Use a new key for a new request."
+                )
+            return earlier.id, False
+        pinned, task_queue = await definitions.current(connection, new.agent)
+        definition = await definitions.get(connection, pinned)
+        previous = await _head_of_thread(connection, principal, new)
+        now: datetime = await connection.fetchval("select clock_timestamp()")
+        run_id = new_id("run")
+        run = RunRow(
+            id=run_id,
+            agent=new.agent,
+            definition=pinned,
+            task_queue=task_queue,
+            principal=principal.name,
+            end_user=new.user,
+            thread=new.thread,
+            input=_checked_input(definition, new),
+            metadata={as_text(key): jsonable(value) for key, value in new.metadata.items()},
+            tools=_capabilities(definition, new),
+            budget=changed_budget(principal, definition, definition.budget, new.budget),
+            trace_id=secrets.token_hex(16),
+            idempotency_key=idempotency_key,
+            request_digest=request_digest,
+            created_at=now,
+            status_since=now,
+            **_inherited(run_id, previous),
+        )
+        ledger = Ledger(connection, run, now)
+        ledger.add(run)
+        ledger.step(
+            "input", principal.name, message=ledger.append(Message("user", as_text(run.input)))
+        )
+        ledger.send("start")
+        await ledger.flush()
+    return run_id, True
+
+
+def changed_budget(
+    principal: Principal, definition: Definition, current: Budget, changes: Budget | None
+) -> dict[str, Any]:
+    """Anyone may narrow. Going past both the agent's ceiling and the present one is a privilege."""
+    budget = current.changed(changes) if changes else current
+    for name in budget.per_tool:
+        if name not in definition.tools:
+            raise Invalid(
+                f"The budget caps an unknown tool {name!r}. {suggest(name, definition.tools)}"
+            )
+    for ceiling in budget.raised_above(current):
+        if ceiling in budget.raised_above(definition.budget):
+            principal.require("budget", f"Raising {ceiling} above the agent's own ceiling")
+    return budget.model_dump(mode="json")
+
+
+async def _started_before(
+    connection: Connection, principal: Principal, key: str | None
+) -> RunRow | None:
+    if key is None:
+        return None
+    await _take_turns(connection, "idempotency", principal.name, key)
+    where = "principal = $1 and idempotency_key = $2"
+    return next(iter(await select(connection, RunRow, where, principal.name, key)), None)
+
+
+async def _head_of_thread(
+    connection: Connection, principal: Principal, new: NewRun
+) -> RunRow | None:
+    if new.thread is None:
+        return None
+    await _take_turns(connection, "thread", principal.name, new.user, new.thread)
+    head = await latest_on_thread(connection, principal.name, new.user, new.thread)
+    if head and not head.status.ended:
+        raise Conflict(
+            f"Thread {new.thread!r} is busy: {head.id} is {head.status}. "
+            "Let that run finish, or cancel it."
+        )
+    return head
+
+
+async def latest_on_thread(db: Any, principal: str, user: str | None, thread: str) -> RunRow | None:
+    where = """principal = $1 and end_user is not distinct from $2 and thread = $3
+               order by number desc limit 1"""
+    return next(iter(await select(db, RunRow, where, principal, user, thread)), None)
+
+
+async def _take_turns(connection: Connection, *name: str | None) -> None:
+    await connection.execute("select pg_advisory_xact_lock($1)", int(digest(name)[:15], 16))
+
+
+def _inherited(run_id: str, previous: RunRow | None) -> dict[str, Any]:
+    if previous is None:
+        return {"conversation": run_id, "extends": None, "first_message": 0, "next_message": 0}
+    return {
+        "conversation": previous.conversation,
+        "extends": previous.id,
+        "first_message": previous.next_message,
+        "next_message": previous.next_message,
+        "epoch": previous.epoch,
+        "sent_bytes": previous.sent_bytes,
+        "sent_tokens": previous.sent_tokens,
+    }
+
+
+def _checked_input(definition: Definition, new: NewRun) -> JsonValue:
+    data = jsonable(new.input)
+    try:
+        check_against(definition.input, data)
+    except InvalidValue as fault:
+        raise Invalid(f"The input does not fit agent {new.agent!r}: {fault}") from None
+    if isinstance(data, str) and not data.strip():
+        raise Invalid("The input is blank. Say what the agent should do.")
+    return data
+
+
+def _capabilities(definition: Definition, new: NewRun) -> list[str]:
+    for name in new.tools or ():
+        if name not in definition.tools:
+            raise Invalid(
+                f"Agent {new.agent!r} has no tool {name!r}. {suggest(name, definition.tools)}"
+            )
+    return [name for name in definition.tools if new.tools is None or name in new.tools]

@@ -1,0 +1,77 @@
+"""A unit of work: rows are changed as plain objects, and written together at the end."""
+
+from typing import Any, TypeVar
+
+from latchwork.store.database import Connection, Queryable
+from latchwork.store.rows import Row
+
+R = TypeVar("R", bound=Row)
+
+
+def build(kind: type[R], record: Any) -> R:
+    return kind(**{name: record[name] for name in kind.__annotations__})
+
+
+async def select(db: Queryable, kind: type[R], where: str, *values: Any) -> list[R]:
+    records = await db.fetch(f"select * from {kind.table} where {where}", *values)
+    return [build(kind, record) for record in records]
+
+
+class Unit:
+    """To change a list or a dict in a row, assign a new one. Queries do not see unwritten rows."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self._added: list[Row] = []
+        self._loaded: dict[tuple[Any, ...], tuple[Row, dict[str, Any]]] = {}
+
+    def add(self, row: R) -> R:
+        self._added.append(row)
+        return row
+
+    def track(self, row: R) -> R:
+        """The one object that stands for this row in this unit."""
+        identity = (row.table, *(getattr(row, name) for name in row.primary_key))
+        tracked = self._loaded.setdefault(identity, (row, dict(vars(row))))[0]
+        assert isinstance(tracked, type(row))
+        return tracked
+
+    async def load(self, kind: type[R], where: str, *values: Any) -> list[R]:
+        return [self.track(row) for row in await select(self.connection, kind, where, *values)]
+
+    async def flush(self) -> None:
+        """Write everything in one statement, which costs one round trip."""
+        statement = _Statement()
+        for row in self._added:
+            statement.insert(row)
+        for row, before in self._loaded.values():
+            changed = {name: value for name, value in vars(row).items() if value != before[name]}
+            if changed:
+                statement.update(row, changed)
+                before.update(changed)
+        self._added.clear()
+        if statement.writes:
+            await self.connection.execute(statement.sql(), *statement.values)
+
+
+class _Statement:
+    def __init__(self) -> None:
+        self.writes: list[str] = []
+        self.values: list[Any] = []
+
+    def insert(self, row: Row) -> None:
+        marks = ", ".join(map(self._mark, vars(row).values()))
+        self.writes.append(f"insert into {row.table} ({', '.join(vars(row))}) values ({marks})")
+
+    def update(self, row: Row, changed: dict[str, Any]) -> None:
+        settings = ", ".join(f"{name} = {self._mark(value)}" for name, value in changed.items())
+        key = " and ".join(f"{name} = {self._mark(getattr(row, name))}" for name in row.primary_key)
+        self.writes.append(f"update {row.table} set {settings} where {key}")
+
+    def sql(self) -> str:
+        parts = (f"write_{index} as ({write})" for index, write in enumerate(self.writes))
+        return f"with {', '.join(parts)} select"
+
+    def _mark(self, value: Any) -> str:
+        self.values.append(value)
+        return f"${len(self.values)}"

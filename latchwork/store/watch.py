@@ -1,0 +1,65 @@
+"""Waiting for runs to change. However many wait, it costs one query a beat."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+
+from latchwork.machine.run import RunStatus
+from latchwork.store.database import UNREACHABLE, Database
+
+
+@dataclass(frozen=True)
+class Pulse:
+    status: RunStatus
+    stopping: bool
+    last_step: int
+
+
+class RunWatch:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._waiters: dict[asyncio.Future[Pulse], tuple[str, Callable[[Pulse], bool]]] = {}
+        self._wanted = asyncio.Event()
+
+    async def until(self, run_id: str, condition: Callable[[Pulse], bool]) -> Pulse:
+        waiter: asyncio.Future[Pulse] = asyncio.get_running_loop().create_future()
+        self._waiters[waiter] = (run_id, condition)
+        self._wanted.set()
+        try:
+            return await waiter
+        finally:
+            del self._waiters[waiter]
+
+    @asynccontextmanager
+    async def beating(self, interval: float) -> AsyncIterator["RunWatch"]:
+        task = asyncio.create_task(self._beat(interval))
+        try:
+            yield self
+        finally:
+            task.cancel()
+
+    async def _beat(self, interval: float) -> None:
+        while True:
+            await self._wanted.wait()
+            await asyncio.sleep(interval)
+            if not self._waiters:
+                self._wanted.clear()
+                continue
+            with suppress(*UNREACHABLE):
+                await self._read()
+
+    async def _read(self) -> None:
+        # Those who start waiting during the query must not be given what it read before them.
+        waiters = dict(self._waiters)
+        records = await self._database.pool.fetch(
+            "select id, status, cancel_reason, last_step from runs where id = any($1)",
+            list({run_id for run_id, _ in waiters.values()}),
+        )
+        pulses = {
+            r["id"]: Pulse(RunStatus(r["status"]), r["cancel_reason"] is not None, r["last_step"])
+            for r in records
+        }
+        for waiter, (run_id, condition) in waiters.items():
+            if not waiter.done() and run_id in pulses and condition(pulses[run_id]):
+                waiter.set_result(pulses[run_id])

@@ -1,0 +1,123 @@
+"""Runs, steps, approvals and agents as the REST API shows them and the client returns them."""
+
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, Field
+
+from latchwork.agents.budget import Budget
+from latchwork.machine.call import Effect
+from latchwork.machine.run import RunStatus
+
+T = TypeVar("T")
+
+
+class Page(BaseModel, Generic[T]):
+    items: list[T]
+    next: str | None = Field(None, description="Pass it as `cursor` for the next page.")
+
+
+class Stop(BaseModel):
+    reason: str
+    detail: str
+
+
+class Usage(BaseModel):
+    steps: int
+    tool_calls: int
+    tokens: int
+    cost: float | None = Field(description="Dollars. Null where a model's price is unknown.")
+    seconds: float
+
+
+class OpenCall(BaseModel):
+    call: str = Field(
+        description="Turn and position, such as `3.0`. It names the call in `resume`."
+    )
+    tool: str
+    effect: Effect
+    arguments: dict[str, Any]
+    status: str
+    waits_for: str | None = None
+    late_result: str | None = Field(None, description="A result that came after it was given up.")
+
+
+class Run(BaseModel):
+    id: str
+    agent: str
+    thread: str | None
+    user: str | None
+    principal: str
+    status: RunStatus
+    input: Any
+    output: Any
+    stop: Stop | None
+    usage: Usage
+    budget: Budget
+    tools: list[str]
+    metadata: dict[str, Any]
+    open_calls: list[OpenCall] = Field(description="Calls with no result, or an unknown outcome.")
+    trace_id: str
+    created_at: datetime
+    ended_at: datetime | None
+
+
+class Step(BaseModel):
+    number: int
+    turn: int
+    kind: str = Field(description="input, epoch, model, approval, tool, guard or run.")
+    name: str = Field(description="The principal, model, tool, guard or reason.")
+    status: str | None
+    text: str | None
+    call: str | None
+    effect: Effect | None
+    arguments: dict[str, Any] | None
+    detail: dict[str, Any]
+    seconds: float | None
+    created_at: datetime
+
+
+class Approval(BaseModel):
+    id: str
+    run: str
+    agent: str
+    tool: str
+    arguments: dict[str, Any]
+    proposed_arguments: dict[str, Any] | None = Field(description="The model's, after an edit.")
+    summary: str
+    facts: dict[str, Any]
+    changes: dict[str, Any] = Field(description="Facts that changed since it was last approved.")
+    note: str | None = Field(description="Why a person is asked, where that is not obvious.")
+    permission: str
+    trace_id: str
+    turn: int
+    call: str
+    status: Literal["pending", "approved", "rejected", "expired", "stale", "cancelled"]
+    decided_by: str | None
+    reason: str | None
+    created_at: datetime
+    expires_at: datetime
+    decided_at: datetime | None
+
+
+class ThreadMessage(BaseModel):
+    role: Literal["user", "assistant"]
+    text: str
+    run: str
+
+
+class ToolInfo(BaseModel):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    effect: Effect
+    approval: bool
+
+
+class AgentInfo(BaseModel):
+    name: str
+    version: str = Field(description="The digest of its definition.")
+    model: str
+    input: dict[str, Any]
+    tools: list[ToolInfo]
+    budget: Budget

@@ -1,0 +1,137 @@
+"""Wires the workflow and the activities to a task queue."""
+
+import asyncio
+import threading
+from collections.abc import Iterable
+from concurrent.futures import Future
+from contextlib import AsyncExitStack
+from datetime import timedelta
+from typing import Any, Self
+
+import temporalio.worker
+
+from latchwork import gateway
+from latchwork.activities.registry import activities_of
+from latchwork.activities.runtime import Runtime, Served
+from latchwork.agents import user_code
+from latchwork.agents.agent import Agent, Lifespan
+from latchwork.agents.definition import Definition
+from latchwork.agents.errors import DeclarationError
+from latchwork.settings import Settings
+from latchwork.store import definitions
+from latchwork.store.database import open_database
+from latchwork.store.watch import RunWatch
+from latchwork.workflows.connection import connect
+from latchwork.workflows.dispatch import Dispatcher
+from latchwork.workflows.run import RunWorkflow
+
+CANCEL_POLL_SECONDS = 0.25
+
+
+class Worker:
+    """Serves agents for as long as an `async with` block lasts, or until `run` is cancelled.
+
+    Lifespans and async tools run on the event loop that enters it. Latchwork's own work has
+    another, so that a tool which blocks does not make the worker look dead.
+    """
+
+    def __init__(self, agents: Iterable[Agent], settings: Settings | None = None) -> None:
+        self._settings = settings or Settings()
+        self._agents: dict[str, tuple[Agent, Definition]] = {}
+        for agent in agents:
+            if agent.name in self._agents:
+                raise DeclarationError(f"Two agents are named {agent.name!r}. Rename one of them.")
+            self._agents[agent.name] = (
+                agent,
+                agent.define(_model_of(agent).model_dump(mode="json")),
+            )
+        self._exits = AsyncExitStack()
+        self._stop: Future[None] = _uncancellable()
+        self._stopped: Future[None] = _uncancellable()
+
+    async def run(self) -> None:
+        async with self:
+            await asyncio.wrap_future(self._stopped)
+
+    async def __aenter__(self) -> Self:
+        self._stop, self._stopped, ready = _uncancellable(), _uncancellable(), _uncancellable()
+        async with AsyncExitStack() as exits:
+            served = await self._enter_lifespans(exits)
+            serving = self._serve(served, asyncio.get_running_loop(), ready)
+            threading.Thread(
+                target=self._host, args=(serving,), name="latchwork", daemon=True
+            ).start()
+            exits.push_async_callback(self._drain)
+            either = [asyncio.wrap_future(ready), asyncio.wrap_future(self._stopped)]
+            for done in (await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED))[0]:
+                done.result()
+            either[1].cancel()
+            self._exits = exits.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._exits.aclose()
+
+    async def _enter_lifespans(self, exits: AsyncExitStack) -> dict[str, Served]:
+        deps: dict[Lifespan | None, Any] = {None: None}
+        for agent, _ in self._agents.values():
+            if agent.lifespan and agent.lifespan not in deps:
+                deps[agent.lifespan] = await exits.enter_async_context(agent.open_lifespan())
+        return {
+            name: Served(agent, definition, deps[agent.lifespan])
+            for name, (agent, definition) in self._agents.items()
+        }
+
+    async def _drain(self) -> None:
+        self._stop.set_result(None)
+        await asyncio.wrap_future(self._stopped)
+
+    def _host(self, serving: Any) -> None:
+        try:
+            self._stopped.set_result(asyncio.run(serving))
+        except BaseException as error:
+            self._stopped.set_exception(error)
+
+    async def _serve(
+        self, served: dict[str, Served], users_loop: asyncio.AbstractEventLoop, ready: Future[None]
+    ) -> None:
+        user_code.users_loop.set(users_loop)
+        settings = self._settings
+        async with AsyncExitStack() as exits:
+            database = await exits.enter_async_context(open_database(settings))
+            client = await connect(settings)
+            watch = await exits.enter_async_context(RunWatch(database).beating(CANCEL_POLL_SECONDS))
+            runtime = Runtime(database, gateway.Gateway(), served, watch)
+            exits.push_async_callback(runtime.aclose)
+            for each in served.values():
+                await runtime.gateway.prepare(gateway.Model.model_validate(each.definition.model))
+            published = [each.definition for each in served.values()]
+            await definitions.publish(database, settings.task_queue, published)
+            await exits.enter_async_context(Dispatcher(settings, database, client).sweeping())
+            async with temporalio.worker.Worker(
+                client,
+                task_queue=settings.task_queue,
+                workflows=[RunWorkflow],
+                activities=activities_of(runtime),
+                graceful_shutdown_timeout=timedelta(seconds=settings.drain_seconds),
+                max_heartbeat_throttle_interval=timedelta(seconds=settings.heartbeat_seconds / 5),
+                # How long a run waits for the worker that last had it, which may be dead.
+                sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
+            ):
+                ready.set_result(None)
+                await asyncio.wrap_future(self._stop)
+
+
+def _model_of(agent: Agent) -> gateway.Model:
+    try:
+        return gateway.resolve(agent.model) if isinstance(agent.model, str) else gateway.SCRIPTED
+    except gateway.ModelConfigError as error:
+        raise DeclarationError(
+            f"The model of agent {agent.name!r} cannot be used. {error}"
+        ) from None
+
+
+def _uncancellable() -> Future[None]:
+    future: Future[None] = Future()
+    future.set_running_or_notify_cancel()
+    return future

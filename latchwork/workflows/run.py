@@ -1,0 +1,162 @@
+"""The workflow of a run. It decides nothing: it carries out commands and feeds back events."""
+
+import asyncio
+from collections import deque
+from collections.abc import Coroutine
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy, SearchAttributeKey
+
+from latchwork.machine.advance import advance
+from latchwork.machine.commands import Check, Close, Command, Decide, Look, SetAlarm, Sleep, Start
+from latchwork.machine.events import Began, CallMoved, Closed, Decided, Event, News, Slept, Woken
+from latchwork.machine.run import Phase, RunState
+
+AGENT = SearchAttributeKey.for_keyword("LatchworkAgent")
+STATUS = SearchAttributeKey.for_keyword("LatchworkStatus")
+
+# Activities turn every failure of users' code or of a provider into an event, and bound those
+# retries themselves. What is left is a dead worker or database, which is worth waiting for.
+_UNTIL_IT_WORKS = RetryPolicy(timedelta(seconds=0.2), maximum_interval=timedelta(seconds=5))
+# Heartbeats find a dead worker and tools have their own timeouts, so these are only backstops.
+_LONG, _SHORT = timedelta(days=30), timedelta(minutes=5)
+
+
+@dataclass(frozen=True)
+class Setup:
+    state: RunState
+    model: str
+    heartbeat_seconds: float
+    history_events: int
+
+
+# No user's code runs in here, and import-linter keeps the machine pure, so no sandbox is needed.
+@workflow.defn(name="LatchworkRun", sandboxed=False)
+class RunWorkflow:
+    @workflow.init
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self._state = setup.state
+        self._events: deque[Event | BaseException] = deque([Began()])
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._activities = 0
+        self._alarm: asyncio.Task[None] | None = None
+
+    @workflow.signal
+    def wake(self) -> None:
+        self._events.append(Woken())
+
+    @workflow.run
+    async def run(self, setup: Setup) -> str:
+        while self._state.phase is not Phase.ENDED:
+            before = self._state
+            self._state, commands = advance(before, await self._next_event())
+            if self._state.status is not before.status:
+                workflow.upsert_search_attributes([STATUS.value_set(self._state.status.value)])
+            if self._should_continue_as_new(commands):
+                workflow.continue_as_new(replace(setup, state=self._state))
+            for command in commands:
+                self._carry_out(command)
+        return self._state.status
+
+    async def _next_event(self) -> Event:
+        while not self._events:
+            try:
+                await workflow.wait_condition(lambda: bool(self._events))
+            except asyncio.CancelledError:
+                self._run_activity(self._withdraw())
+        if isinstance(event := self._events.popleft(), BaseException):
+            raise event
+        return event
+
+    def _should_continue_as_new(self, commands: list[Command]) -> bool:
+        """The next workflow issues these commands again, but it would skip a sleep."""
+        info = workflow.info()
+        long = info.get_current_history_length() >= self._setup.history_events
+        quiet = not self._activities and not self._events
+        working = any(isinstance(command, Decide | Check | Start | Look) for command in commands)
+        return (long or info.is_continue_as_new_suggested()) and quiet and working
+
+    def _carry_out(self, command: Command) -> None:
+        match command:
+            case Decide(turn):
+                self._run_activity(
+                    self._remote("decide", command, Decided, f"{turn}: {self._setup.model}")
+                )
+            case Check(_, position):
+                summary = f"gates of {self._state.calls[position].tool}"
+                self._run_activity(self._remote("check", command, CallMoved, summary))
+            case Start(_, position):
+                call = self._state.calls[position]
+                # A local activity holds back what is scheduled beside it, so it is all or none.
+                execute = self._local if all(c.brief for c in self._state.calls) else self._remote
+                self._run_activity(
+                    execute("start", command, CallMoved, f"{call.tool} ({call.effect})")
+                )
+            case Look():
+                self._run_activity(self._local("look", command, News, "look for decisions"))
+            case Close():
+                self._run_activity(self._local("close", command, Closed, "close the run"))
+            case Sleep(seconds, position):
+                self._spawn(self._sleep(seconds, "before a retry", Slept(position)))
+            case SetAlarm(seconds):
+                if self._alarm:
+                    self._alarm.cancel()
+                if seconds is not None:
+                    self._alarm = self._spawn(self._sleep(seconds, "until expiry", Woken()))
+
+    async def _remote(self, name: str, command: Command, answer: type[Event], summary: str) -> Any:
+        return await workflow.execute_activity(
+            name,
+            command,
+            result_type=answer,
+            summary=summary,
+            start_to_close_timeout=_LONG,
+            heartbeat_timeout=timedelta(seconds=self._setup.heartbeat_seconds),
+            retry_policy=_UNTIL_IT_WORKS,
+        )
+
+    async def _local(self, name: str, command: Command, answer: type[Event], summary: str) -> Any:
+        return await workflow.execute_local_activity(
+            name,
+            command,
+            result_type=answer,
+            summary=summary,
+            start_to_close_timeout=_SHORT,
+            retry_policy=_UNTIL_IT_WORKS,
+        )
+
+    async def _withdraw(self) -> Event:
+        await workflow.execute_local_activity(
+            "withdraw", start_to_close_timeout=_SHORT, retry_policy=_UNTIL_IT_WORKS
+        )
+        return Woken()
+
+    async def _sleep(self, seconds: float, summary: str, then: Event) -> Event:
+        await workflow.sleep(seconds, summary=summary)
+        return then
+
+    def _run_activity(self, work: Coroutine[Any, Any, Event]) -> None:
+        async def counted() -> Event:
+            try:
+                return await work
+            finally:
+                self._activities -= 1
+
+        self._activities += 1
+        self._spawn(counted())
+
+    def _spawn(self, work: Coroutine[Any, Any, Event]) -> "asyncio.Task[None]":
+        async def report() -> None:
+            try:
+                self._events.append(await work)
+            except Exception as error:
+                self._events.append(error)
+
+        task = asyncio.create_task(report())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
