@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from latchwork.gateway.exchange import ModelError
-from latchwork.gateway.model import Model
+from latchwork.gateway.model import Model, host_of
 
 Sdk = Literal["openai", "anthropic"]
 
@@ -43,6 +43,9 @@ def url_of(model: Model) -> str:
 
 def access_to(model: Model) -> Access:
     sdk, url = sdk_of(model), url_of(model)
+    if host_of(url) is None:
+        problem = f"{sdk.upper()}_BASE_URL must be a whole URL, starting with http:// or https://."
+        raise ModelError(problem, "permanent", may_have_cost=False)
     variables = _key_variables(model)
     for variable in variables:
         if key := os.environ.get(variable, "").strip():

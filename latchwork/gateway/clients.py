@@ -47,7 +47,8 @@ class Client:
         and the usage that comes with an error.
         """
         timeout = httpx2.Timeout(idle_timeout, connect=_CONNECT_TIMEOUT)
-        options: Any = {"headers": headers, "timeout": timeout}
+        # A redirect could take the request, and its key, out of the run's region.
+        options: Any = {"headers": headers, "timeout": timeout, "follow_redirects": False}
         stream = await self._sdk.post(
             path,
             cast_to=object,

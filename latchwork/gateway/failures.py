@@ -61,8 +61,6 @@ def failure_from(error: Exception) -> ModelError:
             may_have_cost=False,
         )
     match cause:
-        case httpx2.UnsupportedProtocol() | httpx2.InvalidURL():
-            return ModelError(f"has a bad base URL: {cause}", "permanent", may_have_cost=False)
         case httpx2.ConnectError() | httpx2.ConnectTimeout() | httpx2.PoolTimeout():
             reason = str(cause) or "timed out"
             return ModelError(f"could not be reached: {reason}", may_have_cost=False)

@@ -1,9 +1,10 @@
 """What a run pins about its model: plain data that survives JSON and never holds a key."""
 
+from contextlib import suppress
 from decimal import Decimal
 from typing import Annotated, Literal
-from urllib.parse import urlsplit
 
+import httpx2
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -34,11 +35,18 @@ class ModelConfigError(ValueError):
     """A model cannot be used as it is declared. The message says how to mend it."""
 
 
+def host_of(url: str) -> str | None:
+    """The host and port of a whole HTTP URL. None for anything else."""
+    with suppress(httpx2.InvalidURL):
+        if (parsed := httpx2.URL(url)).scheme in ("http", "https") and parsed.host:
+            return parsed.netloc.decode()
+    return None
+
+
 def _check_url(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname:
+    if host_of(url) is None:
         raise ValueError("write a whole URL, starting with http:// or https://")
-    if "@" in parts.netloc or parts.query:
+    if httpx2.URL(url).userinfo or httpx2.URL(url).query:
         raise ValueError("leave credentials and queries out of the URL; see `api_key_env`")
     return url
 
@@ -56,7 +64,7 @@ class Price(BaseModel, frozen=True, extra="forbid"):
     cache_write: Dollars | None = None
 
 
-class Options(BaseModel, frozen=True, extra="forbid"):
+class Options(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     """What an alias declares and a `Model` keeps unchanged. docs/models.md describes each."""
 
     endpoint: Url | None = None

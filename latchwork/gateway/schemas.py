@@ -54,7 +54,7 @@ def _closed(schema: Any, definitions: Json, depth: int) -> Json:
             return closed | {"anyOf": [inner(option) for option in schema["anyOf"]]}
         case ["items"]:
             return closed | {"items": inner(schema["items"])}
-        case ["properties"] if not schema.get("additionalProperties"):
+        case ["properties"] if schema["properties"] and not schema.get("additionalProperties"):
             properties = {name: inner(part) for name, part in schema["properties"].items()}
             return closed | {
                 "properties": properties,

@@ -4,7 +4,6 @@ import asyncio
 import json
 from collections.abc import Callable
 from contextlib import aclosing, suppress
-from urllib.parse import urlsplit
 
 import httpx2
 
@@ -14,7 +13,7 @@ from latchwork.gateway.catalogue import cost_of
 from latchwork.gateway.clients import Client
 from latchwork.gateway.exchange import ModelError, Reply, Request, Tokens
 from latchwork.gateway.failures import failure_from
-from latchwork.gateway.model import Model
+from latchwork.gateway.model import Model, host_of
 from latchwork.gateway.reading import Reader
 from latchwork.text import clean, shorten
 
@@ -34,7 +33,7 @@ class Gateway:
             if candidate.api != "scripted":
                 await asyncio.to_thread(cost_of, candidate, Tokens(1, 1))
                 # A missing key or a bad URL is for `send` to report, to the run that meets it.
-                with suppress(ModelError, httpx2.InvalidURL):
+                with suppress(ModelError):
                     await self._client(access_to(candidate))
 
     async def send(
@@ -101,9 +100,8 @@ async def _read_events(response: httpx2.Response, reader: Reader) -> None:
 
 
 def _explain(failure: ModelError, model: Model, access: Access) -> str:
-    host = urlsplit(access.url).netloc.rpartition("@")[2]
-    subject = f"{model.label} at {host}" if host else model.label
-    text = shorten(access.hide_key(f"{subject} {failure}"), _LONGEST_EXPLANATION).rstrip(". \n")
+    text = access.hide_key(f"{model.label} at {host_of(access.url)} {failure}")
+    text = shorten(text, _LONGEST_EXPLANATION).rstrip(". \n")
     if failure.kind != "denied":
         return clean(f"{text}.")
     if access.variable:

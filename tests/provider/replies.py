@@ -63,6 +63,7 @@ class Raw:
     body: bytes | str
     status: int = 200
     content_type: str = "application/json"
+    headers: dict = field(default_factory=dict)
 
 
 def as_say(reply):

@@ -130,10 +130,10 @@ async def _send(connection, request, reply):
             body = json.dumps(error_body(request.api, status, message, code)).encode()
             headers = [] if retry_after is None else [("retry-after", str(retry_after))]
             await connection.send_whole(status, body, "application/json", headers)
-        case Raw(body, status, content_type):
+        case Raw(body, status, content_type, headers):
             request.answered = status == 200
             body = body.encode() if isinstance(body, str) else body
-            await connection.send_whole(status, body, content_type)
+            await connection.send_whole(status, body, content_type, headers.items())
         case Cut():
             await _begin(connection, request, reply.reply)
             await connection.finish(abruptly=reply.abruptly)

@@ -1,6 +1,6 @@
 """A `Say` in each API's words: the whole body, and the same reply as a stream of events.
 
-Each function returns (body, events, closing events). The closing events are those that say why
+Each voice returns (body, events, closing events). The closing events are those that say why
 the reply stopped, so a stream is cut by leaving them out.
 """
 
