@@ -21,7 +21,10 @@ from latchwork.worker import Worker
 
 
 class Harness:
-    """An API and a worker, with a database and a task queue of their own."""
+    """An API and a worker, with a database and a task queue of their own.
+
+    A change to `settings` applies to the runs and workers that start after it.
+    """
 
     client: Client
     """Acts as `tester`, an admin."""
@@ -36,9 +39,20 @@ class Harness:
     @classmethod
     @asynccontextmanager
     async def open(cls, database_url: str, temporal_address: str) -> AsyncIterator[Self]:
+        """In a new database on that server, which is dropped afterwards."""
+        async with (
+            scratch_database(database_url) as url,
+            cls.within(url, temporal_address) as harness,
+        ):
+            yield harness
+
+    @classmethod
+    @asynccontextmanager
+    async def within(cls, database_url: str, temporal_address: str) -> AsyncIterator[Self]:
+        """In this very database, which must be empty."""
         async with AsyncExitStack() as exits:
             settings = Settings(
-                database_url=await exits.enter_async_context(scratch_database(database_url)),
+                database_url=database_url,
                 temporal_address=temporal_address,
                 task_queue=new_id("test"),
                 migrate=True,

@@ -4,23 +4,44 @@ from collections.abc import AsyncIterator, Iterator
 
 import pytest
 import pytest_asyncio
-from anyio.from_thread import start_blocking_portal
+from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from latchwork.embedded import Stack, open_stack
+from latchwork.testing.database import ReusedDatabase, reused_database
 from latchwork.testing.harness import Harness
 
 
 @pytest.fixture(scope="session")
-def latchwork_stack(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Stack]:
-    """Temporal and Postgres for the whole session, on an event loop of their own."""
+def _latchwork_portal() -> Iterator[BlockingPortal]:
+    """An event loop for what outlasts a test, whichever loops the tests use."""
+    with start_blocking_portal() as portal:
+        yield portal
+
+
+@pytest.fixture(scope="session")
+def latchwork_stack(
+    _latchwork_portal: BlockingPortal, tmp_path_factory: pytest.TempPathFactory
+) -> Iterator[Stack]:
+    """Temporal and Postgres for the whole session."""
     opening = open_stack(tmp_path_factory.mktemp("latchwork"))
-    with start_blocking_portal() as portal, portal.wrap_async_context_manager(opening) as stack:
+    with _latchwork_portal.wrap_async_context_manager(opening) as stack:
         yield stack
 
 
+@pytest.fixture(scope="session")
+def _latchwork_database(
+    _latchwork_portal: BlockingPortal, latchwork_stack: Stack
+) -> Iterator[ReusedDatabase]:
+    opening = reused_database(latchwork_stack.database_url)
+    with _latchwork_portal.wrap_async_context_manager(opening) as database:
+        yield database
+
+
 @pytest_asyncio.fixture
-async def latchwork(latchwork_stack: Stack) -> AsyncIterator[Harness]:
-    async with Harness.open(
-        latchwork_stack.database_url, latchwork_stack.temporal_address
-    ) as harness:
+async def latchwork(
+    _latchwork_portal: BlockingPortal, latchwork_stack: Stack, _latchwork_database: ReusedDatabase
+) -> AsyncIterator[Harness]:
+    """A harness with an empty database."""
+    _latchwork_portal.call(_latchwork_database.empty)
+    async with Harness.within(_latchwork_database.url, latchwork_stack.temporal_address) as harness:
         yield harness
