@@ -3,6 +3,7 @@
 from latchwork.gateway.apis import render
 from latchwork.gateway.catalogue import cost_of
 from latchwork.gateway.config import resolve
+from latchwork.gateway.embedding import Embeddings, resolve_embedder
 from latchwork.gateway.exchange import ModelError, Outcome, Reply, Request, Tokens
 from latchwork.gateway.model import SCRIPTED, Model, ModelConfigError, Price
 from latchwork.gateway.retries import delay_after, model_for
@@ -10,6 +11,7 @@ from latchwork.gateway.sending import Gateway
 
 __all__ = [
     "SCRIPTED",
+    "Embeddings",
     "Gateway",
     "Model",
     "ModelConfigError",
@@ -24,4 +26,5 @@ __all__ = [
     "model_for",
     "render",
     "resolve",
+    "resolve_embedder",
 ]

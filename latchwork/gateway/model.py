@@ -17,7 +17,7 @@ from pydantic import (
     field_validator,
 )
 
-Api = Literal["responses", "chat", "messages", "scripted"]
+Api = Literal["responses", "chat", "messages", "scripted", "local"]
 
 PROVIDERS: dict[str, Api] = {"openai": "responses", "openai-chat": "chat", "anthropic": "messages"}
 DEFAULT_CONTEXT_WINDOW = 128_000
@@ -111,8 +111,12 @@ class Model(Options, frozen=True):
 
     @property
     def label(self) -> str:
-        labels = (f"{word}:{self.name}" for word, api in PROVIDERS.items() if api == self.api)
-        return next(labels, "scripted")
+        word = next((word for word, api in PROVIDERS.items() if api == self.api), self.api)
+        return word if self.api == "scripted" else f"{word}:{self.name}"
+
+    @property
+    def has_provider(self) -> bool:
+        return self.api in PROVIDERS.values()
 
     @property
     def narrows(self) -> bool:
@@ -123,7 +127,7 @@ class Model(Options, frozen=True):
 
     def in_region(self, region: str | None) -> "Model":
         """This model and its fallbacks, left with no way to reach any other region."""
-        if region is None or self.api == "scripted":
+        if region is None or not self.has_provider:
             return self
         chain = (self, *self.fallbacks)
         served = [model._only_in(region) for model in chain if region in model.regions]

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import aclosing, suppress
 
 import httpx2
@@ -11,6 +11,15 @@ from latchwork.gateway.access import Access, access_to
 from latchwork.gateway.apis import WIRES
 from latchwork.gateway.catalogue import cost_of
 from latchwork.gateway.clients import Client
+from latchwork.gateway.embedding import (
+    Embeddings,
+    batches,
+    joined,
+    read_batch,
+    render_batch,
+    reported,
+)
+from latchwork.gateway.embedding_local import embed_locally
 from latchwork.gateway.exchange import ModelError, Reply, Request, Tokens
 from latchwork.gateway.failures import failure_from
 from latchwork.gateway.model import Model, host_of
@@ -30,7 +39,7 @@ class Gateway:
     async def prepare(self, model: Model) -> None:
         """Do the slow imports for a model and its fallbacks now, off the event loop."""
         for candidate in (model, *model.fallbacks):
-            if candidate.api != "scripted":
+            if candidate.has_provider:
                 await asyncio.to_thread(cost_of, candidate, Tokens(1, 1))
                 # A missing key or a bad URL is for `send` to report, to the run that meets it.
                 with suppress(ModelError):
@@ -62,6 +71,34 @@ class Gateway:
             may_have_cost=failure.may_have_cost,
         )
 
+    async def embed(self, model: Model, texts: Sequence[str]) -> Embeddings:
+        """A vector for each text, or for the start of a long one. Raises only `ModelError`."""
+        parts: list[Embeddings] = []
+        if model.api == "local":
+            for batch in batches(model, texts):
+                vectors, count = await asyncio.to_thread(embed_locally, model, batch)
+                parts.append(Embeddings(vectors, Tokens(count, 0)))
+            return joined(parts)
+        access = access_to(model)
+        try:
+            client = await self._client(access)
+            for batch in batches(model, texts):
+                body = render_batch(model, batch)
+                response = await client.post("/embeddings", body, {}, model.idle_timeout)
+                async with aclosing(response):
+                    _refuse_web_page(response)
+                    parts.append(read_batch(await response.aread(), batch))
+            return joined(parts)
+        except Exception as error:
+            failure = failure_from(error)
+        raise ModelError(
+            _explain(failure, model, access),
+            failure.kind,
+            retry_after=failure.retry_after,
+            tokens=reported(parts) if any(part.tokens for part in parts) else None,
+            may_have_cost=failure.may_have_cost or bool(parts),
+        )
+
     async def aclose(self) -> None:
         while self._clients:
             await self._clients.popitem()[1].aclose()
@@ -76,15 +113,18 @@ class Gateway:
 
 async def _read(response: httpx2.Response, reader: Reader) -> None:
     """Go by what was sent, not by what was asked for: some servers never stream."""
-    content_type = response.headers.get("content-type", "")
-    if "text/html" in content_type:
-        raise ModelError("answered with a web page. Check its base URL", "permanent")
-    if "text/event-stream" in content_type:
+    _refuse_web_page(response)
+    if "text/event-stream" in response.headers.get("content-type", ""):
         await _read_events(response, reader)
     else:
         reader.take_body(json.loads(await response.aread()))
     if not reader.complete:
         raise ModelError("ended its reply before it was complete")
+
+
+def _refuse_web_page(response: httpx2.Response) -> None:
+    if "text/html" in response.headers.get("content-type", ""):
+        raise ModelError("answered with a web page. Check its base URL", "permanent")
 
 
 async def _read_events(response: httpx2.Response, reader: Reader) -> None:

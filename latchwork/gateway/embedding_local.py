@@ -1,0 +1,116 @@
+"""Embedding in this process, with a sentence-transformers model that was exported to ONNX."""
+
+import os
+import re
+import threading
+from decimal import Decimal
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+from latchwork.gateway.exchange import ModelError
+from latchwork.gateway.model import Model, ModelConfigError, Price
+from latchwork.text import clean
+
+_LIBRARIES = ("huggingface_hub", "onnxruntime", "tokenizers")
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_TOKENIZER, _WEIGHTS = "tokenizer.json", "onnx/model.onnx"
+_MOST_TOKENS = 256  # Where sentence-transformers cuts a text for all-MiniLM-L6-v2.
+
+_loading = threading.Lock()
+
+
+def pin_local(name: str) -> Model:
+    if not all(map(find_spec, _LIBRARIES)):
+        raise ModelConfigError(
+            f"local:{name} needs the extra `latchwork[embeddings]`. "
+            'In a clone of Latchwork, run: pip install ".[embeddings]"'
+        )
+    if name and (folder := Path(name).expanduser()).is_dir():
+        name = str(folder.resolve())
+        if not all(file.is_file() for file in _files_in(folder)):
+            raise ModelConfigError(f"{name} must hold {_TOKENIZER}, and model.onnx or {_WEIGHTS}.")
+    elif not _HUB_NAME.fullmatch(name):
+        raise ModelConfigError(
+            f"{name!r} is neither a folder nor the name of a model on Hugging Face. "
+            "Write local:FOLDER, or local:OWNER/NAME as in local:Xenova/all-MiniLM-L6-v2."
+        )
+    return Model(api="local", name=name, price=Price(input=Decimal(0), output=Decimal(0)))
+
+
+def embed_locally(model: Model, texts: list[str]) -> tuple[list[list[float]], int]:
+    """The vectors, and how many tokens were read. This blocks, and the first use may download."""
+    try:
+        with _loading:
+            encoder = _load(model.name)
+        encoded = [encoder.encode(text) for text in texts]
+    except ModelError:
+        raise
+    except Exception as error:
+        problem = f"{model.label} cannot be run ({type(error).__name__}: {error})."
+        raise ModelError(clean(problem), "permanent", may_have_cost=False) from error
+    return [vector for vector, _ in encoded], sum(count for _, count in encoded)
+
+
+class _Encoder:
+    def __init__(self, tokenizer: Path, weights: Path) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Its builds report to Microsoft.
+        import onnxruntime
+        from tokenizers import Tokenizer, Truncation
+
+        spec = Tokenizer.from_file(tokenizer)
+        spec.padding, spec.truncation = None, Truncation(max_length=_MOST_TOKENS)
+        self._tokenizer = spec.compile()
+        options = onnxruntime.SessionOptions()
+        # Idle threads would otherwise spin, on cores that the worker's runs need.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self._session = onnxruntime.InferenceSession(weights, options, ["CPUExecutionProvider"])
+        self._inputs = [each.name for each in self._session.get_inputs()]
+
+    def encode(self, text: str) -> tuple[list[float], int]:
+        """The mean of the tokens' vectors. A CPU gains nothing from a padded batch."""
+        import numpy
+
+        tokens = self._tokenizer.encode(text)
+        given = {
+            "input_ids": tokens.ids,
+            "attention_mask": tokens.attention_mask,
+            "token_type_ids": tokens.type_ids,
+        }
+        feed = {name: numpy.array([given[name]], dtype=numpy.int64) for name in self._inputs}
+        [states] = self._session.run(None, feed)[0]
+        mean = numpy.atleast_2d(states).mean(axis=0)  # Some exports have taken it already.
+        return (mean / numpy.linalg.norm(mean)).tolist(), len(tokens)
+
+
+@cache
+def _load(name: str) -> _Encoder:
+    if Path(name).is_absolute():
+        return _Encoder(*_files_in(Path(name)))
+    return _Encoder(_download(name, _TOKENIZER), _download(name, _WEIGHTS))
+
+
+def _files_in(folder: Path) -> tuple[Path, Path]:
+    nested = folder / _WEIGHTS
+    return folder / _TOKENIZER, nested if nested.exists() else folder / nested.name
+
+
+def _download(name: str, file: str) -> Path:
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+    # Asking the hub again could change the weights under vectors that are already stored.
+    if isinstance(kept := try_to_load_from_cache(name, file), str):
+        return Path(kept)
+    try:
+        return Path(hf_hub_download(name, file))
+    except Exception as error:
+        absent = isinstance(error, errors.RepositoryNotFoundError | errors.RemoteEntryNotFoundError)
+        cause = "it has no such file" if absent else str(error).partition("\n")[0].rstrip(".")
+        raise ModelError(
+            clean(
+                f"local:{name} could not fetch {file} from Hugging Face: {cause}. "
+                "Check the name, or copy the model to a folder and write local:FOLDER."
+            ),
+            "permanent" if absent else "passing",
+            may_have_cost=False,
+        ) from error
