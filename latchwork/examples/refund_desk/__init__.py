@@ -1,0 +1,1 @@
+"""A refund desk on a small shop. Start with agent.py."""

@@ -1,0 +1,73 @@
+"""Stands in for a model at the refund desk. It knows only what the transcript tells it."""
+
+import re
+from typing import Any
+
+from latchwork import Transcript, use
+from latchwork.agents.scripted import Move
+from latchwork.examples.scripting import Outcome, outcomes
+
+_ORDER = re.compile(r"(?<![$\d])\d{5}\b")
+_AMOUNT = re.compile(r"\$(\d[\d,]*(?:\.\d+)?)")
+_REFUND = re.compile(r"\brefund\b|\bmoney back\b", re.IGNORECASE)
+_NOT_A_REQUEST = re.compile(
+    r"^\W*(what|when|where|why|how|is|was|has|did)\b|(\bno|\bnot|n.t)( want| need)?( a)? refund",
+    re.IGNORECASE,
+)
+
+
+def serve_customer(transcript: Transcript) -> Move:
+    request = transcript.goal
+    number = _ORDER.search(request)
+    if not transcript.results:
+        lookups = [use("order_status", order=number[0])] if number else []
+        return [*lookups, use("policy_lookup", query=request)]
+    if refunds := outcomes(transcript, "start_refund"):
+        return " ".join(map(_report, refunds))
+    if not number:
+        return f"{_best_policy(transcript)} For help with an order, give me its number.".strip()
+
+    looked_up = outcomes(transcript, "order_status")[-1]
+    if looked_up.failed:
+        return f"I cannot help with that order. {looked_up.reason}"
+    order = looked_up.data
+    if not _REFUND.search(request) or _NOT_A_REQUEST.search(request):
+        return _describe(order)
+    return _refund(order, request)
+
+
+def _refund(order: dict[str, Any], request: str) -> Move:
+    """The items that the request names, or else all of them. The tool's gates do the judging."""
+    words = set(re.findall(r"\w+", request.lower()))
+    lines = [line for line in order["lines"] if words & set(line["item"].split())] or order["lines"]
+    stated = _AMOUNT.search(request)
+    if stated and len(lines) > 1:
+        return f"{_describe(order)} Please ask again, naming the item that {stated[0]} is for."
+    return [
+        use(
+            "start_refund",
+            order=order["order"],
+            line=line["line"],
+            amount=stated[1].replace(",", "") if stated else line["price"],
+        )
+        for line in lines
+    ]
+
+
+def _report(refund: Outcome) -> str:
+    if refund.failed:
+        return f"I could not refund ${refund.arguments['amount']}. {refund.reason}"
+    return "The {item} is refunded: ${amount}, confirmation {confirmation}.".format(**refund.data)
+
+
+def _describe(order: dict[str, Any]) -> str:
+    lines = (
+        f"{line['item']} (${line['price']}, of which ${line['refunded']} refunded)"
+        for line in order["lines"]
+    )
+    return f"Order {order['order']} is {order['status']}: {', '.join(lines)}."
+
+
+def _best_policy(transcript: Transcript) -> str:
+    found = transcript.result("policy_lookup")
+    return " ".join(found[0]["text"].partition("\n")[2].split()) if found else ""

@@ -1,0 +1,1 @@
+"""A weekly digest of a folder of notes. Start with agent.py."""

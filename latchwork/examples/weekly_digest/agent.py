@@ -1,0 +1,98 @@
+"""The weekly digest's tools. They reach the folder that the run's input names, and no other."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, field_validator
+
+from latchwork import Agent, Budget, Call, Refused, Scripted, tool
+from latchwork.examples.weekly_digest.folder import Folder, NoteError
+from latchwork.examples.weekly_digest.script import write_up
+
+MOST_NOTES = 50
+
+INSTRUCTIONS = """\
+You write the weekly digest of a folder of notes. Work in this order:
+1. Call plan with your steps.
+2. Call list_notes.
+3. Call read_note for each note in the list.
+4. Call write_digest with a short digest in Markdown: what happened, and what is still open.
+Then say where the digest was written. If it was not written, or a note was not read, say so and
+say why. Use only what the notes say."""
+
+
+class DigestRequest(BaseModel, extra="forbid"):
+    folder: str = Field(min_length=1, description="A folder of notes on the worker's machine.")
+
+    @field_validator("folder")
+    @classmethod
+    def locate(cls, folder: str) -> str:
+        path = Path(folder).expanduser().resolve()
+        if not path.is_dir():
+            raise ValueError(f"there is no folder {path}")
+        return str(path)
+
+
+def folder_of(call: Call) -> Folder:
+    # The folder comes from the run, not from an argument, so the model cannot choose another.
+    return Folder(Path(call.input.folder))
+
+
+@tool.read
+def plan(steps: list[str]) -> str:
+    """Put your plan on record, before you start."""
+    return f"Your {len(steps)} steps are on record. Carry them out."
+
+
+@tool.read
+def list_notes(call: Call) -> dict[str, Any]:
+    """List the paths of the notes, the most recently changed first."""
+    notes = folder_of(call).notes()
+    return {"notes": notes[:MOST_NOTES], "older_notes_left_out": len(notes[MOST_NOTES:])}
+
+
+@tool.read
+def read_note(call: Call, path: str) -> str:
+    """Read one note.
+
+    Args:
+        path: A path exactly as list_notes gave it.
+    """
+    try:
+        return folder_of(call).read(path)
+    except NoteError as error:
+        raise Refused(str(error)) from None
+
+
+@tool.write(
+    approval=True,
+    summary="Write {facts.file} in {call.input.folder}",
+    resource="notes:{call.input.folder}",
+)
+def write_digest(call: Call, text: Annotated[str, Field(min_length=1)]) -> dict[str, str]:
+    """Save the finished digest as a new file among the notes. A person approves it first.
+
+    Args:
+        text: The whole digest, in Markdown.
+    """
+    try:
+        return {"written": str(folder_of(call).add_digest(text))}
+    except NoteError as error:
+        raise Refused(str(error)) from None
+
+
+@write_digest.precondition
+def destination(call: Call) -> dict[str, str]:
+    """The approver sees the file's name, and is asked again if it changes in the meantime."""
+    return {"file": folder_of(call).next_digest().name}
+
+
+digest = Agent(
+    "digest",
+    model=os.environ.get("LATCHWORK_EXAMPLES_MODEL") or Scripted(write_up),
+    instructions=INSTRUCTIONS,
+    tools=[plan, list_notes, read_note, write_digest],
+    input=DigestRequest,
+    budget=Budget(steps=MOST_NOTES + 10, cost=1),
+)
