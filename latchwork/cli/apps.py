@@ -1,0 +1,82 @@
+"""Loading a user's APP, checking it and serving it."""
+
+import sys
+import sysconfig
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Self
+
+from latchwork import gateway
+from latchwork.agents.agent import Agent
+from latchwork.agents.loading import load_agents
+from latchwork.cli.errors import CommandError, explain
+from latchwork.settings import Settings
+from latchwork.worker import Worker
+
+_NOT_THE_USERS = (
+    "<",
+    f"{Path(__file__).parents[1]}/",
+    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+)
+
+
+def load(app: str) -> list[Agent]:
+    """APP's agents, once it is known that a worker would take them."""
+    try:
+        with redirect_stdout(sys.stderr):
+            agents = load_agents(app)
+    except (Exception, SystemExit) as error:
+        raise _blame(error, _place_of(error) or app) from None
+    Worker(agents)  # Making one checks every declaration.
+    return agents
+
+
+def unpriced(agents: Sequence[Agent]) -> Iterator[str]:
+    """A complaint for each cost ceiling that cannot be enforced."""
+    for agent in agents:
+        if agent.budget.cost is None or not isinstance(agent.model, str):
+            continue
+        first = gateway.resolve(agent.model)
+        for model in (first, *first.fallbacks):
+            if gateway.cost_of(model, gateway.Tokens(1, 1)) is None:
+                yield (
+                    f"The price of {model.label} is unknown, so the cost ceiling of agent "
+                    f"{agent.name!r} cannot hold. Give the model an alias in latchwork.toml with "
+                    "`price = { input = ..., output = ... }` (dollars per million tokens), "
+                    "or give the agent `budget=Budget(cost=None)`."
+                )
+
+
+async def work(agents: Sequence[Agent], settings: Settings, on_ready: Callable[[], None]) -> None:
+    """Serve the agents until cancelled, and then drain."""
+
+    class Announced(Worker):
+        async def __aenter__(self) -> Self:
+            await super().__aenter__()
+            on_ready()
+            return self
+
+    try:
+        await Announced(agents, settings).run()
+    except Exception as error:
+        if place := _place_of(error):  # A lifespan failed.
+            raise _blame(error, place) from None
+        raise
+
+
+def _blame(error: BaseException, place: str) -> CommandError:
+    said = error.msg if isinstance(error, SyntaxError) else error
+    cause = explain(error) or f"{type(error).__name__}: {said}"
+    return CommandError(cause if place in cause else f"{place}: {cause}")
+
+
+def _place_of(error: BaseException) -> str | None:
+    """The last line of the user's own code that the error passed through."""
+    if isinstance(error, SyntaxError) and error.filename and not error.filename.startswith("<"):
+        return f"{error.filename}, line {error.lineno}"
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if not frame.filename.startswith(_NOT_THE_USERS):
+            return f"{frame.filename}, line {frame.lineno}"
+    return None

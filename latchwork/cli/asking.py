@@ -1,0 +1,135 @@
+"""Showing an approval, whole, and asking the person at the terminal to decide it."""
+
+import asyncio
+import json
+import os
+import sys
+import termios
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from latchwork.cli import terminal
+from latchwork.cli.stopping import first_of
+from latchwork.cli.terminal import err, exact, literal, say
+from latchwork.client import ApiError, Client
+from latchwork.views import Approval
+
+_CHOICES = "[a]pprove, [e]dit, [r]eject or [l]eave for later"
+_MARGIN = "│ "
+
+
+def print_approval(approval: Approval, console: Console = err) -> None:
+    """Nothing is shortened, and each line has a margin that the text cannot leave."""
+    lines = [exact(approval.summary, "bold")]
+    if approval.note:
+        lines.append(exact(approval.note, "yellow"))
+    lines += _section("What changed", approval.changes, "yellow")
+    lines += _section("Facts", approval.facts)
+    lines += _section(f"Arguments of {approval.tool}", approval.arguments)
+    expires = f"{approval.expires_at.astimezone():%Y-%m-%d %H:%M %Z}"
+    console.print(exact(f"╭ Approval {approval.id}", "magenta"))
+    terminal.print_hanging(console, Text(_MARGIN, "dim"), Text("\n").join(lines), _MARGIN)
+    console.print(Text(f"╰ Expires {expires}", "magenta"))
+
+
+async def ask(client: Client, approval: Approval) -> bool:
+    """Whether the approval is now decided, here or elsewhere. False leaves it for later."""
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # Keys typed before it was shown decide nothing.
+    say()
+    print_approval(approval)
+    while True:
+        try:
+            decision = await first_of(_choose(approval), _decided_elsewhere(client, approval))
+        except EOFError:
+            say()
+            return False
+        try:
+            return await _carry_out(client, approval, decision)
+        except ApiError as error:
+            if error.status not in (403, 409, 422):
+                raise
+            say(error.detail, "red")
+            if error.status != 422:
+                return error.status == 409
+
+
+async def _carry_out(client: Client, approval: Approval, decision: tuple[str, Any]) -> bool:
+    match decision:
+        case "approve", arguments:
+            await client.approve(approval.id, arguments=arguments)
+        case "reject", reason:
+            await client.reject(approval.id, reason or None)
+    return decision[0] != "leave"
+
+
+async def _choose(approval: Approval) -> tuple[str, Any]:
+    while True:
+        match (await _answer(f"{approval.tool}: {_CHOICES}? ")).strip().lower():
+            case "a" | "approve" | "y" | "yes":
+                return "approve", None
+            case "e" | "edit":
+                if (edited := await _edit(approval)) is not None:
+                    return "approve", edited
+            case "r" | "reject" | "n" | "no":
+                return "reject", (await _answer("Reason, which the model reads: ")).strip()
+            case "l" | "leave" | "later":
+                return "leave", None
+
+
+async def _decided_elsewhere(client: Client, approval: Approval) -> tuple[str, Any]:
+    while approval.status == "pending":
+        await asyncio.sleep(1)
+        # The person may think for hours, through a restart of the API.
+        with suppress(ApiError):
+            approval = await client.approval(approval.id)
+    say(f"\nMeanwhile it was {approval.status}.", "yellow")
+    return "moot", None
+
+
+async def _edit(approval: Approval) -> dict[str, Any] | None:
+    say("Type a new value, or press Enter to keep one.")
+    edited = {name: await _new_value(name, value) for name, value in approval.arguments.items()}
+    lines = _section(f"Arguments of {approval.tool}", edited)
+    terminal.print_hanging(err, Text(_MARGIN, "dim"), Text("\n").join(lines), _MARGIN)
+    confirmed = (await _answer("Approve with these arguments? [y/N] ")).strip().lower()
+    return edited if confirmed in ("y", "yes") else None
+
+
+async def _new_value(name: str, current: Any) -> Any:
+    while typed := await _answer(f"  {name} [{literal(current)}]: "):
+        if isinstance(current, str) and not typed.startswith('"'):
+            return typed
+        try:
+            return json.loads(typed)
+        except ValueError as error:
+            say(f"That is not JSON ({error}). Put text in double quotes.", "red")
+    return current
+
+
+async def _answer(question: str) -> str:
+    """Like `input`, but it can be cancelled, and the API in this process goes on serving."""
+    err.print(exact(question, "bold"), end="")
+    loop, typed, stdin = asyncio.get_running_loop(), asyncio.Event(), sys.stdin.fileno()
+    loop.add_reader(stdin, typed.set)
+    try:
+        await typed.wait()
+    finally:
+        loop.remove_reader(stdin)
+    if not (line := os.read(stdin, 65536)):
+        raise EOFError
+    return line.decode(errors="replace").removesuffix("\n")
+
+
+def _section(title: str, values: Mapping[str, Any], style: str = "") -> list[Text]:
+    lines = [exact(f"{title}:", "dim")] if values else []
+    for name, value in values.items():
+        if isinstance(value, str) and "\n" in value:
+            lines.append(exact(f"  {name}:", style))
+            lines += [exact(f"    > {line}", style) for line in value.split("\n")]
+        else:
+            lines.append(exact(f"  {name}: {literal(value)}", style))
+    return lines

@@ -1,0 +1,6 @@
+"""`latchwork demo`."""
+
+
+def demo() -> None:
+    """Show the examples, end to end, on the embedded stack."""
+    raise NotImplementedError

@@ -1,0 +1,50 @@
+"""Expected errors become a line or two on stderr. Only a bug of ours shows a stack trace."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pydantic import ValidationError
+from rich.text import Text
+
+from latchwork.cli.terminal import err, plain
+
+# By name, since importing them all would slow every command down.
+_EXPECTED = {
+    "latchwork.agents.errors.DeclarationError",
+    "latchwork.cli.errors.CommandError",
+    "latchwork.client.client.ApiError",
+    "latchwork.embedded.errors.StackError",
+    "latchwork.gateway.model.ModelConfigError",
+    "latchwork.store.errors.RequestError",
+    "latchwork.store.errors.StoreError",
+    "latchwork.workflows.connection.TemporalUnreachable",
+}
+
+
+class CommandError(Exception):
+    """The message names the cause and the remedy."""
+
+
+@contextmanager
+def reported() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except Exception as error:
+        if (message := explain(error)) is None:
+            raise
+        err.print(Text.assemble(("Error: ", "bold red"), plain(message)))
+        sys.exit(1)
+
+
+def explain(error: BaseException) -> str | None:
+    """None for an error that nobody expected."""
+    if any(f"{kind.__module__}.{kind.__name__}" in _EXPECTED for kind in type(error).__mro__):
+        return str(error)
+    if isinstance(error, ValidationError) and error.title == "Settings":
+        return " ".join(
+            f"LATCHWORK_{str(fault['loc'][0]).upper()}: {fault['msg']}." for fault in error.errors()
+        )
+    return None

@@ -1,0 +1,53 @@
+"""Showing a run's steps as they happen."""
+
+from collections.abc import Awaitable, Callable
+
+from latchwork.cli.steps import print_step
+from latchwork.client import Client
+from latchwork.machine.run import RunStatus
+from latchwork.views import Approval, Run, Step
+
+Decide = Callable[[Client, Approval], Awaitable[bool]]
+"""Decides an approval and returns True, or leaves it for later. `asking.ask` is one."""
+
+_REFRESH_SECONDS = 0.2
+
+
+class Follower:
+    """Remembers what it has shown, so that it can be taken up again after a pause."""
+
+    def __init__(
+        self,
+        client: Client,
+        run: str,
+        *,
+        after: int = 0,
+        show: Callable[[Step], None] = print_step,
+    ) -> None:
+        self._client = client
+        self._run = run
+        self._shown = after
+        self._show = show
+
+    async def until_at_rest(self) -> Run:
+        """Return once the run has ended, has halted or waits for a person."""
+        while True:
+            # In this order, so that every step up to the run's rest is shown.
+            run = await self._client.get(self._run, wait=_REFRESH_SECONDS)
+            for step in await self._client.steps(self._run, after=self._shown):
+                self._show(step)
+                self._shown = step.number
+            if run.status is not RunStatus.RUNNING:
+                return run
+
+    async def deciding(self, decide: Decide) -> Run:
+        """Follow through approvals too, until only those left for later remain."""
+        left: set[str] = set()
+        while (run := await self.until_at_rest()).status is RunStatus.WAITING:
+            pending = await self._client.approvals(run=run.id)
+            if approval := next((each for each in pending if each.id not in left), None):
+                if not await decide(self._client, approval):
+                    left.add(approval.id)
+            elif (await self._client.get(run.id)).status is RunStatus.WAITING:
+                break
+        return run

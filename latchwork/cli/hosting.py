@@ -1,0 +1,64 @@
+"""Serving the REST API in this process."""
+
+import asyncio
+import errno
+import logging
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+import uvicorn
+
+from latchwork.api import create_app
+from latchwork.cli.errors import CommandError
+from latchwork.settings import Settings
+
+
+def listen(port: int = 0, host: str = "127.0.0.1") -> socket.socket:
+    """Claim a port, or any free one. Do it first, so that a clash is known at once."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            problem = f"Port {port} is already in use. Choose another with --port."
+        else:
+            problem = f"Cannot listen on {host}, port {port}: {error.strerror}."
+        raise CommandError(problem) from None
+
+
+@asynccontextmanager
+async def serving_api(
+    settings: Settings, listener: socket.socket | None = None
+) -> AsyncIterator[str]:
+    """Yield the API's URL. Requests under way at the end get `settings.drain_seconds` to finish."""
+    app = create_app(settings)
+    config = uvicorn.Config(
+        app,
+        lifespan="off",  # Entered below, where an error is an exception and not a logged trace.
+        log_config=None,
+        timeout_graceful_shutdown=round(settings.drain_seconds),
+    )
+    server = _Server(config)
+    logging.getLogger("uvicorn.error").addFilter(_is_not_a_cancellation)
+    with listener or listen() as bound:
+        host, port = bound.getsockname()[:2]
+        async with app.router.lifespan_context(app):
+            # The socket already listens, so an early request waits for the server.
+            serving = asyncio.create_task(server.serve([bound]))
+            try:
+                yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+            finally:
+                server.should_exit = True
+                await serving
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # They belong to the command, which stops things in its own order.
+
+
+def _is_not_a_cancellation(record: logging.LogRecord) -> bool:
+    """A long poll that a shutdown cuts short needs no stack trace."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
