@@ -1,8 +1,10 @@
 """Every command, in the order of `--help`."""
 
+from collections.abc import Callable
+
 import typer
 
-from latchwork.cli import demo, production
+from latchwork.cli import demo, dev, keys, production, reading, starting, steering
 
 app = typer.Typer(
     help="Run LLM agents as durable state machines.",
@@ -13,5 +15,13 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-app.command()(demo.demo)
-app.command()(production.worker)
+_PANELS: dict[str, list[Callable[..., None]]] = {
+    "Start here": [demo.demo, starting.run, dev.dev],
+    "Look": [reading.runs, reading.show, reading.approvals, reading.agents],
+    "Decide": [steering.approve, steering.reject, steering.cancel, steering.resume],
+    "Production": [production.worker, production.serve, production.migrate],
+}
+for panel, commands in _PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+app.add_typer(keys.app, name="keys", rich_help_panel="Production")

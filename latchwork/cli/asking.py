@@ -27,13 +27,16 @@ def print_approval(approval: Approval, console: Console = err) -> None:
     lines = [exact(approval.summary, "bold")]
     if approval.note:
         lines.append(exact(approval.note, "yellow"))
-    lines += _section("What changed", approval.changes, "yellow")
+    if approval.changes:
+        lines.append(Text("What changed:", "dim"))
+    for name, change in approval.changes.items():
+        was, now = literal(change["was"]), literal(change["now"])
+        lines.append(exact(f"  {name}: was {was}, now {now}", "yellow"))
     lines += _section("Facts", approval.facts)
     lines += _section(f"Arguments of {approval.tool}", approval.arguments)
-    expires = f"{approval.expires_at.astimezone():%Y-%m-%d %H:%M %Z}"
-    console.print(exact(f"╭ Approval {approval.id}", "magenta"))
+    console.print(exact(f"╭ {approval.id} for {approval.agent}, in {approval.run}", "magenta"))
     terminal.print_hanging(console, Text(_MARGIN, "dim"), Text("\n").join(lines), _MARGIN)
-    console.print(Text(f"╰ Expires {expires}", "magenta"))
+    console.print(exact(f"╰ {_standing(approval)}", "magenta"))
 
 
 async def ask(client: Client, approval: Approval) -> bool:
@@ -124,12 +127,19 @@ async def _answer(question: str) -> str:
     return line.decode(errors="replace").removesuffix("\n")
 
 
-def _section(title: str, values: Mapping[str, Any], style: str = "") -> list[Text]:
+def _standing(approval: Approval) -> str:
+    if approval.status == "pending":
+        return f"Pending until {terminal.moment(approval.expires_at)}"
+    by = f", decided by {approval.decided_by}" if approval.decided_by else ""
+    return approval.status.title() + by + (f": {approval.reason}" if approval.reason else "")
+
+
+def _section(title: str, values: Mapping[str, Any]) -> list[Text]:
     lines = [exact(f"{title}:", "dim")] if values else []
     for name, value in values.items():
         if isinstance(value, str) and "\n" in value:
-            lines.append(exact(f"  {name}:", style))
-            lines += [exact(f"    > {line}", style) for line in value.split("\n")]
+            lines.append(exact(f"  {name}:"))
+            lines += [exact(f"    > {line}") for line in value.split("\n")]
         else:
-            lines.append(exact(f"  {name}: {literal(value)}", style))
+            lines.append(exact(f"  {name}: {literal(value)}"))
     return lines

@@ -41,10 +41,13 @@ def reported() -> Iterator[None]:
 
 def explain(error: BaseException) -> str | None:
     """None for an error that nobody expected."""
-    if any(f"{kind.__module__}.{kind.__name__}" in _EXPECTED for kind in type(error).__mro__):
+    kinds = {f"{kind.__module__}.{kind.__name__}" for kind in type(error).__mro__}
+    if kinds & _EXPECTED:
         return str(error)
     if isinstance(error, ValidationError) and error.title == "Settings":
         return " ".join(
             f"LATCHWORK_{str(fault['loc'][0]).upper()}: {fault['msg']}." for fault in error.errors()
         )
+    if "asyncpg.exceptions._base.PostgresError" in kinds:
+        return f"The database at LATCHWORK_DATABASE_URL refused: {error}"
     return None

@@ -4,6 +4,7 @@ import json
 import logging
 import sys
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import Any
 
 from rich.console import Console
@@ -41,6 +42,14 @@ def status(name: str) -> Text:
 def literal(value: Any) -> str:
     """As JSON, so that "7" and 7 look different."""
     return json.dumps(value, ensure_ascii=False)
+
+
+def moment(time: datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M}"
+
+
+def dollars(cost: float | None) -> str:
+    return "unknown" if cost is None else f"${cost:.4f}" if cost else "$0"
 
 
 def say(text: str = "", style: str = "") -> None:

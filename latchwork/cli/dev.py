@@ -1,0 +1,81 @@
+"""`latchwork dev`."""
+
+import asyncio
+import shlex
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from latchwork.agents.agent import Agent
+from latchwork.cli.errors import CommandError
+from latchwork.cli.stopping import run_service
+from latchwork.cli.terminal import out, plain, say, show_logs, warn
+
+if TYPE_CHECKING:
+    from latchwork.cli.hosted import Hosted
+
+EXAMPLES = "latchwork.examples"
+
+
+def dev(
+    app: Annotated[
+        str, typer.Argument(metavar="[APP]", help="A Python file or a module's name.")
+    ] = EXAMPLES,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The API's. 0 takes any free one.")
+    ] = 8000,
+) -> None:
+    """Serve APP's agents on this machine, with Temporal, Postgres and the API.
+
+    Data is kept in LATCHWORK_HOME, where the other commands find it with no set-up.
+    """
+    from latchwork.cli import apps, local
+
+    if other := local.find():
+        raise CommandError(
+            f"`latchwork {other.command}` (process {other.pid}) is already running on "
+            f"{local.home()}, at {other.url}. Stop it, or set LATCHWORK_HOME to another folder."
+        )
+    agents = apps.load(app)
+    for complaint in apps.unpriced(agents):
+        warn(complaint)
+
+    from latchwork.cli.hosted import Hosted
+    from latchwork.cli.hosting import listen
+
+    async def until_stopped() -> None:
+        listener = listen(port)
+        say(f"Starting Temporal, Postgres and a worker on {local.home()}", "dim")
+        async with Hosted.open(app, listener, "dev") as hosted:
+            _welcome(hosted, agents)
+            try:
+                await hosted.supervise(asyncio.Event().wait())
+            finally:
+                say("Stopping.", "dim")
+
+    show_logs()
+    run_service(until_stopped())
+    say("Stopped. Unfinished runs carry on at the next start.")
+
+
+def _welcome(hosted: "Hosted", agents: Sequence[Agent]) -> None:
+    from latchwork.cli.hosted import key_file
+
+    facts = {
+        "API": hosted.local.url,
+        "OpenAPI docs": f"{hosted.local.url}/docs",
+        "Temporal UI": hosted.stack.temporal_ui,
+        "Agents": ", ".join(agent.name for agent in agents),
+        "Dev key": f"in {key_file()}",
+    }
+    lines = "\n".join(f"  {name:<14}{value}" for name, value in facts.items())
+    out.print(plain(f"\n{lines}\n\nReady. Ctrl-C stops everything. In another terminal, try:"))
+    out.print(plain(f"  {_first_command(agents[0])}\n", "bold"))
+
+
+def _first_command(agent: Agent) -> str:
+    schema = agent.define({}).input
+    if schema.get("type") == "string":
+        return f"latchwork run {shlex.quote(agent.name)} 'What can you do?'"
+    return "latchwork agents"

@@ -1,0 +1,121 @@
+"""How other commands find the stack that is running on this home."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Literal
+
+import httpx2
+from pydantic import BaseModel, Field
+
+from latchwork.cli.errors import CommandError
+from latchwork.client import Client
+from latchwork.settings import Settings
+
+
+class Local(BaseModel):
+    command: Literal["dev", "run"]
+    pid: int
+    app: str
+    """A module's name, or a file's whole path."""
+    app_modified: float | None
+    url: str
+    key: str = Field(repr=False)
+    database_url: str = Field(repr=False)
+
+    def client(self, key: str | None = None) -> Client:
+        # A transport of our own, or HTTP_PROXY would be handed the key.
+        return Client(self.url, key or self.key, transport=httpx2.AsyncHTTPTransport())
+
+
+def home() -> Path:
+    return Settings().home.expanduser().resolve()
+
+
+@contextmanager
+def announced(local: Local) -> Iterator[None]:
+    """The lock dies with this process, so a file left by `kill -9` leads nobody to its port."""
+    path = _announcement()
+    with create_private(path) as file:
+        print(local.model_dump_json(), file=file, flush=True)
+        fcntl.flock(file, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
+
+
+def find() -> Local | None:
+    try:
+        with _announcement().open(encoding="utf-8") as file:
+            return Local.model_validate_json(file.read()) if _is_locked(file) else None
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise CommandError(f"Cannot read {error.filename}: {error.strerror}.") from None
+
+
+def connect() -> Client:
+    """To LATCHWORK_URL, or else to the local stack. The dev key goes to no other address."""
+    settings = Settings()
+    key = (settings.api_key or "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise CommandError("LATCHWORK_API_KEY holds characters that no key has. Set it afresh.")
+    if not settings.url:
+        return _require("LATCHWORK_URL and LATCHWORK_API_KEY").client(key)
+    if not _is_web_address(settings.url):
+        raise CommandError("LATCHWORK_URL must be a whole URL, starting with http:// or https://.")
+    if not key:
+        raise CommandError(
+            "LATCHWORK_URL is set but LATCHWORK_API_KEY is not. Set it to a key from "
+            "`latchwork keys create`, or unset LATCHWORK_URL to use `latchwork dev`."
+        )
+    return Client(settings.url, key)
+
+
+def with_database(settings: Settings) -> Settings:
+    if settings.database_url:
+        return settings
+    if settings.url:
+        raise CommandError(
+            f"Keys are made in the database, not through {settings.url}. "
+            "Set LATCHWORK_DATABASE_URL, or unset LATCHWORK_URL to use `latchwork dev`."
+        )
+    local = _require("LATCHWORK_DATABASE_URL")
+    return settings.model_copy(update={"database_url": local.database_url})
+
+
+def create_private(path: Path) -> IO[str]:
+    path.unlink(missing_ok=True)
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    return os.fdopen(descriptor, "w", encoding="utf-8")
+
+
+def _require(alternative: str) -> Local:
+    if local := find():
+        return local
+    raise CommandError(
+        f"Nothing is running on {home()}. Start `latchwork dev APP`, or set {alternative}."
+    )
+
+
+def _announcement() -> Path:
+    return home() / "dev.json"
+
+
+def _is_locked(file: IO[str]) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    return False
+
+
+def _is_web_address(url: str) -> bool:
+    try:
+        parsed = httpx2.URL(url)
+    except httpx2.InvalidURL:
+        return False
+    return parsed.scheme in ("http", "https") and bool(parsed.host)
