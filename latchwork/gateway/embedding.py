@@ -4,12 +4,13 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt
+from pydantic import BaseModel, Field, FiniteFloat, JsonValue, NonNegativeInt
 
 from latchwork.gateway.config import resolve
 from latchwork.gateway.embedding_local import pin_local
 from latchwork.gateway.exchange import ModelError, Tokens
 from latchwork.gateway.model import Model, ModelConfigError
+from latchwork.gateway.reading import ReportedError
 from latchwork.text import clean
 
 # OpenAI takes 8,192 tokens a text and 300,000 a request, so these two always fit together.
@@ -71,12 +72,15 @@ class _Usage(BaseModel):
 
 
 class _Body(BaseModel, hide_input_in_errors=True):
-    data: list[_Item]
+    data: list[_Item] = []
     usage: _Usage | None = None
+    error: JsonValue = None
 
 
 def read_batch(body: bytes, texts: list[str]) -> Embeddings:
     reply = _Body.model_validate_json(body)
+    if reply.error:
+        raise ReportedError(reply.error)
     if len(reply.data) != len(texts):
         raise ModelError(f"sent {len(reply.data)} vectors for {len(texts)} texts")
     vectors = [item.embedding for item in sorted(reply.data, key=lambda item: item.index)]
