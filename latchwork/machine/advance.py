@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from latchwork.machine.call import Occupation
+from latchwork.machine.call import CallStatus, Occupation
 from latchwork.machine.commands import Command, SetAlarm, Sleep
 from latchwork.machine.events import Began, CallMoved, Closed, Decided, Event, News, Slept, Woken
 from latchwork.machine.run import Halt, Phase, RunState, StopReason
-from latchwork.machine.schedule import schedule
+from latchwork.machine.schedule import halt_of, schedule
 
 Outcome = tuple[RunState, list[Command]]
 
@@ -41,7 +41,10 @@ def _decided(run: RunState, event: Decided) -> Outcome:
 
 
 def _call_moved(run: RunState, event: CallMoved) -> Outcome:
-    run = _stopped(_moved(run, event), event.stop)
+    run = _moved(run, event)
+    # A cancel gives up on settling only if a started call itself cannot be recovered.
+    if not run.cancelling or event.status is CallStatus.STARTED:
+        run = _stopped(run, event.stop)
     if run.calls[event.position].waits_for_person:
         # The person may have been quicker than this report, and the expiry needs its alarm.
         return replace(run, woken=True), []
@@ -65,7 +68,7 @@ def _news(run: RunState, news: News) -> Outcome:
     run = replace(run, looking=False)
     alarm: list[Command] = [SetAlarm(news.alarm_in)]
     if news.parked:
-        return run.enter(Phase.HALTED if run.halt else Phase.WAITING), alarm
+        return run.enter(Phase.HALTED if halt_of(run) else Phase.WAITING), alarm
     for call in news.calls:
         run = _moved(run, call)
     if news.resumes > run.resumes:

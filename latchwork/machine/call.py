@@ -93,9 +93,12 @@ class CallState:
         return has_result(self.status, self.effect)
 
     @property
+    def in_doubt(self) -> bool:
+        return self.status is CallStatus.UNKNOWN and not self.settled
+
+    @property
     def waits_for_person(self) -> bool:
-        waiting = (CallStatus.AWAITING, CallStatus.BLOCKED, CallStatus.UNKNOWN)
-        return self.status in waiting and not self.settled
+        return self.status in (CallStatus.AWAITING, CallStatus.BLOCKED) or self.in_doubt
 
 
 def has_its_turn(call: CallState, earlier: Sequence[CallState]) -> bool:

@@ -17,17 +17,17 @@ _WORK: dict[CallStatus, type[Check | Start]] = {
 
 def schedule(run: RunState) -> tuple[RunState, list[Command]]:
     commands: list[Command] = []
-    for stage in (_halt_on_unknown, _act, _decide, _close, _look):
+    for stage in (_act, _decide, _close, _look):
         if run.phase not in (Phase.CLOSING, Phase.ENDED):
             run = stage(run, commands)
     return run, commands
 
 
-def _halt_on_unknown(run: RunState, _: list[Command]) -> RunState:
-    in_doubt = any(call.status is CallStatus.UNKNOWN and not call.settled for call in run.calls)
-    if in_doubt and not run.halt and not run.cancelling:
-        return replace(run, halt=Halt(StopReason.UNKNOWN_OUTCOME))
-    return run
+def halt_of(run: RunState) -> Halt | None:
+    """A doubt outranks any other reason to halt, and ends with the answer, resumed or not."""
+    if not run.cancelling and any(call.in_doubt for call in run.calls):
+        return Halt(StopReason.UNKNOWN_OUTCOME)
+    return run.halt
 
 
 def _act(run: RunState, commands: list[Command]) -> RunState:
@@ -46,7 +46,7 @@ def _act(run: RunState, commands: list[Command]) -> RunState:
 
 def _may_move(run: RunState, position: int) -> bool:
     call = run.calls[position]
-    if run.halt or call.occupation is not Occupation.IDLE or call.status not in _WORK:
+    if call.occupation is not Occupation.IDLE or call.status not in _WORK or halt_of(run):
         return False
     if sum(other.occupation is Occupation.BUSY for other in run.calls) >= MAX_PARALLEL_CALLS:
         return False
@@ -82,7 +82,7 @@ def _look(run: RunState, commands: list[Command]) -> RunState:
     if run.looking or run.cancelling or not (run.woken or (park and not parked)):
         return run
     waiting = tuple(position for position, call in enumerate(run.calls) if call.waits_for_person)
-    commands.append(Look(run.turn, waiting, run.resumes, park, run.halt))
+    commands.append(Look(run.turn, waiting, run.resumes, park, halt_of(run)))
     return replace(run, looking=True, woken=False)
 
 
@@ -91,7 +91,7 @@ def _under_way(run: RunState) -> bool:
     occupations = {run.decider, *(call.occupation for call in run.calls)}
     if Occupation.BUSY in occupations:
         return True
-    if run.halt:
+    if halt_of(run):
         return False
     if run.cancelling:
         return any(map(_is_started, run.calls))
