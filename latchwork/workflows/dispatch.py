@@ -7,7 +7,8 @@ from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 
 from temporalio.client import Client
-from temporalio.common import SearchAttributePair, TypedSearchAttributes, WorkflowIDReusePolicy
+from temporalio.common import SearchAttributePair, TypedSearchAttributes
+from temporalio.common import WorkflowIDReusePolicy as Reuse
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -79,10 +80,10 @@ class Dispatcher:
                 "Temporal has not heard about %s yet, and will be told again: %s", run_id, error
             )
 
-    async def _start(self, run: RunRow) -> None:
+    async def _start(self, run: RunRow, *, to_close: bool = False) -> None:
         definition = await definitions.get(self._database.pool, run.definition)
         setup = Setup(
-            RunState(ceilings=run.ceilings.counters()),
+            RunState(ceilings=run.ceilings.counters(), cancelling=to_close),
             Model.model_validate(definition.model).label,
             self._settings.heartbeat_seconds,
             self._settings.history_events,
@@ -91,13 +92,16 @@ class Dispatcher:
             SearchAttributePair(AGENT, run.agent),
             SearchAttributePair(STATUS, RunStatus.RUNNING.value),
         ]
+        reuse = Reuse.ALLOW_DUPLICATE_FAILED_ONLY if to_close else Reuse.REJECT_DUPLICATE
         with suppress(WorkflowAlreadyStartedError):
             await (await self.client()).start_workflow(
                 RunWorkflow.run,
                 setup,
                 id=run.id,
                 task_queue=run.task_queue,
-                id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                id_reuse_policy=reuse,
+                # Short reads run inside a workflow task, so this finds their worker dead.
+                task_timeout=timedelta(seconds=setup.heartbeat_seconds),
                 search_attributes=TypedSearchAttributes(attributes),
                 static_summary=f"{run.agent} on {setup.model}",
                 rpc_timeout=_RPC_TIMEOUT,
@@ -108,5 +112,8 @@ class Dispatcher:
         try:
             await handle.signal(RunWorkflow.wake, rpc_timeout=_RPC_TIMEOUT)
         except RPCError as error:
-            if error.status is not RPCStatusCode.NOT_FOUND:  # It has ended.
+            if error.status is not RPCStatusCode.NOT_FOUND:
                 raise
+            # The workflow has ended. If it was terminated, nothing else would ever close the run.
+            if run.cancel_reason and not run.status.ended:
+                await self._start(run, to_close=True)

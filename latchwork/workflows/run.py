@@ -11,6 +11,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy, SearchAttributeKey
 
 from latchwork.machine.advance import advance
+from latchwork.machine.call import Occupation
 from latchwork.machine.commands import Check, Close, Command, Decide, Look, SetAlarm, Sleep, Start
 from latchwork.machine.events import Began, CallMoved, Closed, Decided, Event, News, Slept, Woken
 from latchwork.machine.run import Phase, RunState
@@ -52,11 +53,12 @@ class RunWorkflow:
     @workflow.run
     async def run(self, setup: Setup) -> str:
         while self._state.phase is not Phase.ENDED:
-            before = self._state
-            self._state, commands = advance(before, await self._next_event())
+            before, event = self._state, await self._next_event()
+            self._state, commands = advance(before, event)
             if self._state.status is not before.status:
                 workflow.upsert_search_attributes([STATUS.value_set(self._state.status.value)])
-            if self._should_continue_as_new(commands):
+            # Each workflow does some work, however short the histories are meant to be.
+            if not isinstance(event, Began) and self._should_continue_as_new(commands):
                 workflow.continue_as_new(replace(setup, state=self._state))
             for command in commands:
                 self._carry_out(command)
@@ -73,9 +75,11 @@ class RunWorkflow:
         return event
 
     def _should_continue_as_new(self, commands: list[Command]) -> bool:
-        """The next workflow issues these commands again, but it would skip a sleep."""
-        info = workflow.info()
-        long = info.get_current_history_length() >= self._setup.history_events
+        """The next workflow issues these commands again, but it would skip a sleep. That is worth
+        it only once Temporal itself finds the history too long."""
+        info, state = workflow.info(), self._state
+        asleep = Occupation.SLEEPING in (state.decider, *(call.occupation for call in state.calls))
+        long = info.get_current_history_length() >= self._setup.history_events and not asleep
         quiet = not self._activities and not self._events
         working = any(isinstance(command, Decide | Check | Start | Look) for command in commands)
         return (long or info.is_continue_as_new_suggested()) and quiet and working
