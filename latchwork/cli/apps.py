@@ -15,6 +15,7 @@ from latchwork.cli.errors import CommandError, explain
 from latchwork.settings import Settings
 from latchwork.worker import Worker
 
+SERVING = "Serving"
 _NOT_THE_USERS = (
     "<",
     f"{Path(__file__).parents[1]}/",
@@ -49,14 +50,19 @@ def unpriced(agents: Sequence[Agent]) -> Iterator[str]:
                 )
 
 
-async def work(agents: Sequence[Agent], settings: Settings, on_ready: Callable[[], None]) -> None:
-    """Serve the agents until cancelled, and then drain."""
+async def work(agents: Sequence[Agent], settings: Settings, report: Callable[[str], None]) -> None:
+    """Serve the agents until cancelled, and then drain. Reports each change of state."""
+    names = ", ".join(agent.name for agent in agents)
 
     class Announced(Worker):
         async def __aenter__(self) -> Self:
             await super().__aenter__()
-            on_ready()
+            report(f"{SERVING} {names} on the task queue {settings.task_queue}.")
             return self
+
+        async def __aexit__(self, *error: object) -> None:
+            report(f"Draining: running calls have {settings.drain_seconds:g} s to finish.")
+            await super().__aexit__(*error)
 
     try:
         await Announced(agents, settings).run()

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
@@ -19,8 +20,6 @@ from latchwork.cli.terminal import show_logs
 from latchwork.embedded import StackError
 from latchwork.embedded.processes import Program, running
 from latchwork.settings import Settings
-
-_READY = "ready"
 
 
 @asynccontextmanager
@@ -41,7 +40,7 @@ async def worker_process(app: str, settings: Settings) -> AsyncIterator[Program]
         ) as worker:
 
             async def is_ready() -> bool:
-                return _READY in worker.log_tail()
+                return apps.SERVING in worker.log_tail()
 
             try:
                 await worker.until(is_ready)
@@ -56,7 +55,7 @@ def _serve(app: str) -> None:
     threading.Thread(target=_exit_if_orphaned, args=[os.getppid()], daemon=True).start()
     agents = apps.load(app)
     show_logs()
-    run_service(apps.work(agents, Settings(), lambda: print(_READY, file=parent, flush=True)))
+    run_service(apps.work(agents, Settings(), partial(print, file=parent, flush=True)))
 
 
 def _exit_if_orphaned(keeper: int) -> None:

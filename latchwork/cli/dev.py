@@ -1,7 +1,6 @@
 """`latchwork dev`."""
 
 import asyncio
-import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,6 +15,7 @@ if TYPE_CHECKING:
     from latchwork.cli.hosted import Hosted
 
 EXAMPLES = "latchwork.examples"
+_TRY_EXAMPLES = "latchwork run refunds 'Please refund order 20115' --user alice"
 
 
 def dev(
@@ -48,7 +48,7 @@ def dev(
         listener = listen(port)
         say(f"Starting Temporal, Postgres and a worker on {local.home()}", "dim")
         async with Hosted.open(app, listener, "dev") as hosted:
-            _welcome(hosted, agents)
+            _welcome(hosted, agents, _TRY_EXAMPLES if app == EXAMPLES else _try(agents))
             try:
                 await hosted.supervise(asyncio.Event().wait())
             finally:
@@ -59,7 +59,7 @@ def dev(
     say("Stopped. Unfinished runs carry on at the next start.")
 
 
-def _welcome(hosted: "Hosted", agents: Sequence[Agent]) -> None:
+def _welcome(hosted: "Hosted", agents: Sequence[Agent], first_command: str) -> None:
     from latchwork.cli.hosted import key_file
 
     facts = {
@@ -71,11 +71,11 @@ def _welcome(hosted: "Hosted", agents: Sequence[Agent]) -> None:
     }
     lines = "\n".join(f"  {name:<14}{value}" for name, value in facts.items())
     out.print(plain(f"\n{lines}\n\nReady. Ctrl-C stops everything. In another terminal, try:"))
-    out.print(plain(f"  {_first_command(agents[0])}\n", "bold"))
+    out.print(plain(f"  {first_command}\n", "bold"))
 
 
-def _first_command(agent: Agent) -> str:
-    schema = agent.define({}).input
-    if schema.get("type") == "string":
-        return f"latchwork run {shlex.quote(agent.name)} 'What can you do?'"
+def _try(agents: Sequence[Agent]) -> str:
+    for agent in agents:
+        if agent.define({}).input.get("type") == "string":
+            return f"latchwork run {agent.name} 'What can you do?'"
     return "latchwork agents"

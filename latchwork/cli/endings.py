@@ -8,7 +8,7 @@ from rich.text import Text
 
 from latchwork.cli import terminal
 from latchwork.cli.asking import ask, print_approval
-from latchwork.cli.following import Follower
+from latchwork.cli.following import Follower, pending_approvals
 from latchwork.cli.steps import as_call
 from latchwork.cli.terminal import err, exact, plain
 from latchwork.client import ApiError, Client
@@ -56,7 +56,7 @@ async def print_standing(client: Client, run: Run, console: Console) -> None:
         terminal.print_hanging(
             console, exact(f"{run.stop.reason}: ", "bold"), plain(run.stop.detail)
         )
-    for approval in await client.approvals(run=run.id):
+    for approval in await pending_approvals(client, run):
         print_approval(approval, console)
         _offer(console, f"approve {approval.id}", f"reject {approval.id} --reason '...'")
     doubts = [call for call in run.open_calls if call.status == "unknown"]

@@ -1,5 +1,6 @@
 """Expected errors become a line or two on stderr. Only a bug of ours shows a stack trace."""
 
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,6 +38,8 @@ def reported() -> Iterator[None]:
             raise
         err.print(Text.assemble(("Error: ", "bold red"), plain(message)))
         sys.exit(1)
+    finally:
+        gc.freeze()  # Spares the exit a slow last collection of all that was imported.
 
 
 def explain(error: BaseException) -> str | None:

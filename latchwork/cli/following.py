@@ -13,6 +13,12 @@ Decide = Callable[[Client, Approval], Awaitable[bool]]
 _REFRESH_SECONDS = 0.2
 
 
+async def pending_approvals(client: Client, run: Run) -> list[Approval]:
+    """In the model's order, which is the order in which the calls would start."""
+    pending = await client.approvals(run=run.id)
+    return sorted(pending, key=lambda approval: [int(part) for part in approval.call.split(".")])
+
+
 class Follower:
     """Remembers what it has shown, so that it can be taken up again after a pause."""
 
@@ -44,7 +50,7 @@ class Follower:
         """Follow through approvals too, until only those left for later remain."""
         left: set[str] = set()
         while (run := await self.until_at_rest()).status is RunStatus.WAITING:
-            pending = await self._client.approvals(run=run.id)
+            pending = await pending_approvals(self._client, run)
             if approval := next((each for each in pending if each.id not in left), None):
                 if not await decide(self._client, approval):
                     left.add(approval.id)

@@ -26,9 +26,7 @@ def worker(
     if complaints := list(apps.unpriced(agents)):
         raise CommandError("\n".join(complaints))
     show_logs()
-    names = ", ".join(agent.name for agent in agents)
-    ready = f"Serving {names} on the task queue {settings.task_queue}."
-    run_service(apps.work(agents, settings, lambda: say(ready)))
+    run_service(apps.work(agents, settings, say))
     say("The worker has stopped.")
 
 

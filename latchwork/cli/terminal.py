@@ -89,10 +89,12 @@ def print_json(value: Any) -> None:
     print(json.dumps(jsonable(value), indent=2))
 
 
-def show_logs(level: int = logging.WARNING) -> None:
+def show_logs() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_VisibleFormatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
-    logging.basicConfig(level=level, handlers=[handler])
+    logging.basicConfig(handlers=[handler])
+    # It logs a stack trace for an outage that the store reports in a line.
+    logging.getLogger("asyncpg.pool").setLevel(logging.ERROR)
 
 
 class _VisibleFormatter(logging.Formatter):
