@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from latchwork.agents.agent import Agent
 from latchwork.agents.budget import Budget
+from latchwork.agents.builtins import ask_user, discard_result
 from latchwork.agents.call import Call
+from latchwork.agents.context import Context, Document
 from latchwork.agents.decorators import tool
 from latchwork.agents.errors import DeclarationError, Refused, Retry
 from latchwork.agents.scripted import Scripted, Transcript, use
@@ -24,7 +26,9 @@ __all__ = [
     "Budget",
     "Call",
     "Client",
+    "Context",
     "DeclarationError",
+    "Document",
     "Principal",
     "Refused",
     "Retry",
@@ -33,7 +37,9 @@ __all__ = [
     "Tool",
     "Transcript",
     "Worker",
+    "ask_user",
     "create_app",
+    "discard_result",
     "tool",
     "use",
 ]

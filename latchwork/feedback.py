@@ -122,8 +122,76 @@ def cancelled(tool: str) -> str:
     )
 
 
-def edited(arguments: dict[str, Any], result: str) -> str:
-    return f"The approver changed the arguments to {as_text(arguments)}. The outcome:\n{result}"
+def edited(arguments: dict[str, Any]) -> str:
+    return f"The approver changed the arguments to {as_text(arguments)}."
+
+
+def not_offered(tool: str, why: str) -> str:
+    return (
+        f"{tool} is not available now: {why}. {_NOT_EXECUTED} Do not retry it until that has "
+        "changed. Use the tools on offer, or tell the user what could not be done."
+    )
+
+
+def repeated_mutation(tool: str) -> str:
+    return (
+        f"This call of {tool} already succeeded, and nothing has been learnt since. "
+        f"{_NOT_EXECUTED} Do not retry it. Go on from its earlier result."
+    )
+
+
+def malformed(tool: str, fault: str, *, mutated: bool) -> str:
+    effect = "It did take effect, so do not retry it." if mutated else "Retrying will not help."
+    return (
+        f"{tool} was executed, but its result is not of the declared type and is withheld: "
+        f"{_stop(fault)} {effect} Tell the user that its result could not be read."
+    )
+
+
+def dry_run(summary: str, needs_person: bool) -> str:
+    approval = " It would first need a person's approval." if needs_person else ""
+    return (
+        f"This is a dry run. {_NOT_EXECUTED} Go on as if this was done: {_stop(summary)}{approval}"
+    )
+
+
+def cut_short(shown: int, total: int, kept: int, handle: str | None) -> str:
+    seen = f"Only the first {shown:,} of this result's {total:,} characters are shown"
+    return f"{seen}. The other {total - shown:,} {_whereabouts(total, kept, handle)}"
+
+
+def summarised(read: int, total: int, kept: int, handle: str) -> str:
+    seen = f"This is a summary of the first {read:,} of the result's {total:,} characters"
+    return f"{seen}. The characters themselves {_whereabouts(total, kept, handle)}"
+
+
+def documents_cut(shown: int, total: int, characters: int) -> str:
+    return (
+        f"{shown} of {total} documents are shown, and {characters:,} characters were left out for "
+        "lack of room. Search more narrowly to see others."
+    )
+
+
+def going_in_circles(turns: int) -> str:
+    return (
+        f"Warning: your last {turns} turns only repeated earlier calls and got the same results. "
+        "Do something different, answer with what you have, or give up. Otherwise the run halts."
+    )
+
+
+def invalid_output(fault: str) -> str:
+    return f"Your answer does not fit its schema: {_stop(fault)} Reply again with only the JSON."
+
+
+def not_done(why: str) -> str:
+    return f"The task is not done yet: {_stop(why)} Put that right, or give up if you cannot."
+
+
+def _whereabouts(total: int, kept: int, handle: str | None) -> str:
+    if handle is None:
+        return "were dropped. Ask for less to see other parts."
+    lost = f" The last {total - kept:,} were too many to keep." if kept < total else ""
+    return f"are stored: call read_result with the handle {handle!r} to page or search.{lost}"
 
 
 def _stop(sentence: str) -> str:

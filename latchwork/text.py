@@ -10,7 +10,7 @@ import re
 import reprlib
 from typing import Any
 
-from pydantic import JsonValue
+from pydantic import BaseModel, JsonValue
 from pydantic_core import to_jsonable_python
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
@@ -59,7 +59,10 @@ def _convert(value: Any) -> JsonValue:
             return [_convert(item) for item in value]
         case set() | frozenset():
             return sorted(map(_convert, value), key=repr)
-    return _convert(to_jsonable_python(value, by_alias=True, fallback=repr))
+    try:
+        return _convert(to_jsonable_python(value, by_alias=True, fallback=repr))
+    except ValueError:  # It holds bytes or text that pydantic will not write.
+        return _convert(dict(value) if isinstance(value, BaseModel) else vars(value))
 
 
 def as_text(value: Any) -> str:

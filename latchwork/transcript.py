@@ -36,6 +36,10 @@ class Message:
     """On a result: the tool that was called."""
     failed: bool = False
     """On a result: the text explains why there is no result."""
+    note: str = ""
+    """On a result: what Latchwork says about it, such as that it was cut short."""
+    sources: tuple[str, ...] = ()
+    """Where the text is retrieved documents: the source of each."""
 
 
 @dataclass(frozen=True)

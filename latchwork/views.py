@@ -17,9 +17,27 @@ class Page(BaseModel, Generic[T]):
     next: str | None = Field(None, description="Pass it as `cursor` for the next page.")
 
 
+class PartialResult(BaseModel):
+    call: str
+    tool: str
+    arguments: dict[str, Any]
+    result: str = Field(description="Its first 1,000 characters.")
+
+
 class Stop(BaseModel):
     reason: str
     detail: str
+    partial: list[PartialResult] = Field(description="The last 20 calls that succeeded.")
+
+
+class Incident(BaseModel):
+    run: str
+    agent: str
+    status: Literal["halted", "failed"]
+    reason: str
+    detail: str | None
+    created_at: datetime
+    open: bool = Field(description="The run is still halted by it.")
 
 
 class Usage(BaseModel):
@@ -55,6 +73,12 @@ class Run(BaseModel):
     usage: Usage
     budget: Budget
     tools: list[str]
+    dry_run: bool
+    region: str | None
+    undoes: str | None = Field(description="The run whose writes this one reverses.")
+    untrusted: str | None = Field(
+        description="What the thread has read that keeps rules from approving."
+    )
     metadata: dict[str, Any]
     open_calls: list[OpenCall] = Field(description="Calls with no result, or an unknown outcome.")
     trace_id: str
@@ -65,7 +89,9 @@ class Run(BaseModel):
 class Step(BaseModel):
     number: int
     turn: int
-    kind: str = Field(description="input, epoch, model, approval, tool, guard or run.")
+    kind: str = Field(
+        description="input, documents, epoch, model, code, approval, question, tool, guard or run."
+    )
     name: str = Field(description="The principal, model, tool, guard or reason.")
     status: str | None
     text: str | None
@@ -112,6 +138,7 @@ class ToolInfo(BaseModel):
     parameters: dict[str, Any]
     effect: Effect
     approval: bool
+    paused_by: str | None
 
 
 class AgentInfo(BaseModel):

@@ -15,7 +15,7 @@ from latchwork.activities.registry import activities_of
 from latchwork.activities.runtime import Runtime, Served
 from latchwork.agents import user_code
 from latchwork.agents.agent import Agent, Lifespan
-from latchwork.agents.definition import Definition
+from latchwork.agents.definition import Definition, Stage
 from latchwork.agents.errors import DeclarationError
 from latchwork.settings import Settings
 from latchwork.store import definitions
@@ -41,10 +41,7 @@ class Worker:
         for agent in agents:
             if agent.name in self._agents:
                 raise DeclarationError(f"Two agents are named {agent.name!r}. Rename one of them.")
-            self._agents[agent.name] = (
-                agent,
-                agent.define(_model_of(agent).model_dump(mode="json")),
-            )
+            self._agents[agent.name] = (agent, agent.define(_models_of(agent)))
         self._exits = AsyncExitStack()
         self._stop: Future[None] = _uncancellable()
         self._stopped: Future[None] = _uncancellable()
@@ -104,7 +101,8 @@ class Worker:
             runtime = Runtime(database, gateway.Gateway(), served, watch)
             exits.push_async_callback(runtime.aclose)
             for each in served.values():
-                await runtime.gateway.prepare(gateway.Model.model_validate(each.definition.model))
+                for model in each.definition.models.values():
+                    await runtime.gateway.prepare(gateway.Model.model_validate(model))
             published = [each.definition for each in served.values()]
             await definitions.publish(database, settings.task_queue, published)
             await exits.enter_async_context(Dispatcher(settings, database, client).sweeping())
@@ -122,9 +120,16 @@ class Worker:
                 await asyncio.wrap_future(self._stop)
 
 
-def _model_of(agent: Agent) -> gateway.Model:
+def _models_of(agent: Agent) -> dict[Stage, dict[str, Any]]:
+    def pinned(stage: Stage, model: object) -> gateway.Model:
+        resolve = gateway.resolve_embedder if stage == "embedding" else gateway.resolve
+        return resolve(model) if isinstance(model, str) else gateway.SCRIPTED
+
     try:
-        return gateway.resolve(agent.model) if isinstance(agent.model, str) else gateway.SCRIPTED
+        return {
+            stage: pinned(stage, model).model_dump(mode="json")
+            for stage, model in agent.models.items()
+        }
     except gateway.ModelConfigError as error:
         raise DeclarationError(
             f"The model of agent {agent.name!r} cannot be used. {error}"

@@ -4,13 +4,14 @@ from datetime import timedelta
 
 from latchwork import feedback
 from latchwork.activities.attempt import Attempt
-from latchwork.activities.proposals import moved
+from latchwork.activities.call import admission
+from latchwork.activities.call.proposals import moved
 from latchwork.activities.standing import out_of_budget
 from latchwork.machine.call import CallStatus, Effect
-from latchwork.machine.commands import Close, Look
-from latchwork.machine.events import Closed, News
+from latchwork.machine.commands import Close, Look, Withdraw
+from latchwork.machine.events import Closed, News, Woken
 from latchwork.machine.run import Halt, RunStatus, StopReason
-from latchwork.store import approvals, definitions, locks, steering
+from latchwork.store import approvals, definitions, steering
 from latchwork.store.ledger import Ledger, is_in_doubt
 from latchwork.store.rows import CallRow
 
@@ -34,7 +35,11 @@ async def look(attempt: Attempt, command: Look) -> News:
             await steering.request_stop(ledger, StopReason.ABANDONED, detail)
 
         eventful = changed or run.cancel_reason or run.resumes > command.resumes
-        if parked := command.park and not eventful and not run.status.ended:
+        idle = command.park and not eventful and not run.status.ended
+        asked = (
+            idle and not command.halt and run.last_note > max(run.replied_through, run.read_through)
+        )
+        if parked := idle and not asked:
             await _park(ledger, command.halt)
         alarms = [approval.expires_at for approval in await ledger.pending_approvals()]
         if parked:
@@ -44,6 +49,7 @@ async def look(attempt: Attempt, command: Look) -> News:
         return News(
             calls=tuple(map(moved, changed)),
             cancelled=run.cancel_reason is not None,
+            asked=asked,
             resumes=run.resumes,
             ceilings=run.ceilings.counters(),
             parked=parked,
@@ -51,10 +57,11 @@ async def look(attempt: Attempt, command: Look) -> News:
         )
 
 
-async def withdraw(attempt: Attempt) -> None:
+async def withdraw(attempt: Attempt, _: Withdraw) -> Woken:
     """The workflow was cancelled in Temporal, which is as good as a cancel over REST."""
     async with attempt.ledger() as ledger:
         await steering.request_stop(ledger, StopReason.CANCELLED, "Cancelled in Temporal.")
+    return Woken()
 
 
 async def close(attempt: Attempt, _: Close) -> Closed:
@@ -63,14 +70,19 @@ async def close(attempt: Attempt, _: Close) -> Closed:
         if not run.status.ended:
             for call in await ledger.calls(run.turn):
                 await _answer_anyway(ledger, call)
-            ledger.end(RunStatus.CANCELLED, run.cancel_reason, run.stop_detail)
+            cancelled = run.cancel_reason == StopReason.CANCELLED
+            ledger.end(
+                RunStatus.CANCELLED if cancelled else RunStatus.FAILED,
+                run.cancel_reason,
+                run.stop_detail,
+            )
     attempt.runtime.transcripts.forget(run.id)
     return Closed(run.status)
 
 
 async def _still_waits(ledger: Ledger, call: CallRow) -> bool:
     if call.status is CallStatus.BLOCKED:
-        if any(map(is_in_doubt, await locks.holders(ledger.connection, call))):
+        if await admission.is_still_blocked(ledger.connection, call):
             return True
         call.move(CallStatus.CLEARED)
     return call.status is CallStatus.AWAITING or is_in_doubt(call)
@@ -85,7 +97,7 @@ async def _park(ledger: Ledger, halt: Halt | None) -> None:
             ledger.step("guard", halt.reason, explanation, ceiling=halt.ceiling)
             run.stop_reason, run.stop_detail = halt.reason, explanation
         ledger.set_status(RunStatus.HALTED)
-        ledger.step("run", halt.reason, status=RunStatus.HALTED)
+        ledger.step("run", run.stop_reason or halt.reason, run.stop_detail, status=RunStatus.HALTED)
 
 
 async def _explain(ledger: Ledger, halt: Halt) -> str | None:

@@ -5,12 +5,22 @@ from decimal import Decimal
 from typing import Any
 
 from latchwork.activities.standing import out_of_budget
+from latchwork.agents.rate import Rate
 from latchwork.gateway import Model, Tokens, cost_of
+from latchwork.store import rates
+from latchwork.store.ledger import Ledger
 from latchwork.store.rows import RunRow
 
 LEAST_OUTPUT = 64
 """A reply with less room than this is not worth asking for."""
 _ANTHROPIC_TOOL_PROMPT = 600
+
+
+class Deferred(Exception):
+    """A rate limit has no room. The workflow waits, so that no worker slot does."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
 
 
 @dataclass(frozen=True)
@@ -41,7 +51,24 @@ def most_input_tokens(model: Model, size: int, earlier: tuple[int, int] | None) 
     return size + (_ANTHROPIC_TOOL_PROMPT if model.api == "messages" else 0)
 
 
-def reservation(run: RunRow, model: Model, input_tokens: int, wanted_output: int) -> Charge:
+async def reserve(ledger: Ledger, model: Model, input_tokens: int, wanted_output: int) -> Charge:
+    """Charge the run for the most that a call can use, if budget and rate limits allow."""
+    most = _reservation(ledger.run, model, input_tokens, wanted_output)
+    name = f"model:{model.label}:{model.endpoint}"
+    limits = {
+        "requests": (model.requests_per_minute, 1),
+        "tokens": (model.tokens_per_minute, most.tokens.total),
+    }
+    claims = [
+        (f"{name}:{unit}", Rate(limit, 60), use) for unit, (limit, use) in limits.items() if limit
+    ]
+    if claims and (wait := await rates.take(ledger, *claims)):
+        raise Deferred(wait)
+    spend(ledger.run, most)
+    return most
+
+
+def _reservation(run: RunRow, model: Model, input_tokens: int, wanted_output: int) -> Charge:
     """The most that a call can use, its output clamped to what the budget has left."""
 
     def worst_case(output: int) -> Charge:

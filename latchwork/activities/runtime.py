@@ -1,7 +1,6 @@
 """What one worker's activities share."""
 
 import asyncio
-import logging
 from collections.abc import Coroutine, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -9,12 +8,12 @@ from typing import Any, TypeVar
 from latchwork.agents.agent import Agent
 from latchwork.agents.definition import Definition
 from latchwork.gateway import Gateway
+from latchwork.relevance import ToolIndex
 from latchwork.store.database import Database
 from latchwork.store.transcripts import TranscriptCache
 from latchwork.store.watch import RunWatch
 
 T = TypeVar("T")
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,8 @@ class Runtime:
     served: Mapping[str, Served]
     watch: RunWatch
     transcripts: TranscriptCache = field(default_factory=TranscriptCache)
+    indexes: dict[tuple[str, bool], ToolIndex] = field(default_factory=dict)
+    """By definition, and by whether it holds embeddings."""
     _background: set["asyncio.Task[Any]"] = field(default_factory=set)
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":

@@ -1,17 +1,40 @@
 """The gate that everything passes before it starts: is the run alive, authorised and in time?"""
 
+import asyncio
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
-from latchwork.activities.attempt import Attempt, Stopped
+from latchwork import feedback
+from latchwork.activities.attempt import Attempt, Stopped, trace_of
 from latchwork.activities.runtime import Served
+from latchwork.agents.agent import Agent
 from latchwork.agents.call import Call
-from latchwork.agents.definition import Definition
+from latchwork.agents.definition import Definition, Stage
+from latchwork.agents.errors import Refused
 from latchwork.agents.parameters import InvalidValue
+from latchwork.agents.tool import AnyTool
+from latchwork.gateway import Model, ModelConfigError
 from latchwork.machine.run import StopReason
 from latchwork.store import definitions, queries
 from latchwork.store.principals import Principal
 from latchwork.store.rows import RunRow
+
+HOOK_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Grant:
+    """What a run may do at this moment."""
+
+    principal: Principal
+    narrowed: frozenset[str] | None
+
+    def allows(self, tool: AnyTool) -> bool:
+        if tool.requires is None:
+            return True
+        within = self.narrowed is None or tool.requires in self.narrowed
+        return within and self.principal.can(tool.requires)
 
 
 @dataclass(frozen=True)
@@ -30,40 +53,74 @@ class Standing:
             return served
         raise LookupError(f"This worker has no agent named {self.run.agent!r}. Deploy it again.")
 
-    def context(self, key: str = "") -> Call:
+    @property
+    def agent(self) -> Agent:
+        return self.served.agent
+
+    def model(self, stage: Stage) -> Model:
+        """The pinned model of a stage, which can reach only the run's region."""
+        declared = self.pinned.models.get(stage) or self.pinned.models["reasoning"]
+        try:
+            return Model.model_validate(declared).in_region(self.run.region)
+        except ModelConfigError as error:
+            raise Stopped(StopReason.MODEL_ERROR, str(error)) from None
+
+    def context(self) -> Call:
         run = self.run
         try:
-            parsed = self.served.agent.parse_input(run.input)
+            parsed = self.agent.input.parse(run.input)
         except InvalidValue as fault:
             raise Stopped(StopReason.INVALID_INPUT, f"The input is invalid: {fault}") from None
-        return Call(
-            key, run.id, run.end_user, run.principal, parsed, run.metadata, self.served.deps
-        )
+        return Call("", run.id, run.end_user, run.principal, parsed, run.metadata, self.served.deps)
 
-    def hook_values(self) -> dict[str, object]:
-        """What an agent's hooks may take."""
+    async def hook(self, name: str, **extras: object) -> Any:
+        """Run one of the agent's hooks, if it has it. The run cannot go on without the answer."""
+        if (hook := self.agent.hooks.get(name)) is None:
+            return None
         context = self.context()
-        return {"call": context, **vars(context)}
+        values = {"call": context, **vars(context), **extras}
+        try:
+            return await self.attempt.unless_cancelled(asyncio.wait_for(hook(values), HOOK_SECONDS))
+        except Stopped:
+            raise
+        except Exception as error:
+            raise HookFailed(name, error) from None
 
-    def admit(self) -> Principal:
+    async def admit(self) -> Grant:
         require_alive(self.run)
         if self.principal is None or not self.principal.can("run"):
             raise Stopped(
                 StopReason.UNAUTHORIZED,
-                f"The key of {self.run.principal}, who started this run, was revoked. "
-                "Create it again to resume the run.",
+                f"{self.run.principal}, who started this run, may no longer run agents. "
+                "Create that key again, then resume the run.",
             )
         allowed, spent = self.run.ceilings.seconds, self.run.seconds_at(self.now)
         if allowed is not None and spent >= allowed:
             raise out_of_budget("seconds", f"has run for {spent:.1f} of its {allowed:g} seconds")
-        return self.principal
+        return Grant(self.principal, await self._narrowed())
+
+    async def _narrowed(self) -> frozenset[str] | None:
+        if "permissions" not in self.agent.hooks:
+            return None
+        try:
+            granted = await self.hook("permissions") or ()
+        except HookFailed as failure:
+            detail = str(failure.error) if isinstance(failure.error, Refused) else failure.detail
+            raise Stopped(StopReason.UNAUTHORIZED, detail, **failure.evidence) from None
+        return frozenset([granted] if isinstance(granted, str) else granted)
+
+
+class HookFailed(Stopped):
+    def __init__(self, name: str, error: Exception) -> None:
+        detail = f"The agent's {name} hook failed ({feedback.describe(error)}). Mend it and resume."
+        super().__init__(StopReason.FAULT, detail, traceback=trace_of(error))
+        self.error = error
 
 
 async def read_standing(attempt: Attempt) -> Standing:
     run, principal, now = await queries.snapshot(attempt.pool, attempt.run_id)
-    return Standing(
-        run, principal, now, await definitions.get(attempt.pool, run.definition), attempt
-    )
+    pinned = await definitions.get(attempt.pool, run.definition)
+    return Standing(run, principal, now, pinned, attempt)
 
 
 def require_alive(run: RunRow) -> None:

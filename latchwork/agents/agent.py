@@ -1,26 +1,33 @@
 """An agent: a model, its instructions, its tools and its limits."""
 
-import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from datetime import timedelta
-from typing import Any
-
-import pydantic
+from typing import Any, get_args
 
 from latchwork.agents.budget import Budget
-from latchwork.agents.definition import Definition
+from latchwork.agents.context import Context
+from latchwork.agents.definition import Definition, Stage
 from latchwork.agents.errors import DeclarationError, Duration, suggest, to_seconds
 from latchwork.agents.hook import Hook
-from latchwork.agents.parameters import InvalidValue, Untitled
 from latchwork.agents.scripted import Scripted
-from latchwork.agents.tool import AnyTool, Tool
+from latchwork.agents.shapes import JsonShape
+from latchwork.agents.tool import AnyTool
+from latchwork.agents.toolbox import by_name, toolbox
 from latchwork.text import clean
 
 Lifespan = Callable[[], AbstractAsyncContextManager[Any]]
+Function = Callable[..., Any]
 
-_RUN_VALUES = ("call", "user", "principal", "input", "metadata", "deps")
+_RUN_VALUES = ("call", "run", "user", "principal", "input", "metadata", "deps")
+_HOOK_VALUES = {
+    "instructions": (),
+    "permissions": (),
+    "retriever": ("query",),
+    "next": ("transcript",),
+    "done": ("output", "transcript"),
+}
 
 
 class Agent:
@@ -30,11 +37,20 @@ class Agent:
         self,
         name: str,
         model: str | Scripted,
-        instructions: str | Callable[..., Any] = "",
+        instructions: str | Function = "",
         tools: Iterable[AnyTool] = (),
         *,
         input: Any = str,
+        output: Any = str,
+        done: Function | None = None,
+        next: Function | None = None,
         budget: Budget | None = None,
+        context: Context | None = None,
+        models: Mapping[Stage, str | Scripted] | None = None,
+        retriever: Function | None = None,
+        permissions: Function | None = None,
+        untrusted_input: bool = False,
+        give_up: bool = True,
         lifespan: Lifespan | None = None,
         lifetime: Duration = timedelta(days=30),
     ) -> None:
@@ -43,28 +59,26 @@ class Agent:
                 f"{name!r} cannot be an agent's name. Use up to 64 letters, digits and _ - ."
             )
         self.name = name
-        if not isinstance(model, str | Scripted):
-            raise DeclarationError(
-                f"{self._its('model')} is {model!r}. Give a name such as 'openai:gpt-5', "
-                "or wrap a function in Scripted(...)."
-            )
         self.model = model
-        self.instructions = (
-            clean(instructions)
-            if isinstance(instructions, str)
-            else Hook(instructions, _RUN_VALUES, self._its("instructions hook"))
-        )
-        self.tools = self._by_name(tools)
+        self.models = self._checked_models({**(models or {}), "reasoning": model})
+        self.instructions = clean(instructions) if isinstance(instructions, str) else None
+        self.tools = by_name(name, tools)
+        self.input = JsonShape(input, self._its("input"))
+        self.output = None if output is str else JsonShape(output, self._its("output"))
         self.budget = budget or Budget()
+        self.context = context or Context()
+        self.untrusted_input = untrusted_input
+        self.give_up = give_up
         self.lifespan = lifespan
         self.lifetime = to_seconds(lifetime, self._its("lifetime"))
-        self._input = self._adapter("input", input)
-        for capped in self.budget.per_tool:
-            if capped not in self.tools:
-                raise DeclarationError(
-                    f"{self._its('budget')} caps {capped!r}, which is not one of its tools. "
-                    + suggest(capped, self.tools)
-                )
+        self.hooks = self._hooks(
+            instructions=None if isinstance(instructions, str) else instructions,
+            permissions=permissions,
+            retriever=retriever,
+            next=next,
+            done=done,
+        )
+        self.toolbox = toolbox(name, self.tools, self.budget, give_up=give_up)
 
     def __repr__(self) -> str:
         return f"<Agent {self.name}>"
@@ -78,50 +92,42 @@ class Agent:
             )
         return opened
 
-    def parse_input(self, data: Any) -> Any:
-        try:
-            return self._input.validate_json(json.dumps(data))
-        except pydantic.ValidationError as error:
-            raise InvalidValue.of(error) from None
-
-    def define(self, model: dict[str, Any]) -> Definition:
+    def define(self, models: Mapping[Stage, dict[str, Any]]) -> Definition:
+        """Called when a worker starts, by which time every tool's hooks are attached."""
+        self.toolbox = toolbox(self.name, self.tools, self.budget, give_up=self.give_up)
         for tool in self.tools.values():
             tool.check_complete()
         return Definition(
             name=self.name,
-            model=model,
-            instructions=self.instructions if isinstance(self.instructions, str) else None,
-            input=self._input.json_schema(schema_generator=Untitled),
-            tools={name: tool.definition for name, tool in self.tools.items()},
+            models=dict(models),
+            instructions=self.instructions,
+            input=self.input.schema,
+            output=self.output and self.output.schema,
+            untrusted_input=self.untrusted_input,
+            tools={name: tool.definition for name, tool in self.toolbox.items()},
+            listed=list(self.tools),
             budget=self.budget,
             lifetime=self.lifetime,
         )
 
-    def _by_name(self, tools: Iterable[AnyTool]) -> dict[str, AnyTool]:
-        named: dict[str, AnyTool] = {}
-        for tool in tools:
-            if not isinstance(tool, Tool):
-                raise DeclarationError(
-                    f"Agent {self.name!r} lists {getattr(tool, '__name__', tool)!r}, which is not "
-                    "a tool. Decorate it with @tool.read, @tool.write or @tool.irreversible."
-                )
-            if tool.name in named:
-                raise DeclarationError(
-                    f"Agent {self.name!r} has two tools named {tool.name!r}. Rename one of them."
-                )
-            named[tool.name] = tool
-        return named
+    def _hooks(self, **functions: Function | None) -> dict[str, Hook]:
+        return {
+            name: Hook(function, (*_HOOK_VALUES[name], *_RUN_VALUES), self._its(f"{name} hook"))
+            for name, function in functions.items()
+            if function is not None
+        }
 
-    def _adapter(self, part: str, annotation: Any) -> pydantic.TypeAdapter[Any]:
-        try:
-            adapter = pydantic.TypeAdapter[Any](annotation)
-            adapter.json_schema()
-        except pydantic.PydanticUserError as error:
-            raise DeclarationError(
-                f"{self._its(part)} has a type with no JSON form. "
-                f"Use a pydantic model, a dataclass or a plain type. ({error.message})"
-            ) from None
-        return adapter
+    def _checked_models(self, models: dict[Stage, str | Scripted]) -> dict[Stage, str | Scripted]:
+        for stage, model in models.items():
+            if stage not in get_args(Stage):
+                hint = suggest(stage, get_args(Stage))
+                raise DeclarationError(f"Agent {self.name!r} has a model for {stage!r}. {hint}")
+            if not isinstance(model, str if stage == "embedding" else str | Scripted):
+                raise DeclarationError(
+                    f"{self._its('model')} is {model!r}. Give a name such as 'openai:gpt-5', "
+                    "or wrap a function in Scripted(...)."
+                )
+        return models
 
     def _its(self, part: str) -> str:
         return f"The {part} of agent {self.name!r}"

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Any, NoReturn, Unpack, overload
 
 from latchwork.agents.errors import DeclarationError
+from latchwork.agents.options import ToolOptions
 from latchwork.agents.parameters import SignatureParameters, description_of
-from latchwork.agents.tool import P, R, Tool, ToolOptions
+from latchwork.agents.tool import P, R, Tool
 from latchwork.machine.call import Effect
 
 

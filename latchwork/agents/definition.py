@@ -1,7 +1,7 @@
 """An agent as data: what a worker publishes, the API serves and a run pins."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -9,6 +9,8 @@ from latchwork.agents.budget import Budget
 from latchwork.machine.call import Effect
 from latchwork.text import digest
 from latchwork.transcript import ToolSpec
+
+Stage = Literal["reasoning", "summarising", "embedding"]
 
 
 class ToolDefinition(BaseModel, frozen=True):
@@ -31,12 +33,16 @@ class ToolDefinition(BaseModel, frozen=True):
 
 class Definition(BaseModel, frozen=True):
     name: str
-    model: dict[str, Any]
-    """The gateway's `Model`, which holds no key."""
+    models: dict[Stage, dict[str, Any]]
+    """Each is the gateway's `Model`, which holds no key."""
     instructions: str | None
     """None where a hook computes them."""
     input: dict[str, Any]
+    output: dict[str, Any] | None
+    untrusted_input: bool
     tools: dict[str, ToolDefinition]
+    listed: list[str]
+    """The tools that the user listed. The others are built in, or undo a write."""
     budget: Budget
     lifetime: float
 

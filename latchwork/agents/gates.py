@@ -65,6 +65,8 @@ class Proposal:
             if facts is False:
                 raise Refused("Its precondition does not hold.")
             offered = self.offered(facts=facts)
+            if "when" in hooks and not await hooks["when"](offered):
+                raise Refused("It is not available in the present state.")
             permission = self.tool.approvers or await hooks["approvers"](offered)
         if not isinstance(permission, str):
             raise TypeError(f"The approvers hook must return a permission, not {permission!r}.")

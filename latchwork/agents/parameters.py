@@ -123,6 +123,10 @@ def type_hints(tool: str, function: Callable[..., Any]) -> dict[str, Any]:
         ) from None
 
 
+def result_annotation(tool: str, function: Callable[..., Any]) -> Any:
+    return type_hints(tool, function).get("return", Any) if inspect.isroutine(function) else Any
+
+
 def call_parameter(function: Callable[..., Any]) -> str | None:
     """The parameter that receives the `Call`: one of that type, or an untyped one named `call`."""
     for name, parameter in inspect.signature(function).parameters.items():

@@ -4,7 +4,7 @@ import json
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from latchwork.agents import user_code
 from latchwork.text import as_text, clean
@@ -32,6 +32,8 @@ class Transcript:
     """Counts from 1 in each run."""
     results: Sequence[Message]
     """This run's tool results, oldest first. Each has `tool`, `text` and `failed`."""
+    purpose: Literal["turn", "summary", "aside"] = "turn"
+    """An aside is a reply to a message that came while the run waits. It can make no call."""
 
     def result(self, tool: str) -> Any:
         """This run's latest good result of a tool, parsed if it is JSON. None if there is none."""
@@ -51,19 +53,24 @@ class Scripted:
         self._policy = policy if callable(policy) else partial(_play, policy)
 
     async def reply(self, transcript: Transcript) -> Message:
-        move = await user_code.run(partial(self._policy, transcript))
-        parts = move if isinstance(move, list | tuple) else [move]
-        if not all(isinstance(part, str | ToolCall) for part in parts):
-            raise TypeError(f"A policy returns text, use(...) or a list of these, not {move!r}.")
-        calls = (part for part in parts if isinstance(part, ToolCall))
-        return Message(
-            "assistant",
-            clean("".join(part for part in parts if isinstance(part, str))),
-            tuple(ToolCall(clean(call.name), clean(call.arguments)) for call in calls),
-        )
+        return as_message(await user_code.run(partial(self._policy, transcript)))
+
+
+def as_message(move: Any) -> Message:
+    parts = move if isinstance(move, list | tuple) else [move]
+    if not all(isinstance(part, str | ToolCall) for part in parts):
+        raise TypeError(f"A move is text, use(...) or a list of these, not {move!r}.")
+    calls = (part for part in parts if isinstance(part, ToolCall))
+    return Message(
+        "assistant",
+        clean("".join(part for part in parts if isinstance(part, str))),
+        tuple(ToolCall(clean(call.name), clean(call.arguments)) for call in calls),
+    )
 
 
 async def _play(moves: Sequence[Move], transcript: Transcript) -> Move:
+    if transcript.purpose != "turn":
+        return ""
     if transcript.turn > len(moves):
         raise IndexError(f"The script has {len(moves)} moves, and this is turn {transcript.turn}.")
     return moves[transcript.turn - 1]

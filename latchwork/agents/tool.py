@@ -1,39 +1,29 @@
 """A tool: a function, its effect class and the gates in front of it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import timedelta
 from functools import cached_property, partial, update_wrapper
-from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack
+from typing import Any, Generic, ParamSpec, TypeVar, Unpack
 
 from latchwork.agents import template
 from latchwork.agents.call import Call
 from latchwork.agents.definition import ToolDefinition
-from latchwork.agents.errors import DeclarationError, Duration, suggest, to_seconds
+from latchwork.agents.errors import DeclarationError, suggest, to_seconds
 from latchwork.agents.hook import Hook
-from latchwork.agents.parameters import Parameters, SchemaParameters, call_parameter
+from latchwork.agents.options import ToolOptions, check_options
+from latchwork.agents.parameters import (
+    Parameters,
+    SchemaParameters,
+    call_parameter,
+    result_annotation,
+)
+from latchwork.agents.rate import Rate
+from latchwork.agents.shapes import ResultShape
 from latchwork.machine.call import Effect
 
 P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
-
-
-class ToolOptions(TypedDict, total=False):
-    """docs/tools.md describes each."""
-
-    timeout: Duration
-    summary: str
-    resource: str
-    key: str
-    idempotent: bool
-    approval: bool
-    auto_approve: Callable[..., Any]
-    approvers: str | Callable[..., Any]
-    expires: Duration
-    stale_on: Sequence[str]
-
-
-_NEED_A_GATE = ("auto_approve", "approvers", "stale_on")
 
 
 class Tool(Generic[P, R]):
@@ -56,12 +46,23 @@ class Tool(Generic[P, R]):
         self.parameters = parameters
         self.gated = effect is Effect.IRREVERSIBLE or options.get("approval", False)
         self._call_parameter = call_parameter(function)
-        self._check(options)
+        if not (name.isprintable() and name.strip()):
+            raise DeclarationError(f"{name!r} cannot be a tool's name. Use printable text.")
+        check_options(name, effect, options)
 
         self.timeout = to_seconds(options.get("timeout", 30), self._its("timeout"))
         self.expires = to_seconds(options.get("expires", timedelta(days=7)), self._its("expires"))
         self.idempotent = options.get("idempotent", False)
         self.stale_on = options.get("stale_on")
+        self.rate = Rate.parse(options["rate"], self._its("rate")) if "rate" in options else None
+        self.requires = options.get("requires")
+        self.after = [
+            getattr(earlier, "name", str(earlier)) for earlier in options.get("after", ())
+        ]
+        self.untrusted = options.get("untrusted", False)
+        self.max_output = options.get("max_output", 20_000)
+        self.overflow = options.get("overflow", "store")
+        self.result = ResultShape(result_annotation(name, function))
         self.summary = self._template("summary", options.get("summary"), "facts", "call")
         self.resource = self._template("resource", options.get("resource"), "call")
         self.key = self._template("key", options.get("key"), "call")
@@ -72,6 +73,8 @@ class Tool(Generic[P, R]):
             self._hook("approvers", approvers, "facts")
         if rule := options.get("auto_approve"):
             self._hook("auto_approve", rule, "facts")
+        if condition := options.get("when"):
+            self._hook("when", condition, "facts")
 
     @staticmethod
     def from_schema(
@@ -106,6 +109,14 @@ class Tool(Generic[P, R]):
         not happen."""
         return self._hook("reconcile", function)
 
+    def undo(self, function: F) -> F:
+        """Reverses a call of this write, when its run is undone. It may take the `result`."""
+        if self.effect is not Effect.WRITE:
+            raise DeclarationError(
+                f"Tool {self.name!r} is classed {self.effect}, so it has no undo. Use tool.write."
+            )
+        return self._hook("undo", function, "result")
+
     def bound(self, call: Call, values: dict[str, Any]) -> Callable[[], Any]:
         context = {self._call_parameter: call} if self._call_parameter else {}
         function: Callable[..., Any] = self.function
@@ -125,7 +136,7 @@ class Tool(Generic[P, R]):
     @property
     def has_checks(self) -> bool:
         """Whether users' code must run before a call can start."""
-        return bool(self.hooks.keys() & {"precondition", "auto_approve", "approvers"})
+        return bool(self.hooks.keys() & {"precondition", "auto_approve", "approvers", "when"})
 
     @property
     def argument_names(self) -> list[str]:
@@ -143,28 +154,6 @@ class Tool(Generic[P, R]):
                 f"{self._its(readers[0])} uses facts, but nothing supplies them. "
                 f"Add a function decorated with @{self.name}.precondition that returns them."
             )
-
-    def _check(self, options: ToolOptions) -> None:
-        if not self.name.isidentifier() and not (self.name.isprintable() and self.name.strip()):
-            raise DeclarationError(f"{self.name!r} cannot be a tool's name. Use printable text.")
-        for option in options:
-            if option not in ToolOptions.__annotations__:
-                raise DeclarationError(
-                    f"Tool {self.name!r} has the unknown option {option!r}. "
-                    + suggest(option, ToolOptions.__annotations__)
-                )
-            if option in _NEED_A_GATE and not self.gated:
-                raise DeclarationError(
-                    f"{self._its(option)} would never apply, as the tool needs no approval. "
-                    "Use tool.irreversible, or tool.write(approval=True)."
-                )
-        if self.effect is Effect.IRREVERSIBLE and options.get("approval") is False:
-            raise DeclarationError(
-                f"Tool {self.name!r} is irreversible, so it cannot do without approval. "
-                "Give it an auto_approve rule instead."
-            )
-        if isinstance(options.get("stale_on"), str):
-            raise DeclarationError(f"{self._its('stale_on')} must be a list of the facts' names.")
 
     def _template(self, option: str, text: str | None, *extras: str) -> str | None:
         if text is not None:

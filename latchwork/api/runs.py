@@ -12,7 +12,7 @@ from latchwork.agents.budget import Budget
 from latchwork.api.backend import Caller, Services
 from latchwork.api.parameters import Cursor, Filter, Id, Limit
 from latchwork.machine.run import RunStatus
-from latchwork.store import queries, starting, steering
+from latchwork.store import notes, queries, starting, steering, undoing
 
 router = APIRouter(tags=["runs"])
 
@@ -105,6 +105,23 @@ async def resume_run(
     return await queries.run(backend.pool, caller, id)
 
 
+@router.post("/runs/{id}/messages")
+async def send_message(id: Id, note: notes.Note, caller: Caller, backend: Services) -> views.Run:
+    """Answer the run's question, or steer its next turn. A run that waits for approval replies."""
+    await notes.send(backend.database, caller, id, note)
+    backend.dispatcher.deliver_soon(id)
+    return await queries.run(backend.pool, caller, id)
+
+
+@router.post("/runs/{id}/undo")
+async def undo_run(id: Id, caller: Caller, backend: Services) -> views.Run:
+    """Reverse a stopped run's writes, newest first. Returns the run that does so, whose `output`
+    lists what was `reversed` and `not_reversed`. Asking again reverses nothing twice."""
+    undoer = await undoing.undo(backend.database, caller, id)
+    backend.dispatcher.deliver_soon(id, undoer)
+    return await queries.run(backend.pool, caller, undoer)
+
+
 @router.get("/threads/{name:path}/messages")
 async def list_thread_messages(
     name: Id,
@@ -115,5 +132,4 @@ async def list_thread_messages(
     limit: Limit = 1000,
 ) -> views.Page[views.ThreadMessage]:
     """What the end user may see of one of the caller's threads: no tool results or facts."""
-    after = -1 if cursor is None else cursor
-    return await queries.thread_messages(backend.pool, caller, user, name, after, limit)
+    return await queries.thread_messages(backend.pool, caller, user, name, cursor or 0, limit)

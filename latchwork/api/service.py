@@ -6,8 +6,9 @@ from fastapi import APIRouter, HTTPException
 
 from latchwork import views
 from latchwork.api.backend import Caller, Services
+from latchwork.api.parameters import Cursor, Id, Limit
 from latchwork.gateway import Model
-from latchwork.store import definitions
+from latchwork.store import definitions, pauses, queries
 
 router = APIRouter(tags=["service"])
 probes = APIRouter(tags=["service"])
@@ -19,18 +20,41 @@ READY_SECONDS = 2
 async def list_agents(caller: Caller, backend: Services) -> views.Page[views.AgentInfo]:
     """The agents that workers have published."""
     caller.require("run", "Listing agents")
+    paused = await pauses.paused(backend.pool)
     agents = [
         views.AgentInfo(
             name=definition.name,
             version=digest,
-            model=Model.model_validate(definition.model).label,
+            model=Model.model_validate(definition.models["reasoning"]).label,
             input=definition.input,
-            tools=[views.ToolInfo(**dict(tool)) for tool in definition.tools.values()],
+            tools=[
+                views.ToolInfo(**dict(definition.tools[name]), paused_by=paused.get(name))
+                for name in definition.listed
+            ],
             budget=definition.budget,
         )
         for digest, definition in (await definitions.published(backend.pool)).items()
     ]
     return views.Page(items=agents)
+
+
+@router.post("/tools/{name:path}/pause", status_code=204)
+async def pause_tool(name: Id, caller: Caller, backend: Services) -> None:
+    """No call of this tool starts, in any run, until it is resumed. They wait."""
+    await pauses.pause(backend.database, caller, name)
+
+
+@router.post("/tools/{name:path}/resume", status_code=204)
+async def resume_tool(name: Id, caller: Caller, backend: Services) -> None:
+    backend.dispatcher.deliver_soon(*await pauses.resume(backend.database, caller, name))
+
+
+@router.get("/incidents")
+async def list_incidents(
+    caller: Caller, backend: Services, cursor: Cursor = None, limit: Limit = 50
+) -> views.Page[views.Incident]:
+    """Each time that a run which the caller may see halted or failed, newest first."""
+    return await queries.incidents(backend.pool, caller, cursor or 0, limit)
 
 
 @probes.get("/healthz")

@@ -11,7 +11,7 @@ from latchwork.agents.budget import Budget
 from latchwork.machine.run import RunStatus
 from latchwork.settings import Settings
 from latchwork.text import jsonable, shorten
-from latchwork.views import AgentInfo, Approval, Page, Run, Step, ThreadMessage
+from latchwork.views import AgentInfo, Approval, Incident, Page, Run, Step, ThreadMessage
 
 V = TypeVar("V", bound=BaseModel)
 Ceilings = Budget | Mapping[str, Any]
@@ -67,12 +67,16 @@ class Client:
         user: str | None = None,
         budget: Ceilings | None = None,
         tools: Sequence[str] | None = None,
+        dry_run: bool | None = None,
+        region: str | None = None,
+        untrusted: bool | None = None,
         metadata: Mapping[str, Any] | None = None,
         idempotency_key: str | None = None,
     ) -> Run:
         options = _given(
             thread=thread, user=user, budget=_stated(budget), tools=tools, metadata=metadata
         )
+        options |= _given(dry_run=dry_run, region=region, untrusted=untrusted)
         body = {"agent": agent, "input": input, **options}
         headers = _given(**{"Idempotency-Key": idempotency_key})
         return await self._request(Run, "POST", "/v1/runs", json=jsonable(body), headers=headers)
@@ -109,6 +113,23 @@ class Client:
         """`outcomes` answers unknown calls: `{"3.0": {"happened": True, "result": ...}}`."""
         path = _path("runs", run, "resume")
         return await self._post(Run, path, budget=_stated(budget), outcomes=outcomes)
+
+    async def send(self, run: str, text: str, *, untrusted: bool = False) -> Run:
+        """Answer the run's question, or steer its next turn."""
+        return await self._post(Run, _path("runs", run, "messages"), text=text, untrusted=untrusted)
+
+    async def undo(self, run: str) -> Run:
+        """Returns the run that reverses this one's writes."""
+        return await self._post(Run, _path("runs", run, "undo"))
+
+    def incidents(self) -> AsyncIterator[Incident]:
+        return self._pages(Page[Incident], "/v1/incidents")
+
+    async def pause_tool(self, tool: str) -> None:
+        await self._send("POST", _path("tools", tool, "pause"))
+
+    async def resume_tool(self, tool: str) -> None:
+        await self._send("POST", _path("tools", tool, "resume"))
 
     async def approvals(
         self, *, status: str | None = "pending", run: str | None = None
@@ -152,6 +173,9 @@ class Client:
         return await self._request(kind, "POST", path, json=jsonable(_given(**body)))
 
     async def _request(self, kind: type[V], method: str, path: str, **options: Any) -> V:
+        return kind.model_validate_json((await self._send(method, path, **options)).content)
+
+    async def _send(self, method: str, path: str, **options: Any) -> httpx2.Response:
         try:
             response = await self.http.request(method, path, **options)
         except httpx2.TransportError as error:
@@ -159,10 +183,10 @@ class Client:
         media_type = response.headers.get("content-type", "")
         if "problem+json" in media_type:
             raise ApiError(response.status_code, response.json()["detail"])
-        if not response.is_success or "json" not in media_type:
+        if not response.is_success or (response.content and "json" not in media_type):
             said = f"{response.status_code} {shorten(response.text, 200)}"
             raise ApiError(response.status_code, f"{response.url} answered {said}")
-        return kind.model_validate_json(response.content)
+        return response
 
 
 def _path(collection: str, name: str, *rest: str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from latchwork.machine.call import CallStatus, Occupation
-from latchwork.machine.commands import Command, SetAlarm, Sleep
+from latchwork.machine.commands import Command, Reply, SetAlarm, Sleep
 from latchwork.machine.events import Began, CallMoved, Closed, Decided, Event, News, Slept, Woken
 from latchwork.machine.run import Halt, Phase, RunState, StopReason
 from latchwork.machine.schedule import halt_of, schedule
@@ -77,6 +77,8 @@ def _news(run: RunState, news: News) -> Outcome:
         run = _stopped(run, StopReason.CANCELLED)
     if run.phase in (Phase.WAITING, Phase.HALTED):
         run = run.enter(Phase.ACTING)
+    if news.asked:
+        return replace(run, decider=Occupation.BUSY), [*alarm, Reply()]
     return run, alarm
 
 

@@ -28,7 +28,7 @@ CALL_TRANSITIONS: dict[CallStatus, dict[CallStatus, str]] = {
         CallStatus.AWAITING: "needs a person",
         CallStatus.CLEARED: "a rule approves",
         CallStatus.REFUSED: "a gate refuses",
-        CallStatus.SUCCEEDED: "done before",
+        CallStatus.SUCCEEDED: "done before, or a dry run",
     },
     CallStatus.AWAITING: {
         CallStatus.CLEARED: "approved",
@@ -38,12 +38,15 @@ CALL_TRANSITIONS: dict[CallStatus, dict[CallStatus, str]] = {
     },
     CallStatus.CLEARED: {
         CallStatus.STARTED: "re-check holds",
-        CallStatus.AWAITING: "facts changed",
-        CallStatus.BLOCKED: "resource in doubt",
+        CallStatus.AWAITING: "facts changed, or a question",
+        CallStatus.BLOCKED: "resource in doubt, or tool paused",
         CallStatus.REFUSED: "re-check refuses",
-        CallStatus.SUCCEEDED: "done before",
+        CallStatus.SUCCEEDED: "done before, or a dry run",
     },
-    CallStatus.BLOCKED: {CallStatus.CLEARED: "doubt resolved", CallStatus.REFUSED: "cancelled"},
+    CallStatus.BLOCKED: {
+        CallStatus.CLEARED: "resolved or resumed",
+        CallStatus.REFUSED: "cancelled",
+    },
     CallStatus.STARTED: {
         CallStatus.SUCCEEDED: "returns",
         CallStatus.FAILED: "nothing happened",

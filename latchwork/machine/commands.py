@@ -13,6 +13,11 @@ class Decide:
 
 
 @dataclass(frozen=True)
+class Reply:
+    """Answer a person who writes while the turn's calls wait. Answered by an empty `Decided`."""
+
+
+@dataclass(frozen=True)
 class Check:
     """Put a proposed call through its gates. Answered by `CallMoved`."""
 
@@ -62,4 +67,9 @@ class Close:
     """Give every open call a result and end the cancelled run. Answered by `Closed`."""
 
 
-Command = Decide | Check | Start | Look | Sleep | SetAlarm | Close
+@dataclass(frozen=True)
+class Withdraw:
+    """The workflow's own: record that it was cancelled in Temporal. Answered by `Woken`."""
+
+
+Command = Decide | Reply | Check | Start | Look | Sleep | SetAlarm | Close | Withdraw

@@ -13,7 +13,7 @@ class Began:
 
 @dataclass(frozen=True)
 class Decided:
-    """One field is set. With no calls at all, the turn is spent and the next one follows."""
+    """At most one field is set. With no calls at all, the turn is spent and the next follows."""
 
     calls: tuple[CallState, ...] | None = None
     ending: RunStatus | None = None
@@ -46,6 +46,8 @@ class Woken:
 class News:
     calls: tuple[CallMoved, ...] = ()
     cancelled: bool = False
+    asked: bool = False
+    """A person has written to a run that would otherwise be parked."""
     resumes: int = 0
     ceilings: dict[str, int] = field(default_factory=dict)
     parked: bool = False

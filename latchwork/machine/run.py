@@ -60,6 +60,9 @@ class StopReason(StrEnum):
     UNAUTHORIZED = "unauthorized"
     PROVIDER_UNAVAILABLE = "provider_unavailable"
     PROVIDER_DENIED = "provider_denied"
+    STUCK = "stuck"
+    CONTEXT = "context"
+    MODEL_CHANGED = "model_changed"
     FAULT = "fault"
     # These end it.
     CANCELLED = "cancelled"
@@ -69,6 +72,10 @@ class StopReason(StrEnum):
     REFUSAL = "refusal"
     EMPTY = "empty"
     CUT_OFF = "cut_off"
+    GAVE_UP = "gave_up"
+    INVALID_OUTPUT = "invalid_output"
+    NOT_DONE = "not_done"
+    NOT_UNDONE = "not_undone"
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from latchwork.store.database import Database
 from latchwork.store.errors import Conflict, Forbidden, Invalid
 from latchwork.store.ledger import Ledger, open_ledger
 from latchwork.store.principals import Principal
-from latchwork.store.rows import ApprovalRow, ApprovalStatus, CallRow, EpochRow
+from latchwork.store.rows import ApprovalRow, ApprovalStatus, CallRow
 from latchwork.text import as_text, clean, jsonable
 
 
@@ -95,8 +95,7 @@ async def _edit(
     ledger: Ledger, approval: ApprovalRow, call: CallRow, arguments: dict[str, Any]
 ) -> None:
     """A slip against the schema leaves the approval pending. A worker checks the rest."""
-    [epoch] = await ledger.load(EpochRow, "id = $1", ledger.run.epoch)
-    tool = (await definitions.get(ledger.connection, epoch.tools[call.tool])).tools[call.tool]
+    tool = (await definitions.get(ledger.connection, call.definition)).tools[call.tool]
     try:
         check_against(tool.parameters, arguments)
     except InvalidValue as fault:

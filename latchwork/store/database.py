@@ -12,6 +12,7 @@ import asyncpg
 
 from latchwork.settings import Settings
 from latchwork.store.errors import StoreError
+from latchwork.text import digest
 
 T = TypeVar("T")
 Connection: TypeAlias = "asyncpg.pool.PoolConnectionProxy[asyncpg.Record]"
@@ -28,7 +29,6 @@ UNREACHABLE = (
 )
 """Errors that pass by themselves."""
 
-_MIGRATION_LOCK = 0x4C41544348
 log = logging.getLogger(__name__)
 
 
@@ -47,7 +47,7 @@ class Database:
     async def migrate(self) -> list[str]:
         """Apply the migrations that are due, and return their names."""
         async with self.transaction() as connection:
-            await connection.execute("select pg_advisory_xact_lock($1)", _MIGRATION_LOCK)
+            await take_turns(connection, "migrations")
             await connection.execute("create schema if not exists latchwork")
             await connection.execute(
                 "create table if not exists migrations (name text primary key)"
@@ -92,6 +92,11 @@ async def open_database(settings: Settings) -> AsyncIterator[Database]:
         yield database
     finally:
         pool.terminate()
+
+
+async def take_turns(connection: Connection, *name: str | None) -> None:
+    """Hold a lock of this name until the transaction ends."""
+    await connection.execute("select pg_advisory_xact_lock($1)", int(digest(name)[:15], 16))
 
 
 async def insist(write: Callable[[], Awaitable[T]]) -> T:

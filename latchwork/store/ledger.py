@@ -2,13 +2,14 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
 from latchwork import feedback
 from latchwork.machine.call import CallStatus, Effect, has_result
 from latchwork.machine.run import RunStatus, StopReason
-from latchwork.store import transcripts
+from latchwork.store import progress, transcripts
 from latchwork.store.database import Connection, Database
 from latchwork.store.errors import NotFound
 from latchwork.store.rows import (
@@ -17,6 +18,7 @@ from latchwork.store.rows import (
     CallRow,
     MessageRow,
     OutboxRow,
+    ResultRow,
     RunRow,
     StepRow,
 )
@@ -31,6 +33,18 @@ _LOCK = """
     with locked as (select * from runs where id = $1 for no key update)
     select locked.*, clock_timestamp() as now from locked
 """
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a tool returned, as opposed to an explanation of why it did not."""
+
+    text: str
+    note: str = ""
+    """Latchwork's own words about it."""
+    whole: str | None = None
+    """All of it, where `text` is only a part."""
+    sources: tuple[str, ...] = ()
 
 
 @asynccontextmanager
@@ -71,8 +85,9 @@ class Ledger(Unit):
         )
 
     async def pending_approvals(self) -> list[ApprovalRow]:
-        where = "run = $1 and status = 'pending' order by number"
-        loaded = await self.load(ApprovalRow, where, self.run.id)
+        loaded = await self.load(
+            ApprovalRow, "run = $1 and status = 'pending' order by number", self.run.id
+        )
         return [approval for approval in loaded if approval.status is ApprovalStatus.PENDING]
 
     def step(
@@ -118,25 +133,38 @@ class Ledger(Unit):
         self.run.next_message += 1
         return self.run.next_message - 1
 
-    async def settle(self, call: CallRow, status: CallStatus, text: str, **detail: Any) -> None:
+    async def settle(
+        self, call: CallRow, status: CallStatus, outcome: Result | str, **detail: Any
+    ) -> None:
         """Give a call its outcome, and the model its result unless a person must first say it."""
         call.move(status)
         if not has_result(status, call.effect):
-            self.step("tool", call.tool, text, status=status, call=call, **detail)
+            self.step("tool", call.tool, str(outcome), status=status, call=call, **detail)
             return
         if call.resource or call.business_key:
             await self.release(call)
-        self.answer(call, text, **detail)
+        self.answer(call, outcome, **detail)
 
-    def answer(self, call: CallRow, text: str, **detail: Any) -> None:
+    def answer(self, call: CallRow, outcome: Result | str, **detail: Any) -> None:
         """Fill the call's place in the transcript. A later word on it is only a step."""
+        result = outcome if isinstance(outcome, Result) else Result(clean(outcome))
+        # Business keys and undo hooks need a mutation's result, and `read_result` a long one.
+        if result.whole or (call.effect is not Effect.READ and call.status is CallStatus.SUCCEEDED):
+            self.add(
+                ResultRow(run=call.run, message=call.message, text=result.whole or result.text)
+            )
         if call.answered:
-            self.step("tool", call.tool, text, status=call.status, call=call, **detail)
+            self.step("tool", call.tool, result.text, status=call.status, call=call, **detail)
             return
         call.answered = True
-        text = feedback.edited(call.arguments, text) if call.edited else text
-        failed = call.status is not CallStatus.SUCCEEDED
-        self._write(call.message, Message("tool", clean(text), tool=call.tool, failed=failed))
+        note = f"{feedback.edited(call.arguments) if call.edited else ''} {result.note}".strip()
+        failed = not isinstance(outcome, Result)
+        message = Message(
+            "tool", result.text, tool=call.tool, failed=failed, note=note, sources=result.sources
+        )
+        self._write(call.message, message)
+        self.run.has_handles |= result.whole is not None
+        progress.observe(self.run, call, result.whole or result.text)
         self.step("tool", call.tool, status=call.status, call=call, message=call.message, **detail)
 
     async def release(self, call: CallRow) -> None:
@@ -144,6 +172,14 @@ class Ledger(Unit):
             "delete from locks where run = $1 and turn = $2 and position = $3",
             *(call.run, call.turn, call.position),
         )
+
+    def distrust(self, source: str) -> None:
+        """From here on, no rule approves anything in this thread."""
+        if self.run.untrusted is None:
+            self.run.untrusted = clean(source)
+            self.step(
+                "guard", "untrusted", f"The thread has read {source}, so no rule approves in it."
+            )
 
     def set_status(self, status: RunStatus) -> None:
         if status is not self.run.status:

@@ -3,8 +3,8 @@
 A lock has no lease, since a paused worker looks dead. It is held until its call has a result.
 """
 
-from latchwork.store.database import Queryable
-from latchwork.store.ledger import Ledger
+from latchwork.store.database import Database, Queryable
+from latchwork.store.ledger import Ledger, open_ledger
 from latchwork.store.rows import CallRow
 from latchwork.store.unit import select
 from latchwork.text import digest
@@ -32,8 +32,12 @@ async def holders(db: Queryable, call: CallRow) -> list[CallRow]:
     return await select(db, CallRow, where, _names(call))
 
 
-async def blocked_runs(db: Queryable) -> list[str]:
-    records = await db.fetch("select distinct run from calls where status = 'blocked'")
+async def wake_blocked(database: Database) -> list[str]:
+    """Have every run with a blocked call look again, and return their ids."""
+    records = await database.pool.fetch("select distinct run from calls where status = 'blocked'")
+    for record in records:
+        async with open_ledger(database, record["run"]) as ledger:
+            ledger.wake()
     return [record["run"] for record in records]
 
 

@@ -1,11 +1,23 @@
 """What earlier calls and decisions mean for a new call."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from latchwork.store.database import Queryable
 from latchwork.store.rows import CallRow, RunRow
 
-_CONVERSATION = "run in (select id from runs where conversation = $1)"
+# The calls in the transcript of run $1, which takes in the runs that it extends.
+_THREAD = """
+    with recursive chain as (
+        select id, extends, first_message, 2147483647 as upto from runs where id = $1
+        union all
+        select runs.id, runs.extends, runs.first_message, chain.first_message
+        from runs join chain on runs.id = chain.extends
+    ), thread as (
+        select calls.* from calls join chain on calls.run = chain.id where message < upto
+    )
+"""
 
 
 @dataclass(frozen=True)
@@ -19,36 +31,74 @@ class FirstCall:
 
 
 async def first_with_key(db: Queryable, run: RunRow, key: str) -> FirstCall | None:
-    # The result is in the call's last tool step, which is a person's word if it was in doubt.
     record = await db.fetchrow(
-        """select calls.run, fingerprint, coalesce(steps.text, body->>'text', '') as result,
+        """select run, fingerprint, results.text as result,
                   (principal, end_user) is not distinct from ($2::text, $3::text) as same_owner
-           from calls join runs on runs.id = calls.run
-           join steps on (steps.run, steps.turn, steps.position, steps.kind)
-                       = (calls.run, calls.turn, calls.position, 'tool')
-           left join messages on (messages.run, messages.number) = (steps.run, steps.message)
-           where business_key = $1 and calls.status = 'succeeded' and started_at is not null
-           order by started_at, steps.number desc limit 1""",
+           from calls join results using (run, message) join runs on runs.id = run
+           where business_key = $1 and calls.status = 'succeeded'
+           and started_at is not null and not undone order by started_at limit 1""",
         *(key, run.principal, run.end_user),
     )
     return FirstCall(**record) if record else None
 
 
-async def repeats_an_unknown(db: Queryable, run: RunRow, call: CallRow) -> bool:
-    found = await db.fetchval(
-        f"""select exists (select from calls where status = 'unknown' and fingerprint = $2
-                           and {_CONVERSATION})
-            or exists (select from calls where status = 'unknown' and business_key = $3)""",
-        *(run.conversation, call.fingerprint, call.business_key),
+async def repeats_an_unknown(db: Queryable, call: CallRow) -> bool:
+    return await _exists(
+        db,
+        """select from thread where status = 'unknown' and fingerprint = $2
+           union all select from calls where status = 'unknown' and business_key = $3""",
+        *(call.run, call.fingerprint, call.business_key),
     )
-    return bool(found)
 
 
-async def was_rejected(db: Queryable, run: RunRow, call: CallRow) -> bool:
-    found = await db.fetchval(
-        f"""select exists (select from approvals where status in ('rejected', 'expired')
-                           and tool = $2 and resource is not distinct from $3
-                           and {_CONVERSATION})""",
-        *(run.conversation, call.tool, call.resource),
+async def was_rejected(db: Queryable, call: CallRow) -> bool:
+    return await _exists(
+        db,
+        """select from approvals where status in ('rejected', 'expired') and tool = $2
+           and resource is not distinct from $3 and run in (select id from chain)""",
+        *(call.run, call.tool, call.resource),
     )
-    return bool(found)
+
+
+async def repeats_without_learning(db: Queryable, run: RunRow, call: CallRow) -> bool:
+    sql = """select exists (select from calls where run = $1 and fingerprint = $2
+                            and status = 'succeeded' and message >= $3)"""
+    return bool(await db.fetchval(sql, run.id, call.fingerprint, run.learnt_at))
+
+
+async def successes(db: Queryable, run_id: str, tools: Sequence[str]) -> list[tuple[str, Any]]:
+    """The name and arguments of each call of these tools that succeeded in the thread."""
+    records = await db.fetch(
+        f"""{_THREAD} select tool, arguments from thread
+            where status = 'succeeded' and not undone and tool = any($2)""",
+        *(run_id, tools),
+    )
+    return [(record["tool"], record["arguments"]) for record in records]
+
+
+async def recent_tools(db: Queryable, run_id: str, limit: int) -> list[str]:
+    sql = f"""{_THREAD} select tool from thread where signature <> ''
+              group by tool order by max(message) desc limit $2"""
+    return [record["tool"] for record in await db.fetch(sql, run_id, limit)]
+
+
+async def latest_result(db: Queryable, run_id: str, tool: str) -> int | None:
+    """The number of its message."""
+    sql = f"{_THREAD} select max(message) from thread where tool = $2 and answered"
+    number: int | None = await db.fetchval(sql, run_id, tool)
+    return number
+
+
+async def whole_result(db: Queryable, run_id: str, message: int) -> str | None:
+    sql = f"{_THREAD} select text from thread join results using (run, message) where message = $2"
+    text: str | None = await db.fetchval(sql, run_id, message)
+    return text
+
+
+async def times_fired(db: Queryable, run_id: str, guard: str) -> int:
+    sql = "select count(*) from steps where run = $1 and kind = 'guard' and name = $2"
+    return int(await db.fetchval(sql, run_id, guard))
+
+
+async def _exists(db: Queryable, query: str, *values: Any) -> bool:
+    return bool(await db.fetchval(f"{_THREAD} select exists ({query})", *values))

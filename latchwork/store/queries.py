@@ -21,13 +21,26 @@ _SEES_RUN = f"""({_OWN_OR_ADMIN} or exists (
     select from approvals where run = runs.id and permission = any($2)
     and decided_by is distinct from 'rule:auto_approve'))"""
 
+# The steps that are part of the conversation as its end user knows it.
+_SAID = """(kind in ('input', 'question') or steps.status = 'aside'
+    or (kind in ('model', 'code') and steps.message is not null and steps.status <> 'rejected')
+    or (kind, name, steps.status) = ('run', 'gave_up', 'failed'))"""
+
 _RUNS = f"""
     select runs.*, clock_timestamp() as now, (
         select coalesce(json_agg(open order by turn, position), '[]') from (
             select turn, position, turn || '.' || position as call, tool, effect, arguments, status,
                    waits_for, late_result
             from calls where run = runs.id and (not answered or status = 'unknown')) as open
-    ) as open_calls
+    ) as open_calls, (
+        select coalesce(json_agg(done order by message), '[]') from (
+            select message, turn || '.' || position as call, tool, arguments,
+                   left(coalesce(body->>'text', ''), 1000) as result
+            from calls join messages on (messages.run, messages.number) = (calls.run, message)
+            where calls.run = runs.id and calls.status = 'succeeded'
+            and runs.stop_reason is not null
+            order by message desc limit 20) as done
+    ) as partial
     from runs where {_SEES_RUN}
 """
 _APPROVALS = f"""
@@ -90,7 +103,7 @@ async def steps(
     await run_row(db, principal, run_id)
     records = await db.fetch(
         """select steps.number, steps.turn, kind, name, steps.status, detail, seconds, created_at,
-                  case when body is null then text else coalesce(body->>'text', '') end as text,
+                  coalesce(text, concat_ws(e'\\n', body->>'note', body->>'text')) as text,
                   steps.turn || '.' || steps.position as call, arguments,
                   case when signature <> '' then effect end as effect
            from steps left join calls using (run, turn, position)
@@ -112,14 +125,32 @@ async def thread_messages(
     ):
         raise NotFound(f"There is no thread {thread!r}" + (f" for user {user!r}." if user else "."))
     records = await db.fetch(
-        f"""select messages.number, messages.run, body->>'role' as role, body->>'text' as text
-            from runs join steps on steps.run = runs.id
-            join messages on (messages.run, messages.number) = (steps.run, steps.message)
-            where {own} and kind in ('input', 'model') and body->>'text' <> ''
-            and messages.number > $4 order by messages.number limit $5""",
+        f"""select * from (
+                select row_number() over (order by runs.number, steps.number) as number, steps.run,
+                       case kind when 'input' then 'user' else 'assistant' end as role,
+                       coalesce(text, body->>'text') as text
+                from runs join steps on steps.run = runs.id
+                left join messages on (messages.run, messages.number) = (steps.run, steps.message)
+                where {own} and not dry_run and {_SAID} and coalesce(text, body->>'text') <> ''
+            ) as said where number > $4 order by number limit $5""",
         *(principal.name, user, thread, after, limit + 1),
     )
     return _page(records, limit, lambda record: views.ThreadMessage(**record))
+
+
+async def incidents(
+    db: Queryable, principal: Principal, after: int, limit: int
+) -> views.Page[views.Incident]:
+    records = await db.fetch(
+        f"""select row_number() over (order by steps.created_at desc) as number, run, agent,
+                   steps.status, name as reason, text as detail, steps.created_at,
+                   runs.status = 'halted' and status_since = steps.created_at as open
+            from steps join runs on runs.id = steps.run
+            where kind = 'run' and steps.status in ('halted', 'failed') and {_SEES_RUN}
+            order by steps.created_at desc offset $3 limit $4""",
+        *(principal.name, list(principal.permissions), after, limit + 1),
+    )
+    return _page(records, limit, lambda record: views.Incident(**record))
 
 
 async def _one(db: Queryable, principal: Principal, sql: str, kind: str, identifier: str) -> Any:
@@ -157,7 +188,9 @@ def _approval(record: Any) -> views.Approval:
 def _run(record: Any) -> views.Run:
     row = build(RunRow, record)
     stopped = row.status.ended or row.status is RunStatus.HALTED
-    stop = views.Stop(reason=row.stop_reason or "", detail=row.stop_detail or "")
+    stop = views.Stop(
+        reason=row.stop_reason or "", detail=row.stop_detail or "", partial=record["partial"]
+    )
     return views.Run(
         **dict(record),
         user=row.end_user,

@@ -35,20 +35,21 @@ class RunRow(Row):
     principal: str
     end_user: str | None
     thread: str | None
-    conversation: str
-    """The first run of the chain that this one extends."""
-    extends: str | None
+    extends: str | None = None
     """The run whose transcript, up to `first_message`, comes before this one's."""
-    first_message: int
-    next_message: int
+    first_message: int = 0
+    next_message: int = 0
     input: Any
     metadata: dict[str, Any]
     tools: list[str]
     """The capability set."""
     budget: dict[str, Any]
+    dry_run: bool
+    region: str | None
+    undoes: str | None = None
     trace_id: str
-    idempotency_key: str | None
-    request_digest: str
+    idempotency_key: str | None = None
+    request_digest: str = ""
     created_at: datetime
 
     status: RunStatus = RunStatus.RUNNING
@@ -74,6 +75,27 @@ class RunRow(Row):
     """The size of this epoch's last request."""
     sent_tokens: int | None = None
     """The same in the provider's tokens, where it said."""
+    overflowed: bool = False
+    """The provider found the last request too long."""
+    model_versions: dict[str, str] = field(default_factory=dict)
+    """The version that first answered for each model."""
+    untrusted: str | None = None
+    """The first untrusted thing that the thread read."""
+    has_handles: bool = False
+    discarded: list[int] = field(default_factory=list)
+    """Results that the model asked to forget."""
+    shortlist: list[str] | None = None
+    """The most relevant tools, once they have been ranked."""
+    last_note: int = 0
+    """The step of the latest note from a person. The next two fields are step numbers too."""
+    replied_through: int = 0
+    read_through: int = 0
+    briefed_turn: int = -1
+    progress_turn: int = 0
+    """The last turn that had a new result."""
+    learnt_at: int = 0
+    """The message that last told the model something."""
+    seen: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.status = RunStatus(self.status)
@@ -81,6 +103,10 @@ class RunRow(Row):
     @property
     def ceilings(self) -> Budget:
         return Budget.model_validate(self.budget)
+
+    @property
+    def has_unread(self) -> bool:
+        return self.last_note > self.read_through
 
     def seconds_at(self, now: datetime) -> float:
         running = self.status is RunStatus.RUNNING
@@ -97,6 +123,8 @@ class CallRow(Row):
     position: int
     tool: str
     effect: Effect = Effect.READ
+    definition: str = ""
+    """The definition that holds the tool as it was offered."""
     signature: str = ""
     arguments: dict[str, Any] = field(default_factory=dict)
     message: int
@@ -107,6 +135,7 @@ class CallRow(Row):
     counted: bool = False
     """It has been counted against the budget."""
     edited: bool = False
+    undone: bool = False
     fingerprint: str | None = None
     resource: str | None = None
     business_key: str | None = None
@@ -125,7 +154,9 @@ class CallRow(Row):
         return f"{self.turn}.{self.position}"
 
     def move(self, status: CallStatus) -> None:
-        if status is not self.status and status not in CALL_TRANSITIONS[self.status]:
+        if status is self.status:
+            return
+        if status not in CALL_TRANSITIONS[self.status]:
             raise ValueError(f"A call cannot go from {self.status} to {status}.")
         self.status, self.waits_for = status, None
 
@@ -185,6 +216,13 @@ class EpochRow(Row):
     """For each declared tool, the digest of the definition that holds it."""
     first_native: int
     """Earlier turns are sent without their thinking, which is bound to another prefix."""
+    first_message: int = 0
+    """Earlier messages are folded into `summary`, but for those that are `kept`."""
+    summary: str | None = None
+    kept: dict[str, Any] = field(default_factory=dict)
+    """The goal and its documents, by message number."""
+    hidden: list[int] = field(default_factory=list)
+    """Results and documents whose text is left out."""
 
 
 @dataclass(kw_only=True)
@@ -194,6 +232,15 @@ class MessageRow(Row):
     run: str
     number: int
     body: dict[str, Any]
+
+
+@dataclass(kw_only=True)
+class ResultRow(Row):
+    table = "results"
+
+    run: str
+    message: int
+    text: str
 
 
 @dataclass(kw_only=True)

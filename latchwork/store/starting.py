@@ -11,7 +11,7 @@ from latchwork.agents.definition import Definition
 from latchwork.agents.errors import suggest
 from latchwork.agents.parameters import InvalidValue, check_against
 from latchwork.store import definitions
-from latchwork.store.database import Connection, Database
+from latchwork.store.database import Connection, Database, take_turns
 from latchwork.store.errors import Conflict, Invalid
 from latchwork.store.ledger import Ledger
 from latchwork.store.principals import Principal
@@ -30,6 +30,9 @@ class NewRun(BaseModel, extra="forbid"):
     user: Name | None = Field(None, description="The end user for whom the run acts.")
     budget: Budget | None = Field(None, description="The ceilings to change from the agent's.")
     tools: list[Name] | None = Field(None, description="Narrows the agent's tools to these.")
+    dry_run: bool = Field(False, description="Reads run. Mutations are checked, and only recorded.")
+    region: Name | None = Field(None, description="Only this region's endpoints are reached.")
+    untrusted: bool = Field(False, description="No rule approves anything in the thread after it.")
     metadata: dict[str, JsonValue] = Field(default_factory=dict)
 
 
@@ -49,36 +52,49 @@ async def start(
             return earlier.id, False
         pinned, task_queue = await definitions.current(connection, new.agent)
         definition = await definitions.get(connection, pinned)
-        previous = await _head_of_thread(connection, principal, new)
-        now: datetime = await connection.fetchval("select clock_timestamp()")
-        run_id = new_id("run")
-        run = RunRow(
-            id=run_id,
-            agent=new.agent,
+        _check_input(definition, new)
+        run = await create(
+            connection,
+            principal,
+            new,
             definition=pinned,
             task_queue=task_queue,
-            principal=principal.name,
-            end_user=new.user,
-            thread=new.thread,
-            input=_checked_input(definition, new),
-            metadata={as_text(key): jsonable(value) for key, value in new.metadata.items()},
             tools=_capabilities(definition, new),
             budget=changed_budget(principal, definition, definition.budget, new.budget),
-            trace_id=secrets.token_hex(16),
             idempotency_key=idempotency_key,
             request_digest=request_digest,
-            created_at=now,
-            status_since=now,
-            **_inherited(run_id, previous),
+            **_inherited(await _head_of_thread(connection, principal, new)),
         )
-        ledger = Ledger(connection, run, now)
-        ledger.add(run)
-        ledger.step(
-            "input", principal.name, message=ledger.append(Message("user", as_text(run.input)))
-        )
-        ledger.send("start")
-        await ledger.flush()
-    return run_id, True
+    return run.id, True
+
+
+async def create(
+    connection: Connection, principal: Principal, new: NewRun, **columns: Any
+) -> RunRow:
+    now: datetime = await connection.fetchval("select clock_timestamp()")
+    run = RunRow(
+        id=new_id("run"),
+        agent=new.agent,
+        principal=principal.name,
+        end_user=new.user,
+        thread=new.thread,
+        input=jsonable(new.input),
+        metadata={as_text(key): jsonable(value) for key, value in new.metadata.items()},
+        dry_run=new.dry_run,
+        region=new.region,
+        trace_id=secrets.token_hex(16),
+        created_at=now,
+        status_since=now,
+        **columns,
+    )
+    ledger = Ledger(connection, run, now)
+    ledger.add(run)
+    ledger.step("input", principal.name, message=ledger.append(Message("user", as_text(run.input))))
+    if new.untrusted or (await definitions.get(connection, run.definition)).untrusted_input:
+        ledger.distrust("an input marked untrusted")
+    ledger.send("start")
+    await ledger.flush()
+    return run
 
 
 def changed_budget(
@@ -87,9 +103,9 @@ def changed_budget(
     """Anyone may narrow. Going past both the agent's ceiling and the present one is a privilege."""
     budget = current.changed(changes) if changes else current
     for name in budget.per_tool:
-        if name not in definition.tools:
+        if name not in definition.listed:
             raise Invalid(
-                f"The budget caps an unknown tool {name!r}. {suggest(name, definition.tools)}"
+                f"The budget caps an unknown tool {name!r}. {suggest(name, definition.listed)}"
             )
     for ceiling in budget.raised_above(current):
         if ceiling in budget.raised_above(definition.budget):
@@ -102,7 +118,7 @@ async def _started_before(
 ) -> RunRow | None:
     if key is None:
         return None
-    await _take_turns(connection, "idempotency", principal.name, key)
+    await take_turns(connection, "idempotency", principal.name, key)
     where = "principal = $1 and idempotency_key = $2"
     return next(iter(await select(connection, RunRow, where, principal.name, key)), None)
 
@@ -112,8 +128,12 @@ async def _head_of_thread(
 ) -> RunRow | None:
     if new.thread is None:
         return None
-    await _take_turns(connection, "thread", principal.name, new.user, new.thread)
-    head = await latest_on_thread(connection, principal.name, new.user, new.thread)
+    await take_turns(connection, "thread", principal.name, new.user, new.thread)
+    where = """principal = $1 and end_user is not distinct from $2 and thread = $3 and not dry_run
+               order by number desc limit 1"""
+    head = next(
+        iter(await select(connection, RunRow, where, principal.name, new.user, new.thread)), None
+    )
     if head and not head.status.ended:
         raise Conflict(
             f"Thread {new.thread!r} is busy: {head.id} is {head.status}. "
@@ -122,45 +142,30 @@ async def _head_of_thread(
     return head
 
 
-async def latest_on_thread(db: Any, principal: str, user: str | None, thread: str) -> RunRow | None:
-    where = """principal = $1 and end_user is not distinct from $2 and thread = $3
-               order by number desc limit 1"""
-    return next(iter(await select(db, RunRow, where, principal, user, thread)), None)
-
-
-async def _take_turns(connection: Connection, *name: str | None) -> None:
-    await connection.execute("select pg_advisory_xact_lock($1)", int(digest(name)[:15], 16))
-
-
-def _inherited(run_id: str, previous: RunRow | None) -> dict[str, Any]:
+def _inherited(previous: RunRow | None) -> dict[str, Any]:
     if previous is None:
-        return {"conversation": run_id, "extends": None, "first_message": 0, "next_message": 0}
+        return {}
+    carried = ("epoch", "sent_bytes", "sent_tokens", "untrusted", "has_handles", "discarded")
     return {
-        "conversation": previous.conversation,
         "extends": previous.id,
         "first_message": previous.next_message,
         "next_message": previous.next_message,
-        "epoch": previous.epoch,
-        "sent_bytes": previous.sent_bytes,
-        "sent_tokens": previous.sent_tokens,
+        **{name: getattr(previous, name) for name in carried},
     }
 
 
-def _checked_input(definition: Definition, new: NewRun) -> JsonValue:
-    data = jsonable(new.input)
+def _check_input(definition: Definition, new: NewRun) -> None:
     try:
-        check_against(definition.input, data)
+        check_against(definition.input, jsonable(new.input))
     except InvalidValue as fault:
         raise Invalid(f"The input does not fit agent {new.agent!r}: {fault}") from None
-    if isinstance(data, str) and not data.strip():
+    if isinstance(new.input, str) and not new.input.strip():
         raise Invalid("The input is blank. Say what the agent should do.")
-    return data
 
 
 def _capabilities(definition: Definition, new: NewRun) -> list[str]:
     for name in new.tools or ():
-        if name not in definition.tools:
-            raise Invalid(
-                f"Agent {new.agent!r} has no tool {name!r}. {suggest(name, definition.tools)}"
-            )
-    return [name for name in definition.tools if new.tools is None or name in new.tools]
+        if name not in definition.listed:
+            hint = suggest(name, definition.listed)
+            raise Invalid(f"Agent {new.agent!r} has no tool {name!r}. {hint}")
+    return [name for name in definition.listed if new.tools is None or name in new.tools]

@@ -11,7 +11,7 @@ from latchwork.machine.run import RunStatus, StopReason
 from latchwork.store import approvals, definitions, locks, queries
 from latchwork.store.database import Database
 from latchwork.store.errors import Conflict, Forbidden, Invalid
-from latchwork.store.ledger import Ledger, is_in_doubt, open_ledger
+from latchwork.store.ledger import Ledger, Result, is_in_doubt, open_ledger
 from latchwork.store.principals import Principal
 from latchwork.store.rows import ApprovalStatus
 from latchwork.store.starting import changed_budget
@@ -26,7 +26,7 @@ class Outcome(BaseModel, extra="forbid"):
 
 
 async def cancel(database: Database, principal: Principal, run_id: str) -> None:
-    await _require_control(database, principal, run_id, "Cancelling")
+    await require_control(database, principal, run_id, "Cancelling")
     async with open_ledger(database, run_id) as ledger:
         if ledger.run.status in (RunStatus.SUCCEEDED, RunStatus.FAILED):
             raise Conflict(f"{run_id} has already {ledger.run.status}.")
@@ -55,7 +55,7 @@ async def resume(
     outcomes: Mapping[str, Outcome],
 ) -> list[str]:
     """Resume a halted run, or only record outcomes on any other. Returns the runs to wake."""
-    await _require_control(database, principal, run_id, "Resuming")
+    await require_control(database, principal, run_id, "Resuming")
     async with open_ledger(database, run_id) as ledger:
         halted = ledger.run.status is RunStatus.HALTED
         if not halted and (budget or not outcomes):
@@ -64,11 +64,7 @@ async def resume(
         if halted:
             await _release(ledger, principal, budget)
         ledger.wake()
-    blocked = await locks.blocked_runs(database.pool) if outcomes else []
-    for waiter in blocked:
-        async with open_ledger(database, waiter) as ledger:
-            ledger.wake()
-    return [run_id, *blocked]
+    return [run_id, *(await locks.wake_blocked(database) if outcomes else ())]
 
 
 async def _resolve(ledger: Ledger, principal: Principal, outcomes: Mapping[str, Outcome]) -> None:
@@ -81,10 +77,11 @@ async def _resolve(ledger: Ledger, principal: Principal, outcomes: Mapping[str, 
         call = unknown[label]
         if outcome.happened:
             given = call.late_result if outcome.result is None else as_text(outcome.result)
-            status, text = CallStatus.SUCCEEDED, given or feedback.happened(call.tool)
+            result = Result(given or feedback.happened(call.tool))
+            await ledger.settle(call, CallStatus.SUCCEEDED, result, resolved_by=principal.name)
         else:
-            status, text = CallStatus.FAILED, feedback.did_not_happen(call.tool, "a person")
-        await ledger.settle(call, status, text, resolved_by=principal.name)
+            text = feedback.did_not_happen(call.tool, "a person")
+            await ledger.settle(call, CallStatus.FAILED, text, resolved_by=principal.name)
     if left := [f"{label} ({call.tool})" for label, call in unknown.items() if is_in_doubt(call)]:
         raise Invalid(f"Say in `outcomes` whether each of these calls happened: {', '.join(left)}.")
 
@@ -94,14 +91,14 @@ async def _release(ledger: Ledger, principal: Principal, budget: Budget | None) 
     definition = await definitions.get(ledger.connection, run.definition)
     run.budget = changed_budget(principal, definition, run.ceilings, budget)
     run.resumes += 1
-    run.model_failures = 0
+    run.model_failures, run.progress_turn, run.model_versions = 0, run.turn, {}
     run.stop_reason = run.stop_detail = None
     ledger.set_status(RunStatus.RUNNING)
     changes = budget and budget.model_dump(exclude_unset=True)
     ledger.step("run", "resume", f"Resumed by {principal.name}.", status="running", budget=changes)
 
 
-async def _require_control(
+async def require_control(
     database: Database, principal: Principal, run_id: str, doing: str
 ) -> None:
     run = await queries.run_row(database.pool, principal, run_id)

@@ -29,9 +29,13 @@ def dump(message: Message) -> dict[str, Any]:
     return body
 
 
+def load(body: Any) -> Message:
+    return _MESSAGE.validate_python(body)
+
+
 async def read(db: Queryable, run_id: str, start: int, stop: int) -> list[Message]:
     records = await db.fetch(_CHAIN, run_id, start, stop)
-    return [_MESSAGE.validate_python(record["body"]) for record in records]
+    return [load(record["body"]) for record in records]
 
 
 class TranscriptCache:

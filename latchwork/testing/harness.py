@@ -134,6 +134,14 @@ class Trial(Run):
         await self._client.resume(self.id, **options)
         return await self.wait()
 
+    async def send(self, text: str, **options: Any) -> Self:
+        await self._client.send(self.id, text, **options)
+        return await self.wait()
+
+    async def undo(self) -> Run:
+        """The finished run that reversed this one."""
+        return await self._client.wait((await self._client.undo(self.id)).id)
+
     async def steps(self, kind: str | None = None) -> list[Step]:
         steps = await self._harness.client.steps(self.id)
         return [step for step in steps if kind in (None, step.kind)]

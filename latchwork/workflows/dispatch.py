@@ -84,7 +84,7 @@ class Dispatcher:
         definition = await definitions.get(self._database.pool, run.definition)
         setup = Setup(
             RunState(ceilings=run.ceilings.counters(), cancelling=to_close),
-            Model.model_validate(definition.model).label,
+            Model.model_validate(definition.models["reasoning"]).label,
             self._settings.heartbeat_seconds,
             self._settings.history_events,
         )

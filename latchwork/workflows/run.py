@@ -12,7 +12,18 @@ from temporalio.common import RetryPolicy, SearchAttributeKey
 
 from latchwork.machine.advance import advance
 from latchwork.machine.call import Occupation
-from latchwork.machine.commands import Check, Close, Command, Decide, Look, SetAlarm, Sleep, Start
+from latchwork.machine.commands import (
+    Check,
+    Close,
+    Command,
+    Decide,
+    Look,
+    Reply,
+    SetAlarm,
+    Sleep,
+    Start,
+    Withdraw,
+)
 from latchwork.machine.events import Began, CallMoved, Closed, Decided, Event, News, Slept, Woken
 from latchwork.machine.run import Phase, RunState
 
@@ -24,6 +35,16 @@ STATUS = SearchAttributeKey.for_keyword("LatchworkStatus")
 _UNTIL_IT_WORKS = RetryPolicy(timedelta(seconds=0.2), maximum_interval=timedelta(seconds=5))
 # Heartbeats find a dead worker and tools have their own timeouts, so these are only backstops.
 _LONG, _SHORT = timedelta(days=30), timedelta(minutes=5)
+
+_ANSWERS: dict[type[Command], type[Event]] = {
+    Decide: Decided,
+    Reply: Decided,
+    Check: CallMoved,
+    Start: CallMoved,
+    Look: News,
+    Close: Closed,
+    Withdraw: Woken,
+}
 
 
 @dataclass(frozen=True)
@@ -69,7 +90,7 @@ class RunWorkflow:
             try:
                 await workflow.wait_condition(lambda: bool(self._events))
             except asyncio.CancelledError:
-                self._run_activity(self._withdraw())
+                self._carry_out(Withdraw())
         if isinstance(event := self._events.popleft(), BaseException):
             raise event
         return event
@@ -86,24 +107,6 @@ class RunWorkflow:
 
     def _carry_out(self, command: Command) -> None:
         match command:
-            case Decide(turn):
-                self._run_activity(
-                    self._remote("decide", command, Decided, f"{turn}: {self._setup.model}")
-                )
-            case Check(_, position):
-                summary = f"gates of {self._state.calls[position].tool}"
-                self._run_activity(self._remote("check", command, CallMoved, summary))
-            case Start(_, position):
-                call = self._state.calls[position]
-                # A local activity holds back what is scheduled beside it, so it is all or none.
-                execute = self._local if all(c.brief for c in self._state.calls) else self._remote
-                self._run_activity(
-                    execute("start", command, CallMoved, f"{call.tool} ({call.effect})")
-                )
-            case Look():
-                self._run_activity(self._local("look", command, News, "look for decisions"))
-            case Close():
-                self._run_activity(self._local("close", command, Closed, "close the run"))
             case Sleep(seconds, position):
                 self._spawn(self._sleep(seconds, "before a retry", Slept(position)))
             case SetAlarm(seconds):
@@ -111,47 +114,48 @@ class RunWorkflow:
                     self._alarm.cancel()
                 if seconds is not None:
                     self._alarm = self._spawn(self._sleep(seconds, "until expiry", Woken()))
+            case _:
+                self._activities += 1
+                self._spawn(self._execute(command, self._summary(command), self._is_short(command)))
 
-    async def _remote(self, name: str, command: Command, answer: type[Event], summary: str) -> Any:
-        return await workflow.execute_activity(
-            name,
-            command,
-            result_type=answer,
-            summary=summary,
-            start_to_close_timeout=_LONG,
-            heartbeat_timeout=timedelta(seconds=self._setup.heartbeat_seconds),
-            retry_policy=_UNTIL_IT_WORKS,
-        )
+    def _summary(self, command: Command) -> str:
+        match command:
+            case Decide(turn):
+                return f"turn {turn}: {self._setup.model}"
+            case Reply():
+                return f"aside: {self._setup.model}"
+            case Check(_, position) | Start(_, position):
+                call = self._state.calls[position]
+                return f"{call.tool} ({call.effect})"
+        return ""
 
-    async def _local(self, name: str, command: Command, answer: type[Event], summary: str) -> Any:
-        return await workflow.execute_local_activity(
-            name,
-            command,
-            result_type=answer,
-            summary=summary,
-            start_to_close_timeout=_SHORT,
-            retry_policy=_UNTIL_IT_WORKS,
-        )
+    def _is_short(self, command: Command) -> bool:
+        # A local activity holds back what is scheduled beside it, so a turn has all or none.
+        brief = isinstance(command, Start) and all(call.brief for call in self._state.calls)
+        return brief or isinstance(command, Look | Close | Withdraw)
 
-    async def _withdraw(self) -> Event:
-        await workflow.execute_local_activity(
-            "withdraw", start_to_close_timeout=_SHORT, retry_policy=_UNTIL_IT_WORKS
-        )
-        return Woken()
+    async def _execute(self, command: Command, summary: str, local: bool) -> Any:
+        name = type(command).__name__
+        options: dict[str, Any] = {
+            "result_type": _ANSWERS[type(command)],
+            "summary": summary or None,
+            "retry_policy": _UNTIL_IT_WORKS,
+        }
+        try:
+            if local:
+                return await workflow.execute_local_activity(
+                    name, command, start_to_close_timeout=_SHORT, **options
+                )
+            heartbeat = timedelta(seconds=self._setup.heartbeat_seconds)
+            return await workflow.execute_activity(
+                name, command, start_to_close_timeout=_LONG, heartbeat_timeout=heartbeat, **options
+            )
+        finally:
+            self._activities -= 1
 
     async def _sleep(self, seconds: float, summary: str, then: Event) -> Event:
         await workflow.sleep(seconds, summary=summary)
         return then
-
-    def _run_activity(self, work: Coroutine[Any, Any, Event]) -> None:
-        async def counted() -> Event:
-            try:
-                return await work
-            finally:
-                self._activities -= 1
-
-        self._activities += 1
-        self._spawn(counted())
 
     def _spawn(self, work: Coroutine[Any, Any, Event]) -> "asyncio.Task[None]":
         async def report() -> None:

@@ -28,7 +28,6 @@ create table runs (
     principal text not null references principals,
     end_user text,
     thread text,
-    conversation text not null,
     extends text references runs,
     first_message integer not null,
     next_message integer not null,
@@ -36,6 +35,9 @@ create table runs (
     metadata json not null,
     tools text[] not null,
     budget json not null,
+    dry_run boolean not null,
+    region text,
+    undoes text references runs,
     trace_id text not null,
     idempotency_key text,
     request_digest text not null,
@@ -59,6 +61,19 @@ create table runs (
     model_failures integer not null,
     sent_bytes integer not null,
     sent_tokens integer,
+    overflowed boolean not null,
+    model_versions json not null,
+    untrusted text,
+    has_handles boolean not null,
+    discarded integer[] not null,
+    shortlist text[],
+    last_note integer not null,
+    replied_through integer not null,
+    read_through integer not null,
+    briefed_turn integer not null,
+    progress_turn integer not null,
+    learnt_at integer not null,
+    seen text[] not null,
 
     unique (principal, idempotency_key)
 ) with (fillfactor = 70);
@@ -66,7 +81,7 @@ create table runs (
 create index on runs (principal, thread, number) where thread is not null;
 create index on runs (principal, number);
 create index on runs (status, number);
-create index on runs (conversation);
+create index on runs (undoes) where undoes is not null;
 create index on runs (extends) where extends is not null;
 
 create table epochs (
@@ -76,7 +91,11 @@ create table epochs (
     instructions text not null,
     instructed_by text not null,
     tools json not null,
-    first_native integer not null
+    first_native integer not null,
+    first_message integer not null,
+    summary text,
+    kept json not null,
+    hidden integer[] not null
 );
 
 create table messages (
@@ -84,6 +103,13 @@ create table messages (
     number integer not null,
     body json not null,
     primary key (run, number)
+);
+
+create table results (
+    run text not null references runs,
+    message integer not null,
+    text text not null,
+    primary key (run, message)
 );
 
 create table steps (
@@ -102,12 +128,15 @@ create table steps (
     primary key (run, number)
 );
 
+create index on steps (created_at) where kind = 'run' and status in ('halted', 'failed');
+
 create table calls (
     run text not null references runs,
     turn integer not null,
     position integer not null,
     tool text not null,
     effect text not null,
+    definition text not null,
     signature text not null,
     arguments json not null,
     message integer not null,
@@ -115,6 +144,7 @@ create table calls (
     answered boolean not null,
     counted boolean not null,
     edited boolean not null,
+    undone boolean not null,
     fingerprint text,
     resource text,
     business_key text,
@@ -165,6 +195,19 @@ create table approvals (
 
 create index on approvals (run, turn, position);
 create index on approvals (status, number);
+
+create table paused_tools (
+    name text primary key,
+    paused_by text not null
+);
+
+create table rate_uses (
+    name text not null,
+    until timestamptz not null,
+    amount bigint not null
+);
+
+create index on rate_uses (name, until);
 
 create table outbox (
     id bigint generated always as identity primary key,

@@ -1,7 +1,7 @@
 """From what the model said to call rows. What cannot be a call is refused here and now."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,8 @@ from pydantic_core import from_json
 from latchwork import feedback
 from latchwork.activities.attempt import trace_of
 from latchwork.activities.standing import Standing
-from latchwork.agents.definition import ToolDefinition
+from latchwork.activities.turn.menu import Menu, Offer
+from latchwork.agents.builtins import AUTOMATIC
 from latchwork.agents.gates import Proposal
 from latchwork.agents.parameters import InvalidValue
 from latchwork.machine.call import CallState, CallStatus, Effect
@@ -36,7 +37,7 @@ class Unusable(Exception):
 
 
 async def record(
-    ledger: Ledger, standing: Standing, menu: Mapping[str, ToolDefinition], made: Sequence[ToolCall]
+    ledger: Ledger, standing: Standing, menu: Menu, made: Sequence[ToolCall]
 ) -> list[CallRow]:
     calls = []
     for position, said in enumerate(made):
@@ -44,14 +45,14 @@ async def record(
             run=ledger.run.id,
             turn=ledger.run.turn,
             position=position,
-            tool=said.name if said.name in menu else shorten(said.name, 80),
+            tool=said.name if said.name in menu.declared else shorten(said.name, 80),
             message=ledger.reserve_message(),
         )
         calls.append(ledger.add(call))
         try:
-            if said.name not in menu:
-                raise Unusable("unknown_tool", feedback.unknown_tool(said.name, menu))
-            call.effect, call.signature = menu[said.name].effect, menu[said.name].signature
+            offer = _from_menu(menu, said.name)
+            call.effect, call.signature = offer.tool.effect, offer.tool.signature
+            call.definition = offer.definition
             call.arguments = _parse(said)
             if not bind(standing, call).tool.gated:
                 call.move(CallStatus.CLEARED)
@@ -60,12 +61,20 @@ async def record(
     return calls
 
 
+def _from_menu(menu: Menu, name: str) -> Offer:
+    if name in menu.withheld:
+        raise Unusable("menu", feedback.not_offered(name, menu.withheld[name]))
+    if name not in menu.declared:
+        raise Unusable("unknown_tool", feedback.unknown_tool(name, menu.offered))
+    return menu.declared[name]
+
+
 def bind(standing: Standing, call: CallRow) -> Proposal:
     """Match a call with this worker's code, and note on its row what identifies it."""
-    tool = standing.served.agent.tools.get(call.tool)
+    tool = standing.agent.toolbox.get(call.tool)
     if (
         not tool
-        or call.tool not in standing.run.tools
+        or call.tool not in (*standing.run.tools, *AUTOMATIC)
         or tool.definition.signature != call.signature
     ):
         raise Unusable("tool_changed", feedback.tool_changed(call.tool))
@@ -108,10 +117,11 @@ def moved(call: CallRow, retry_in: float | None = None) -> CallMoved:
 
 
 def _is_brief(standing: Standing, call: CallRow) -> bool:
-    tool = standing.served.agent.tools.get(call.tool)
+    tool = standing.agent.toolbox.get(call.tool)
     if call.answered or tool is None:
         return True
-    return call.effect is Effect.READ and call.resource is None and tool.timeout <= BRIEF_SECONDS
+    quick = tool.timeout <= BRIEF_SECONDS and tool.overflow != "summarise"
+    return call.effect is Effect.READ and call.resource is None and quick
 
 
 def _parse(said: ToolCall) -> dict[str, Any]:

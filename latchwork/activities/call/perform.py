@@ -7,11 +7,13 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 from latchwork import feedback
 from latchwork.activities.attempt import Attempt, Stopped, trace_of
-from latchwork.activities.proposals import Unusable, bind, moved
+from latchwork.activities.call import admission, results
+from latchwork.activities.call.proposals import Unusable, bind, moved
 from latchwork.activities.standing import Standing
 from latchwork.agents import user_code
 from latchwork.agents.errors import Refused, Retry
@@ -22,9 +24,10 @@ from latchwork.machine.events import CallMoved
 from latchwork.store.database import insist
 from latchwork.store.ledger import Ledger
 from latchwork.store.rows import CallRow
-from latchwork.text import as_text
+from latchwork.text import as_text, shorten
 
 MAX_TRIES = 5
+LATE_CHARACTERS = 20_000
 LONGEST_RETRY_SECONDS = 3600
 KEYS_ARE_REMEMBERED = timedelta(days=1)
 """Outside systems forget idempotency keys, so an older call is not tried again."""
@@ -34,32 +37,38 @@ class TimedOut(Exception):
     pass
 
 
-async def run(attempt: Attempt, proposal: Proposal, call: CallRow, *, doubtful: bool) -> CallMoved:
+async def run(
+    standing: Standing, proposal: Proposal, call: CallRow, *, doubtful: bool
+) -> CallMoved:
     """`doubtful`: an earlier try may have taken effect, so no exception proves that nothing did."""
-    trial = _Trial(attempt, call, doubtful)
+    trial = _Trial(standing, call, doubtful)
     if call.effect is Effect.READ:
         return await trial.run(proposal)
     # If Temporal gives this attempt up for dead, a mutation's result is still worth recording.
-    return await asyncio.shield(attempt.runtime.spawn(trial.run(proposal)))
+    return await asyncio.shield(standing.attempt.runtime.spawn(trial.run(proposal)))
 
 
 async def recover(standing: Standing, call: CallRow) -> CallMoved:
     """Take up a call that was started and has no result. No check runs: it would see the effect."""
-    attempt, cause = standing.attempt, "its worker stopped, or an earlier try failed"
-    trial = _Trial(attempt, call, doubtful=call.effect is not Effect.READ)
-    try:
-        proposal = bind(standing, call)
-    except Unusable:
-        return await trial.give_up(None, f"{cause}, and the tool has changed since")
-    if not _may_repeat(proposal.tool, call, standing.now):
-        return await trial.give_up(proposal, cause)
-
-    async def count_try(_: Ledger, row: CallRow) -> None:
-        row.tries = call.tries = row.tries + 1
-
-    if (report := await trial.write(count_try)).status is not CallStatus.STARTED:
-        return report
-    return await run(attempt, proposal, call, doubtful=trial.doubtful)
+    async with standing.attempt.ledger() as ledger:
+        call = await ledger.call(call.turn, call.position)
+        if call.status is not CallStatus.STARTED:
+            return moved(call)
+        standing.attempt.claim(call)
+        proposal = None
+        with suppress(Unusable):
+            proposal = bind(standing, call)
+        if repeat := proposal and _may_repeat(proposal.tool, call, ledger.now):
+            if wait := proposal and await admission.rate_wait(ledger, proposal.tool):
+                return moved(call, wait)
+            call.tries += 1
+    doubtful = call.effect is not Effect.READ
+    if proposal and repeat:
+        return await run(standing, proposal, call, doubtful=doubtful)
+    cause = (
+        "its worker stopped" if proposal else "it was interrupted, and the tool has since changed"
+    )
+    return await _Trial(standing, call, doubtful).give_up(proposal, cause)
 
 
 async def put_off(ledger: Ledger, call: CallRow, retry: Retry) -> float:
@@ -82,11 +91,15 @@ def _may_repeat(tool: AnyTool, call: CallRow, now: datetime) -> bool:
 
 @dataclass
 class _Trial:
-    attempt: Attempt
+    standing: Standing
     call: CallRow
     doubtful: bool
     body: "Future[Any] | None" = None
     seconds: float | None = None
+
+    @property
+    def attempt(self) -> Attempt:
+        return self.standing.attempt
 
     async def run(self, proposal: Proposal) -> CallMoved:
         started = time.monotonic()
@@ -98,7 +111,7 @@ class _Trial:
             self.seconds = time.monotonic() - started
             return await self._failed(proposal, error)
         self.seconds = time.monotonic() - started
-        return await self._succeeded(result)
+        return await self._succeeded(proposal.tool, result)
 
     async def give_up(self, proposal: Proposal | None, cause: str, **detail: Any) -> CallMoved:
         name = self.call.tool
@@ -114,7 +127,7 @@ class _Trial:
                 detail["reconcile_traceback"] = trace_of(error)
             else:
                 if found is not None and found is not False:
-                    return await self._succeeded(found, reconciled=True, **detail)
+                    return await self._succeeded(proposal.tool, found, reconciled=True, **detail)
                 if not running:  # Otherwise it may yet happen.
                     text = feedback.did_not_happen(name, "the outside system")
                     return await self._settle(CallStatus.FAILED, text, reconciled=True, **detail)
@@ -164,8 +177,11 @@ class _Trial:
             async with self.attempt.ledger() as ledger:
                 _keep_late(ledger, await ledger.call(self.call.turn, self.call.position), result)
 
-    async def _succeeded(self, result: Any, **detail: Any) -> CallMoved:
-        return await self._settle(CallStatus.SUCCEEDED, as_text(result), **detail)
+    async def _succeeded(self, tool: AnyTool, value: Any, **detail: Any) -> CallMoved:
+        returned = await results.examine(self.standing, tool, value)
+        return await self.write(
+            partial(returned.settle, seconds=self.seconds, **detail), returned.text
+        )
 
     async def _failed(self, proposal: Proposal, error: Exception) -> CallMoved:
         call = self.call
@@ -202,10 +218,10 @@ class _Trial:
         async def settle(ledger: Ledger, row: CallRow) -> None:
             await ledger.settle(row, status, text, seconds=self.seconds, **detail)
 
-        return await self.write(settle, text if status is CallStatus.SUCCEEDED else None)
+        return await self.write(settle)
 
 
 def _keep_late(ledger: Ledger, call: CallRow, result: str) -> None:
     if call.effect is not Effect.READ:
-        call.late_result = result
+        call.late_result = result = shorten(result, LATE_CHARACTERS)
         ledger.step("guard", "late_result", result, call=call)

@@ -58,11 +58,13 @@ async def _why_no_rule(
     ledger: Ledger, call: CallRow, proposal: Proposal, found: Assessment
 ) -> str | None:
     """Why a person must decide, whatever a rule says."""
-    if await precedents.repeats_an_unknown(ledger.connection, ledger.run, call):
+    if await precedents.repeats_an_unknown(ledger.connection, call):
         return "The same call was started before, and may have taken effect."
+    if ledger.run.untrusted and proposal.tool.gated:
+        return f"This thread has read {ledger.run.untrusted}, so no rule approves in it."
     if found.rule_error:
         return f"The auto_approve rule failed ({feedback.describe(found.rule_error)})."
-    if found.rule_approves and await precedents.was_rejected(ledger.connection, ledger.run, call):
+    if found.rule_approves and await precedents.was_rejected(ledger.connection, call):
         return f"An earlier {proposal.tool.name} was rejected in this thread, so no rule applies."
     return None
 

@@ -1,0 +1,1 @@
+"""Carrying out a call: its gates, its body and its result."""

@@ -1,0 +1,173 @@
+"""A call's way through its gates. `Check` and `Start` take the same one, `Start` under locks."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from latchwork import feedback
+from latchwork.activities.attempt import Attempt, Stopped, Superseded, trace_of
+from latchwork.activities.call import admission, perform
+from latchwork.activities.call.admission import Held
+from latchwork.activities.call.authorise import authorise
+from latchwork.activities.call.builtins import Builtins
+from latchwork.activities.call.proposals import Unusable, bind, moved
+from latchwork.activities.standing import Grant, Standing, read_standing, require_alive
+from latchwork.agents.builtins import BUILTINS
+from latchwork.agents.errors import Refused, Retry
+from latchwork.agents.gates import Assessment, Proposal
+from latchwork.machine.call import CallStatus, Effect
+from latchwork.machine.commands import Check, Start
+from latchwork.machine.events import CallMoved
+from latchwork.store.ledger import Ledger, Result
+from latchwork.store.rows import CallRow
+from latchwork.store.unit import select
+
+Verdict = Assessment | Exception
+
+
+async def act(attempt: Attempt, command: Check | Start) -> CallMoved:
+    return await attempt.supervise(_act(attempt, command), partial(_report_stop, command))
+
+
+async def _act(attempt: Attempt, command: Check | Start) -> CallMoved:
+    where = "run = $1 and turn = $2 and position = $3"
+    [call] = await select(
+        attempt.pool, CallRow, where, attempt.run_id, command.turn, command.position
+    )
+    starting = isinstance(command, Start)
+    if starting and call.status is CallStatus.STARTED:
+        return await perform.recover(await read_standing(attempt), call)
+    if call.status is not (CallStatus.CLEARED if starting else CallStatus.PROPOSED):
+        return moved(call)
+    standing = await read_standing(attempt)
+    return await _Passage(standing, await standing.admit(), call, starting).walk()
+
+
+async def _report_stop(command: Check | Start, ledger: Ledger, stop: Stopped) -> CallMoved:
+    call = await ledger.call(command.turn, command.position)
+    if call.status is CallStatus.CLEARED:
+        await ledger.release(call)
+    return replace(moved(call), stop=stop.reason)
+
+
+@dataclass
+class _Passage:
+    standing: Standing
+    grant: Grant
+    call: CallRow
+    starting: bool
+    proposal: Proposal | None = None
+    """Set while the call is on its way."""
+    retry_in: float | None = None
+
+    async def walk(self) -> CallMoved:
+        attempt = self.standing.attempt
+        await self._under_lock(self._admit)
+        if self.proposal and self.proposal.tool.has_checks:
+            # Users' code runs between two transactions, so that it holds no connection.
+            verdict = await attempt.unless_cancelled(_assess(self.proposal))
+            self.standing = await read_standing(attempt)
+            self.grant = await self.standing.admit()
+            await self._under_lock(partial(self._conclude, self.proposal, verdict))
+        if self.proposal and self.call.status is CallStatus.STARTED:
+            return await perform.run(self.standing, self.proposal, self.call, doubtful=False)
+        return moved(self.call, self.retry_in)
+
+    async def _under_lock(self, gates: Callable[[Ledger], Awaitable[None]]) -> None:
+        async with self.standing.attempt.ledger() as ledger:
+            require_alive(ledger.run)
+            seen, self.call = self.call, await ledger.call(self.call.turn, self.call.position)
+            if (self.call.status, self.call.fence) != (seen.status, seen.fence):
+                raise Superseded
+            self.standing.attempt.claim(self.call)
+            try:
+                await gates(ledger)
+            except Unusable as unusable:
+                self.proposal = None
+                await unusable.refuse(ledger, self.call)
+            except Held as held:
+                self.proposal = None
+                self.retry_in = await held.hold(ledger, self.call)
+
+    async def _admit(self, ledger: Ledger) -> None:
+        call = self.call
+        if not call.counted:
+            call.counted = True
+            ledger.run.tool_calls += 1
+        proposal = bind(self.standing, call)
+        await admission.require_allowed(ledger.connection, self.standing, self.grant, proposal)
+        if self.starting and not self._only_pretends:
+            await admission.require_unpaused(ledger, proposal.tool)
+            await admission.take_locks(ledger, call)
+        # Its own effect may have spoilt the precondition, so a repeat is answered first. Someone
+        # else's result is not theirs to see until the precondition has let them in.
+        if await admission.answer_by_key(ledger, call, proposal.tool, own_only=True):
+            return
+        await admission.require_news(ledger, call)
+        self.proposal = proposal
+        if not proposal.tool.has_checks:
+            await self._start(ledger, proposal, await _assess(proposal))
+
+    async def _conclude(self, proposal: Proposal, verdict: Verdict, ledger: Ledger) -> None:
+        """What could have changed while the tool's own checks ran is asked again."""
+        await admission.require_allowed(ledger.connection, self.standing, self.grant, proposal)
+        if self.starting and not self._only_pretends:
+            await admission.require_unpaused(ledger, proposal.tool)
+        await self._start(ledger, proposal, verdict)
+
+    async def _start(self, ledger: Ledger, proposal: Proposal, verdict: Verdict) -> None:
+        call, tool = self.call, proposal.tool
+        if isinstance(verdict, Exception):
+            return await self._turn_back(ledger, verdict)
+        if await admission.answer_by_key(ledger, call, tool, own_only=False):
+            return None
+        if self._only_pretends:
+            text = feedback.dry_run(verdict.summary, tool.gated and not verdict.rule_approves)
+            detail = {"guard": "dry_run", "summary": verdict.summary, "facts": verdict.facts}
+            return await ledger.settle(call, CallStatus.SUCCEEDED, Result("", text), **detail)
+        await authorise(ledger, call, proposal, verdict)
+        if call.status is CallStatus.AWAITING:
+            return await ledger.release(call)
+        if not self.starting:
+            return None
+        if tool is BUILTINS.get(tool.name):
+            return await self._run_builtin(ledger, proposal)
+        if wait := await admission.rate_wait(ledger, tool):
+            raise Held("rate", f"Waiting for room in the rate limit of {tool.name}", wait)
+        admission.mark_untrusted(ledger, tool)
+        call.move(CallStatus.STARTED)
+        call.started_at, call.tries = ledger.now, call.tries + 1
+        return None
+
+    async def _run_builtin(self, ledger: Ledger, proposal: Proposal) -> None:
+        try:
+            result = await Builtins(ledger, self.standing, self.grant, self.call).run(
+                proposal.values
+            )
+        except Refused as refusal:
+            return await self._turn_back(ledger, refusal)
+        if result:
+            await ledger.settle(self.call, CallStatus.SUCCEEDED, result)
+        return None
+
+    async def _turn_back(self, ledger: Ledger, error: Exception) -> None:
+        """A check that cannot be completed fails closed."""
+        call = self.call
+        if isinstance(error, Refused):
+            raise Unusable("precondition", feedback.refused(call.tool, str(error)))
+        if not isinstance(error, Retry) or call.tries + 1 >= perform.MAX_TRIES:
+            text = feedback.check_failed(call.tool, feedback.describe(error))
+            raise Unusable("check_failed", text, traceback=trace_of(error))
+        call.tries += 1
+        self.retry_in = await perform.put_off(ledger, call, error)
+
+    @property
+    def _only_pretends(self) -> bool:
+        return self.standing.run.dry_run and self.call.effect is not Effect.READ
+
+
+async def _assess(proposal: Proposal) -> Verdict:
+    try:
+        return await proposal.assess()
+    except Exception as error:
+        return error

@@ -1,0 +1,86 @@
+"""The bodies of the built-in tools. Each is one transaction, so none can be left in doubt."""
+
+import re
+from collections.abc import Awaitable, Callable
+from itertools import islice
+from typing import Any
+
+from latchwork.activities.standing import Grant, Standing
+from latchwork.activities.turn.menu import permitted
+from latchwork.activities.turn.shortlist import word_index
+from latchwork.agents.builtins import BUILTINS
+from latchwork.agents.errors import Refused
+from latchwork.machine.call import CallStatus
+from latchwork.machine.run import StopReason
+from latchwork.store import precedents, steering
+from latchwork.store.ledger import Ledger, Result
+from latchwork.store.rows import CallRow
+from latchwork.text import shorten
+
+PAGE_CHARACTERS = 8000
+MOST_MATCHES, MARGIN = 10, 150
+FOUND_AT_ONCE, LONGEST_SHORTLIST = 5, 60
+
+
+def handle_of(call: CallRow) -> str:
+    return f"result-{call.message}"
+
+
+class Builtins:
+    """A method returns the result, or None if the call now waits. It may raise `Refused`."""
+
+    def __init__(self, ledger: Ledger, standing: Standing, grant: Grant, call: CallRow) -> None:
+        self._ledger, self._standing, self._grant, self._call = ledger, standing, grant, call
+        self._run = ledger.run
+
+    async def run(self, values: dict[str, Any]) -> Result | None:
+        body: Callable[..., Awaitable[Result | None]] = getattr(self, self._call.tool)
+        return await body(**values)
+
+    async def give_up(self, reason: str) -> Result:
+        await steering.request_stop(
+            self._ledger, StopReason.GAVE_UP, reason or "No reason was given."
+        )
+        return Result("The run ends here.")
+
+    async def ask_user(self, question: str) -> None:
+        self._call.move(CallStatus.AWAITING)
+        self._call.waits_for = "An answer from the user"
+        self._ledger.step("question", "ask_user", question, status="pending", call=self._call)
+
+    async def discard_result(self, tool: str) -> Result:
+        number = await precedents.latest_result(self._ledger.connection, self._run.id, tool)
+        if number is None:
+            raise Refused(f"{shorten(tool, 80)!r} has given no result")
+        self._run.discarded = [*self._run.discarded, number]
+        return Result(f"The latest result of {tool} was removed from your context.")
+
+    async def find_tools(self, need: str) -> Result:
+        allowed = set(permitted(self._standing, self._grant)) - BUILTINS.keys()
+        ranked = (name for name in (await word_index(self._standing)).rank(need) if name in allowed)
+        found, tools = list(islice(ranked, FOUND_AT_ONCE)), self._standing.pinned.tools
+        listed = [name for name in self._run.shortlist or () if name not in found]
+        self._run.shortlist = [*listed, *found][-LONGEST_SHORTLIST:]
+        lines = (f"{name}: {shorten(tools[name].description, 200)}" for name in found)
+        return Result("\n".join(lines), note="These tools are on the menu from your next turn.")
+
+    async def read_result(self, handle: str, offset: int, search: str) -> Result:
+        named = re.fullmatch(r"result-([0-9]{1,9})", handle)
+        whole = named and await precedents.whole_result(
+            self._ledger.connection, self._run.id, int(named[1])
+        )
+        if not whole:
+            raise Refused(f"No stored result has the handle {shorten(handle, 80)!r}")
+        offset = min(offset, len(whole))
+        if not search:
+            page = whole[offset : offset + PAGE_CHARACTERS]
+            return Result(
+                page, f"Characters {offset:,} to {offset + len(page):,} of {len(whole):,}."
+            )
+        matches = re.compile(re.escape(search[: PAGE_CHARACTERS // MOST_MATCHES]), re.IGNORECASE)
+        lines = [
+            f"at {m.start()}: {whole[max(0, m.start() - MARGIN) : m.end() + MARGIN]}"
+            for m in islice(matches.finditer(whole, offset), MOST_MATCHES)
+        ]
+        more = " Search from a later offset for more." if len(lines) == MOST_MATCHES else ""
+        return Result("\n".join(lines), f"{len(lines)} matches.{more}")

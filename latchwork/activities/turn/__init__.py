@@ -1,0 +1,1 @@
+"""Deciding a turn: what is sent to a model, and what is made of its reply."""

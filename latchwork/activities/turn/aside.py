@@ -1,0 +1,90 @@
+"""Replying to a message that arrives while the turn's calls wait. It can make no call."""
+
+from dataclasses import replace
+
+from latchwork.activities import window
+from latchwork.activities.attempt import Attempt, Stopped
+from latchwork.activities.question import Answer, Question, consult
+from latchwork.activities.standing import Standing, read_standing
+from latchwork.activities.turn import assembly
+from latchwork.activities.turn.epochs import current_epoch
+from latchwork.activities.turn.think import transcript_of
+from latchwork.gateway import Reply, Request
+from latchwork.machine import commands
+from latchwork.machine.events import Decided
+from latchwork.store import notes, transcripts
+from latchwork.store.ledger import Ledger
+from latchwork.store.rows import CallRow
+from latchwork.store.unit import select
+from latchwork.transcript import Message
+
+STILL_WAITING = "This is still waiting for a person's decision. Your message will be read then."
+_PENDING = (
+    "Not done yet: this call is waiting for a person. Do not call any tool now. "
+    "Reply to the user in words, and do not say that it was done."
+)
+
+
+async def reply(attempt: Attempt, _: commands.Reply) -> Decided:
+    return await attempt.supervise(_reply(attempt), _report_stop)
+
+
+async def _report_stop(_: Ledger, stop: Stopped) -> Decided:
+    return Decided(stop=stop.reason)
+
+
+async def _reply(attempt: Attempt) -> Decided:
+    standing = await read_standing(attempt)
+    asked = standing.run.last_note
+    if asked <= max(standing.run.replied_through, standing.run.read_through):
+        return Decided()
+    await standing.admit()
+    question = await _question(standing)
+    answer = await consult(question)
+    async with attempt.ledger() as ledger:
+        fresh = asked > ledger.run.replied_through
+        ledger.run.replied_through = max(asked, ledger.run.replied_through)
+        spoke = fresh and _is_usable(answer)
+        if answer:
+            question.account(ledger, answer, status="aside" if spoke else "unused", aside=True)
+        if fresh and not spoke:
+            ledger.step("code", "status", STILL_WAITING, status="aside")
+    return Decided()
+
+
+def _is_usable(answer: Answer | None) -> bool:
+    return isinstance(answer, Reply) and answer.outcome == "answer"
+
+
+async def _question(standing: Standing) -> Question:
+    run, pool = standing.run, standing.attempt.pool
+    calls = await select(
+        pool, CallRow, "run = $1 and turn = $2 order by position", run.id, run.turn
+    )
+    whole = replace(run, next_message=calls[0].message if calls else run.next_message)
+    epoch = await current_epoch(replace(standing, run=whole))
+    provisional = [await _result_so_far(standing, call) for call in calls]
+    said = [
+        Message("user" if step.status == "note" else "assistant", step.text or "")
+        for step in await notes.unread(pool, run)
+    ]
+    epoch = replace(epoch, since=[*epoch.since, *provisional, *said])
+    transcript = replace(transcript_of(standing, epoch, ()), purpose="aside")
+    model = standing.model("reasoning")
+    request = Request(
+        model,
+        epoch.row.instructions,
+        epoch.specs,
+        assembly.for_the_wire(transcript.messages),
+        window.output_room(window.size(standing, model), model),
+        menu=(),
+    )
+    return Question(standing, "reasoning", request, transcript)
+
+
+async def _result_so_far(standing: Standing, call: CallRow) -> Message:
+    if not call.answered:
+        return Message("tool", _PENDING, tool=call.tool, failed=True)
+    return (
+        await transcripts.read(standing.attempt.pool, call.run, call.message, call.message + 1)
+    )[0]

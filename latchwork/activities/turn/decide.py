@@ -1,0 +1,55 @@
+"""The activity that decides a turn: the gate, and then whichever decider has a move."""
+
+from latchwork.activities.attempt import Attempt, Stopped
+from latchwork.activities.call import proposals
+from latchwork.activities.metering import Deferred
+from latchwork.activities.standing import read_standing
+from latchwork.activities.turn import briefing, think, undo
+from latchwork.machine.commands import Decide
+from latchwork.machine.events import Decided
+from latchwork.machine.run import RunStatus, StopReason
+from latchwork.store.ledger import Ledger
+
+_FINAL = {
+    StopReason.INVALID_INPUT,
+    StopReason.MODEL_ERROR,
+    StopReason.REFUSAL,
+    StopReason.EMPTY,
+    StopReason.CUT_OFF,
+    StopReason.INVALID_OUTPUT,
+    StopReason.NOT_DONE,
+}
+
+
+async def decide(attempt: Attempt, command: Decide) -> Decided:
+    return await attempt.supervise(_decide(attempt, command), _report_stop)
+
+
+async def _decide(attempt: Attempt, command: Decide) -> Decided:
+    standing = await read_standing(attempt)
+    run = standing.run
+    if run.status.ended:
+        return Decided(ending=run.status)
+    if run.turn >= command.turn:
+        async with attempt.ledger() as ledger:
+            return Decided(calls=proposals.states(standing, await ledger.calls(command.turn)))
+    grant = await standing.admit()
+    standing.context()  # Before a token is spent on an input that the agent cannot take.
+    if run.undoes:
+        return await undo.next_reversal(standing, run.undoes)
+    try:
+        decided = await think.think(await briefing.brief(standing), grant)
+    except Deferred as deferred:
+        return Decided(retry_in=deferred.seconds)
+    if decided.ending:
+        attempt.runtime.transcripts.forget(run.id)
+    return decided
+
+
+async def _report_stop(ledger: Ledger, stop: Stopped) -> Decided:
+    if ledger.run.cancel_reason:
+        return Decided(stop=StopReason.CANCELLED)
+    if stop.reason in _FINAL:
+        ledger.end(RunStatus.FAILED, stop.reason, stop.detail)
+        return Decided(ending=RunStatus.FAILED)
+    return Decided(stop=stop.reason)

@@ -1,0 +1,105 @@
+"""Epochs: stretches of a conversation in which every request extends the one before."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from latchwork.activities import documents
+from latchwork.activities.standing import Standing
+from latchwork.activities.turn import assembly
+from latchwork.activities.turn.menu import Menu, Offer
+from latchwork.gateway import Model
+from latchwork.store import definitions
+from latchwork.store.ledger import Ledger
+from latchwork.store.rows import EpochRow, new_id
+from latchwork.store.unit import select
+from latchwork.text import as_text
+from latchwork.transcript import Message, ToolSpec
+
+
+@dataclass(frozen=True)
+class Epoch:
+    row: EpochRow
+    specs: list[ToolSpec]
+    since: list[Message]
+    """The transcript from the epoch's `first_message` on."""
+    reason: str | None = None
+    """Why it starts with this request. None if it is under way."""
+
+    @property
+    def messages(self) -> list[Message]:
+        return assembly.assemble(self.row, self.since)
+
+    def begin(self, ledger: Ledger, **detail: Any) -> None:
+        if self.reason:
+            run = ledger.run
+            run.epoch, run.sent_bytes, run.sent_tokens = ledger.add(self.row).id, 0, None
+            ledger.step("epoch", self.row.model, f"A new epoch: {self.reason}.", **detail)
+
+    def followed_by(self, standing: Standing, reason: str, **changes: Any) -> "Epoch":
+        run = standing.run
+        row = replace(
+            self.row, id=new_id("epoch"), run=run.id, first_native=run.next_message, **changes
+        )
+        return replace(self, row=row, reason=reason)
+
+
+async def current_epoch(standing: Standing) -> Epoch:
+    """The epoch under way, or a blank one before the first request."""
+    run, pool = standing.run, standing.attempt.pool
+    row = EpochRow(
+        id="", run=run.id, model="", instructions="", instructed_by="", tools={}, first_native=0
+    )
+    if run.epoch:
+        [row] = await select(pool, EpochRow, "id = $1", run.epoch)
+    specs = [(await definitions.get(pool, pin)).tools[name].spec for name, pin in row.tools.items()]
+    since = await standing.attempt.runtime.transcripts.since(pool, run, row.first_message)
+    return Epoch(row, specs, since)
+
+
+async def due_epoch(standing: Standing, current: Epoch, model: Model, menu: Menu) -> Epoch:
+    """`current`, unless the head of the request has to change."""
+    declared: dict[str, Offer] = menu.declared if model.narrows else menu.offered
+    specs = [offer.tool.spec for offer in declared.values()]
+    instructions = await _instructions(standing, current.row)
+    visible = assembly.in_view(current.row, current.since)
+    discarded = [n for n in standing.run.discarded if n in visible and n not in current.row.hidden]
+    crowded = documents.crowded_out(standing, visible)
+    reasons = {
+        "the conversation begins": not current.row.id,
+        f"the model changed to {model.label}": current.row.model != model.label,
+        "the instructions changed": current.row.instructions != instructions,
+        "the model discarded a result": discarded,
+        "older documents made room for newer ones": crowded,
+        _tool_changes(current.specs, specs): current.specs != specs,
+    }
+    reason = next((reason for reason, holds in reasons.items() if holds), None)
+    if reason is None:
+        return current
+    return replace(current, specs=specs).followed_by(
+        standing,
+        reason,
+        model=model.label,
+        instructions=instructions,
+        instructed_by=standing.run.agent if standing.pinned.instructions is None else "",
+        tools={name: offer.definition for name, offer in declared.items()},
+        hidden=sorted({*(n for n in current.row.hidden if n in visible), *discarded, *crowded}),
+    )
+
+
+def _tool_changes(before: list[ToolSpec], now: list[ToolSpec]) -> str:
+    if before == now:
+        return ""
+    differing = [spec.name for spec in (*before, *now) if spec not in before or spec not in now]
+    return f"the tools changed ({', '.join(dict.fromkeys(differing)) or 'their order'})"
+
+
+async def _instructions(standing: Standing, current: EpochRow) -> str:
+    written = standing.pinned.instructions
+    if written is None and current.instructed_by == standing.run.agent:
+        return current.instructions
+    if written is None:
+        written = as_text(await standing.hook("instructions") or standing.agent.instructions or "")
+    if schema := standing.pinned.output:
+        rule = f"Your final answer must be only JSON that fits this schema: {as_text(schema)}"
+        return f"{written}\n\n{rule}".lstrip()
+    return written

@@ -1,0 +1,88 @@
+"""A model call on which the run's next move depends: fenced, retried and never applied twice."""
+
+from collections.abc import Awaitable, Callable
+
+from latchwork.activities.attempt import Stopped, Superseded
+from latchwork.activities.question import Answer, Question
+from latchwork.activities.standing import Standing
+from latchwork.agents.definition import Stage
+from latchwork.gateway import Model, ModelError, Reply, delay_after, model_for
+from latchwork.machine.events import Decided
+from latchwork.machine.run import StopReason
+from latchwork.store.database import insist
+from latchwork.store.ledger import Ledger
+
+AGAIN = Decided()
+"""The turn is not decided yet, and the machine asks again at once."""
+
+
+def model_due(standing: Standing, stage: Stage) -> Model:
+    """The stage's model, or the fallback whose turn it is."""
+    pinned = standing.model(stage)
+    return model_for(pinned, standing.run.model_failures) or pinned
+
+
+def claim(ledger: Ledger, standing: Standing) -> None:
+    run, seen = ledger.run, standing.run
+    if (run.turn, run.next_message, run.epoch) != (seen.turn, seen.next_message, seen.epoch):
+        raise Superseded  # An earlier attempt has just reported, so start again from that.
+    standing.attempt.claim(run)
+
+
+async def conclude(
+    question: Question, answer: Answer, write: Callable[[Ledger, Reply], Awaitable[Decided]]
+) -> Decided:
+    """`write` must account for the reply. It is not called if the run has moved on."""
+    attempt = question.standing.attempt
+
+    async def once() -> Decided | Exception:
+        async with attempt.ledger() as ledger:
+            run = ledger.run
+            if run.fence != attempt.fence or run.cancel_reason:
+                question.account(ledger, answer, status="unused")
+                return Stopped(StopReason.CANCELLED) if run.cancel_reason else Superseded()
+            run.fence = None
+            try:
+                if isinstance(answer, ModelError):
+                    return record_failure(ledger, question, answer)
+                _check_version(ledger, question, answer)
+                return await write(ledger, answer)
+            except Stopped as stop:
+                return stop
+
+    # Raised out here, so that what was spent is committed.
+    if isinstance(outcome := await insist(once), Exception):
+        raise outcome
+    return outcome
+
+
+def record_failure(ledger: Ledger, question: Question, error: ModelError) -> Decided:
+    run, pinned = ledger.run, question.standing.model(question.stage)
+    question.account(ledger, error)
+    match error.kind:
+        case "denied":
+            raise Stopped(StopReason.PROVIDER_DENIED, f"{error} Then resume the run.")
+        case "permanent":
+            raise Stopped(StopReason.MODEL_ERROR, str(error))
+        case "too_long" if question.stage == "reasoning":
+            run.overflowed = True
+            return AGAIN
+        case "too_long":
+            raise Stopped(StopReason.CONTEXT, f"{error} Correct its `context_window`, and resume.")
+    run.model_failures += 1
+    if model_for(pinned, run.model_failures) is None:
+        detail = f"{run.model_failures} attempts in a row failed. The last: {error}"
+        raise Stopped(StopReason.PROVIDER_UNAVAILABLE, f"{detail} Resume the run to try again.")
+    return Decided(retry_in=delay_after(pinned, run.model_failures, error))
+
+
+def _check_version(ledger: Ledger, question: Question, reply: Reply) -> None:
+    run, model = ledger.run, question.request.model
+    before = run.model_versions.get(model.label, reply.version)
+    if before != reply.version:
+        change = f"{model.label} was {before} earlier in this run, and is now {reply.version}."
+        if model.strict:
+            question.account(ledger, reply, status="unused")
+            raise Stopped(StopReason.MODEL_CHANGED, f"{change} Resume the run to accept that.")
+        ledger.step("guard", StopReason.MODEL_CHANGED, change)
+    run.model_versions = run.model_versions | {model.label: reply.version}

@@ -1,0 +1,100 @@
+"""The tools on offer in a turn: by capability, by permission, by relevance and by state."""
+
+import asyncio
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from latchwork import feedback
+from latchwork.activities.standing import Grant, Standing
+from latchwork.agents.definition import ToolDefinition
+from latchwork.agents.tool import AnyTool
+from latchwork.store import precedents
+
+
+@dataclass(frozen=True)
+class Offer:
+    tool: ToolDefinition
+    definition: str
+    """The digest of the agent's definition that holds it."""
+
+
+@dataclass(frozen=True)
+class Menu:
+    declared: dict[str, Offer]
+    """What a model that can be told to leave tools alone is shown."""
+    withheld: dict[str, str] = field(default_factory=dict)
+    """Tools that the run may use, but not now, each with the reason."""
+
+    @property
+    def offered(self) -> dict[str, Offer]:
+        return {name: offer for name, offer in self.declared.items() if name not in self.withheld}
+
+    def within(self, shortlist: Collection[str]) -> "Menu":
+        rest = dict.fromkeys(
+            (name for name in self.declared if name not in shortlist),
+            "it is not on this turn's menu, so look for it with find_tools first",
+        )
+        declared = {name: offer for name, offer in self.declared.items() if name not in rest}
+        return Menu(declared, self.withheld | rest)
+
+
+def offer_of(standing: Standing, name: str) -> Offer | None:
+    """A tool as it was pinned, unless the worker's has changed or gone."""
+    pinned, live = standing.pinned.tools.get(name), standing.served.definition
+    if pinned is None or name not in live.tools:
+        return None
+    if pinned.signature == live.tools[name].signature:
+        return Offer(pinned, standing.run.definition)
+    return Offer(live.tools[name], live.digest)
+
+
+def permitted(standing: Standing, grant: Grant) -> list[str]:
+    """The part of the capability set that the run may know about."""
+    toolbox = standing.agent.toolbox
+    return [name for name in standing.run.tools if name in toolbox and grant.allows(toolbox[name])]
+
+
+def needs_ranking(standing: Standing, grant: Grant) -> bool:
+    return len(permitted(standing, grant)) > standing.agent.context.rank_above
+
+
+async def menu_for(standing: Standing, grant: Grant) -> Menu:
+    automatic = {
+        "give_up": True,
+        "read_result": standing.run.has_handles,
+        "find_tools": needs_ranking(standing, grant),
+    }
+    names = [*permitted(standing, grant), *(name for name, due in automatic.items() if due)]
+    declared = {name: offer for name in names if (offer := offer_of(standing, name))}
+    tools = [standing.agent.toolbox[name] for name in declared]
+    withheld = await _out_of_order(standing, tools)
+    conditional = [tool for tool in tools if "when" in tool.hooks and tool.name not in withheld]
+    reasons = await asyncio.gather(*(_not_now(standing, tool) for tool in conditional))
+    withheld |= {tool.name: why for tool, why in zip(conditional, reasons, strict=True) if why}
+    return Menu(declared, withheld)
+
+
+async def _out_of_order(standing: Standing, tools: list[AnyTool]) -> dict[str, str]:
+    """Arguments are not known yet, so they are compared only when the call is made."""
+    needed = sorted({name for tool in tools for name in tool.after})
+    if not needed:
+        return {}
+    done = {
+        name
+        for name, _ in await precedents.successes(standing.attempt.pool, standing.run.id, needed)
+    }
+    missing = {tool.name: [name for name in tool.after if name not in done] for tool in tools}
+    return {
+        name: f"{' and '.join(rest)} must succeed first" for name, rest in missing.items() if rest
+    }
+
+
+async def _not_now(standing: Standing, tool: AnyTool) -> str | None:
+    condition = tool.hooks["when"]
+    if not condition.takes <= {"call"}:
+        return None  # It needs the arguments, so it is asked when the call is made.
+    try:
+        holds = await asyncio.wait_for(condition({"call": standing.context()}), tool.timeout)
+    except Exception as error:
+        return f"its condition could not be checked ({feedback.describe(error)})"
+    return None if holds else "the present state does not allow it"

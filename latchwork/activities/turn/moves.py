@@ -1,0 +1,130 @@
+"""A decider's move, be it a model's or code's: judged, and then played into the rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from latchwork import feedback
+from latchwork.activities.attempt import Stopped
+from latchwork.activities.call import proposals
+from latchwork.activities.standing import HookFailed, Standing, require_alive
+from latchwork.activities.turn import exchange
+from latchwork.activities.turn.menu import Menu
+from latchwork.agents.errors import Refused
+from latchwork.agents.parameters import InvalidValue
+from latchwork.agents.scripted import Transcript
+from latchwork.machine.events import Decided
+from latchwork.machine.run import RunStatus, StopReason
+from latchwork.store import precedents
+from latchwork.store.ledger import Ledger
+from latchwork.text import as_text, jsonable, shorten
+from latchwork.transcript import Message
+
+MAX_CORRECTIONS = 3
+"""How often each kind of faulty answer is sent back before the run fails."""
+
+_FAILURES = {
+    "refusal": (StopReason.REFUSAL, "The model refused to reply."),
+    "empty": (StopReason.EMPTY, "The model's reply was empty."),
+    "cut_off": (StopReason.CUT_OFF, "The reply was cut off. Raise the model's `max_output`."),
+}
+_CORRECTIONS = {
+    StopReason.INVALID_OUTPUT: feedback.invalid_output,
+    StopReason.NOT_DONE: feedback.not_done,
+}
+_NEXT_TURN = Decided(calls=())
+
+
+@dataclass(frozen=True)
+class Move:
+    outcome: str
+    message: Message
+    output: Any = None
+    objection: Stopped | None = None
+    """Why it cannot stand."""
+
+
+async def judge(standing: Standing, outcome: str, message: Message, transcript: Transcript) -> Move:
+    """An answer must fit `output` and satisfy `done`."""
+    move = Move(outcome, message)
+    if outcome in _FAILURES:
+        return replace(move, objection=Stopped(*_FAILURES[outcome]))
+    if outcome != "answer":
+        return move
+    try:
+        shape = standing.agent.output
+        output = shape.read(message.text) if shape else message.text
+        why = await _why_not_done(standing, output, transcript)
+    except InvalidValue as fault:
+        return replace(move, objection=Stopped(StopReason.INVALID_OUTPUT, str(fault)))
+    except Stopped as stop:
+        return replace(move, objection=stop)
+    if why:
+        return replace(move, objection=Stopped(StopReason.NOT_DONE, shorten(why, 4000)))
+    return replace(move, output=jsonable(output))
+
+
+async def play(
+    ledger: Ledger, standing: Standing, menu: Menu, move: Move, record: Callable[..., None]
+) -> Decided:
+    """`record` writes the step that says who moved."""
+    run, message, objection = ledger.run, move.message, move.objection
+    if objection and objection.reason is StopReason.FAULT:
+        record(status="unused")
+        raise objection
+    run.turn += 1
+    if not message.calls:
+        run.progress_turn = run.turn
+    if objection:
+        return await _send_back(ledger, move.message, objection, record)
+    if len(message.calls) > proposals.MAX_CALLS:
+        record(status="rejected")
+        ledger.nudge("calls", feedback.too_many_calls(len(message.calls), proposals.MAX_CALLS))
+        return _NEXT_TURN
+    record(
+        message=ledger.append(message), calls=[shorten(c.name, 80) for c in message.calls] or None
+    )
+    if move.outcome != "answer":
+        calls = await proposals.record(ledger, standing, menu, message.calls)
+        return Decided(calls=proposals.states(standing, calls))
+    if run.has_unread:  # The user said more while the model was answering.
+        return _NEXT_TURN
+    run.output = move.output
+    ledger.end(RunStatus.SUCCEEDED)
+    return Decided(ending=RunStatus.SUCCEEDED)
+
+
+async def play_for_code(standing: Standing, menu: Menu, move: Move, decider: str) -> Decided:
+    async with standing.attempt.ledger() as ledger:
+        require_alive(ledger.run)
+        exchange.claim(ledger, standing)
+        record = partial(ledger.step, "code", decider, status=move.outcome)
+        return await play(ledger, standing, menu, move, record)
+
+
+async def _send_back(
+    ledger: Ledger, message: Message, objection: Stopped, record: Callable[..., None]
+) -> Decided:
+    if objection.reason not in _CORRECTIONS:
+        record()
+        raise objection
+    record(message=ledger.append(message), status="rejected")
+    earlier = await precedents.times_fired(ledger.connection, ledger.run.id, objection.reason)
+    if earlier >= MAX_CORRECTIONS:
+        detail = f"The answer was still wanting after {earlier} corrections: {objection.detail}"
+        raise Stopped(objection.reason, detail)
+    ledger.nudge(objection.reason, _CORRECTIONS[objection.reason](objection.detail))
+    return _NEXT_TURN
+
+
+async def _why_not_done(standing: Standing, output: Any, transcript: Transcript) -> str | None:
+    try:
+        verdict = await standing.hook("done", output=output, transcript=transcript)
+    except HookFailed as failure:
+        if not isinstance(failure.error, Refused | AssertionError):
+            raise
+        verdict = str(failure.error)
+    if verdict is None or verdict is True:
+        return None
+    return as_text(verdict) if verdict else "its check failed"

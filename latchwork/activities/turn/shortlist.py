@@ -1,0 +1,97 @@
+"""Choosing, from a large catalogue, the tools that bear on what the user asked."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import replace
+
+from latchwork.activities import metering
+from latchwork.activities.standing import Grant, Standing
+from latchwork.activities.turn.menu import Menu, needs_ranking, permitted
+from latchwork.agents.builtins import BUILTINS
+from latchwork.gateway import ModelError, Tokens
+from latchwork.relevance import ToolIndex, describe
+from latchwork.store import precedents
+from latchwork.text import as_text
+from latchwork.transcript import Message
+
+RECENTLY_USED = 5
+QUERY_CHARACTERS = 4000
+
+
+async def most_relevant(
+    standing: Standing, grant: Grant, menu: Menu, view: Sequence[Message]
+) -> Menu:
+    """The list changes only when the user says more or the model finds more, to spare the cache."""
+    if not needs_ranking(standing, grant):
+        return menu
+    shortlist = standing.run.shortlist
+    if shortlist is None:
+        shortlist = await _rank(standing, grant, _query(standing, view))
+    toolbox = standing.agent.toolbox
+    wanted = [name for name in shortlist if name in toolbox]
+    for name in wanted:  # It grows as it is walked, to take in what must come before.
+        wanted += [earlier for earlier in toolbox[name].after if earlier not in wanted]
+    return menu.within({*wanted, *BUILTINS})
+
+
+async def word_index(standing: Standing) -> ToolIndex:
+    return await _index(standing, embedded=False)
+
+
+def _query(standing: Standing, view: Sequence[Message]) -> str:
+    """The user's last words, and those before, since "yes, go ahead" says nothing by itself."""
+    said = [message.text for message in view if message.role == "user" and not message.sources]
+    return "\n".join(reversed(said[-3:] or [as_text(standing.run.input)]))[:QUERY_CHARACTERS]
+
+
+async def _rank(standing: Standing, grant: Grant, query: str) -> list[str]:
+    index, vector, how = await word_index(standing), None, "words"
+    if "embedding" in standing.pinned.models:
+        try:
+            fused = await _index(standing, embedded=True)
+            [vector] = await _embed(standing, [query])
+            index, how = fused, "words and embeddings"
+        except ModelError:
+            how = "words alone, as the embedding model failed"
+    allowed = set(permitted(standing, grant)) - BUILTINS.keys()
+    ranked = [name for name in index.rank(query, vector) if name in allowed]
+    recent = await precedents.recent_tools(standing.attempt.pool, standing.run.id, RECENTLY_USED)
+    best = ranked[: standing.agent.context.shortlist]
+    shortlist = list(dict.fromkeys([*best, *(name for name in recent if name in allowed)]))
+    async with standing.attempt.ledger() as ledger:
+        ledger.run.shortlist = shortlist
+        text = f"Offering {len(shortlist)} of {len(allowed)} tools, ranked by {how}."
+        ledger.step("guard", "relevance", text, tools=shortlist)
+    return shortlist
+
+
+async def _index(standing: Standing, *, embedded: bool) -> ToolIndex:
+    indexes, pinned = standing.attempt.runtime.indexes, standing.pinned
+    if (key := (standing.run.definition, embedded)) not in indexes:
+        specs = [pinned.tools[name].spec for name in pinned.listed]
+        vectors = await _embed(standing, list(map(describe, specs))) if embedded else None
+        indexes[key] = await asyncio.to_thread(ToolIndex, specs, vectors)
+    return indexes[key]
+
+
+async def _embed(standing: Standing, texts: list[str]) -> Sequence[Sequence[float]]:
+    attempt, model = standing.attempt, standing.model("embedding")
+    size = sum(len(text.encode()) for text in texts)
+    async with attempt.ledger() as ledger:
+        charge = reserved = await metering.reserve(ledger, model, size, 0)
+    status, text = "answer", None
+    try:
+        embeddings = await attempt.runtime.gateway.embed(model, texts)
+        counted = embeddings.tokens or Tokens(size // 4, 0)
+        charge = replace(metering.charge_for(model, counted), estimated=not embeddings.tokens)
+        return embeddings.vectors
+    except ModelError as error:
+        status, text = "error", str(error)
+        charge = reserved if error.may_have_cost else metering.NO_CHARGE
+        raise
+    finally:
+        async with attempt.ledger() as ledger:
+            metering.spend(ledger.run, charge, instead_of=reserved)
+            ledger.step(
+                "model", model.label, text, status=status, stage="embedding", **charge.detail()
+            )

@@ -1,0 +1,119 @@
+"""An agent's turn: code's move if it has one, else the model's, within a context that fits."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from latchwork.activities import window
+from latchwork.activities.question import Question
+from latchwork.activities.standing import Grant, HookFailed, Standing, out_of_budget
+from latchwork.activities.turn import assembly, compaction, exchange, moves
+from latchwork.activities.turn.epochs import Epoch, current_epoch, due_epoch
+from latchwork.activities.turn.menu import Menu, menu_for
+from latchwork.activities.turn.shortlist import most_relevant
+from latchwork.agents.scripted import Transcript, as_message
+from latchwork.gateway import Model, Reply, Request
+from latchwork.machine.events import Decided
+from latchwork.store.ledger import Ledger
+from latchwork.text import as_text
+from latchwork.transcript import Message
+
+
+async def think(standing: Standing, grant: Grant) -> Decided:
+    menu, epoch = await menu_for(standing, grant), await current_epoch(standing)
+    if "next" in standing.agent.hooks and (decided := await _code_moves(standing, epoch, menu)):
+        return decided
+
+    menu = await most_relevant(standing, grant, menu, epoch.since)
+    model = exchange.model_due(standing, "reasoning")
+    epoch = await due_epoch(standing, epoch, model, menu)
+    question = _question(standing, epoch, model, menu)
+    if compaction.is_due(question):
+        return await compaction.compact(question, epoch)
+
+    async with standing.attempt.ledger() as ledger:
+        exchange.claim(ledger, standing)
+        await question.reserve(ledger)
+        epoch.begin(ledger, request=question.digest)
+    answer = await question.ask()
+    move = None
+    if isinstance(answer, Reply):
+        move = await moves.judge(standing, answer.outcome, answer.message, question.transcript)
+    return await exchange.conclude(question, answer, partial(_record, question, epoch, menu, move))
+
+
+def transcript_of(standing: Standing, epoch: Epoch, tools: Sequence[str]) -> Transcript:
+    run = standing.run
+    visible = assembly.in_view(epoch.row, epoch.since).items()
+    return Transcript(
+        instructions=epoch.row.instructions,
+        tools=tools,
+        messages=epoch.messages,
+        goal=as_text(run.input),
+        turn=run.turn + 1,
+        results=[m for number, m in visible if m.role == "tool" and number >= run.first_message],
+    )
+
+
+def _question(standing: Standing, epoch: Epoch, model: Model, menu: Menu) -> Question:
+    run, offered = standing.run, tuple(menu.offered)
+    transcript = transcript_of(standing, epoch, offered)
+    request = Request(
+        model,
+        epoch.row.instructions,
+        epoch.specs,
+        assembly.for_the_wire(transcript.messages),
+        window.output_room(window.size(standing, model), model),
+        menu=offered if len(offered) < len(epoch.specs) else None,
+        output_schema=standing.pinned.output,
+    )
+    earlier = None if epoch.reason or run.sent_tokens is None else (run.sent_bytes, run.sent_tokens)
+    return Question(standing, "reasoning", request, transcript, earlier)
+
+
+async def _record(
+    question: Question,
+    epoch: Epoch,
+    menu: Menu,
+    move: moves.Move | None,
+    ledger: Ledger,
+    reply: Reply,
+) -> Decided:
+    run, size = ledger.run, len(question.body)
+    sources = [source for message in question.transcript.messages for source in message.sources]
+    record = partial(
+        question.account,
+        ledger,
+        reply,
+        epoch=epoch.row.id,
+        messages=run.next_message,
+        menu=question.request.menu,
+        sources=sources or None,
+        unchanged_prefix=round(min(1, run.sent_bytes / size), 3),
+    )
+    run.model_failures, run.sent_bytes = 0, size
+    run.sent_tokens = reply.tokens.input if reply.tokens and reply.tokens.input else None
+    if move is None or (reply.outcome == "cut_off" and question.clamped):
+        record()
+        spent = question.reserved.tokens.total + question.standing.run.tokens
+        ceiling = "tokens" if spent == run.ceilings.tokens else "cost"
+        raise out_of_budget(ceiling, "had too little budget left for a whole reply")
+    return await moves.play(ledger, question.standing, menu, move, record)
+
+
+async def _code_moves(standing: Standing, epoch: Epoch, menu: Menu) -> Decided | None:
+    transcript = transcript_of(standing, epoch, list(menu.offered))
+    if (chosen := await standing.hook("next", transcript=transcript)) is None:
+        return None
+    move = await moves.judge(standing, *_as_reply(standing, chosen), transcript)
+    return await moves.play_for_code(standing, menu, move, "next")
+
+
+def _as_reply(standing: Standing, chosen: Any) -> tuple[str, Message]:
+    try:
+        message = as_message(chosen)
+    except TypeError as error:
+        if standing.agent.output is None:
+            raise HookFailed("next", error) from None
+        message = Message("assistant", as_text(chosen))
+    return "calls" if message.calls else "answer" if message.text.strip() else "empty", message

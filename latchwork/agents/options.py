@@ -1,0 +1,72 @@
+"""The options of a tool, and the combinations that cannot work."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypedDict, get_args
+
+from latchwork.agents.errors import DeclarationError, Duration, suggest
+from latchwork.machine.call import Effect
+
+Overflow = Literal["store", "truncate", "summarise"]
+
+
+class ToolOptions(TypedDict, total=False):
+    """docs/tools.md describes each."""
+
+    timeout: Duration
+    resource: str
+    key: str
+    idempotent: bool
+    rate: str
+
+    requires: str
+    after: Sequence[Callable[..., Any] | str]
+    when: Callable[..., Any]
+
+    approval: bool
+    summary: str
+    auto_approve: Callable[..., Any]
+    approvers: str | Callable[..., Any]
+    expires: Duration
+    stale_on: Sequence[str]
+
+    untrusted: bool
+    max_output: int
+    overflow: Overflow
+
+
+_NEED_A_GATE = ("auto_approve", "approvers", "stale_on")
+
+
+def check_options(name: str, effect: Effect, options: ToolOptions) -> None:
+    for option in options:
+        if option not in ToolOptions.__annotations__:
+            hint = suggest(option, ToolOptions.__annotations__)
+            raise DeclarationError(f"Tool {name!r} has the unknown option {option!r}. {hint}")
+    if fault := _fault(effect, options):
+        raise DeclarationError(f"Tool {name!r} {fault}")
+
+
+def _fault(effect: Effect, options: ToolOptions) -> str | None:
+    gated = effect is Effect.IRREVERSIBLE or options.get("approval")
+    overflow, max_output = options.get("overflow", "store"), options.get("max_output", 1)
+    if idle := [option for option in _NEED_A_GATE if option in options and not gated]:
+        return (
+            f"needs no approval, so its {idle[0]} would never apply. "
+            "Use tool.irreversible, or tool.write(approval=True)."
+        )
+    if effect is Effect.IRREVERSIBLE and options.get("approval") is False:
+        return "is irreversible, so it cannot do without approval. Give it an auto_approve rule."
+    if effect is Effect.READ and (options.get("approval") or "key" in options):
+        return "only reads, so it takes no approval and no key. Use tool.write if it needs one."
+    for option in ("stale_on", "after"):
+        if not isinstance(options.get(option, ()), list | tuple):
+            return f"needs a list for {option}."
+    if not isinstance(options.get("requires", ""), str):
+        return "needs one permission, as a string, for requires."
+    if not isinstance(max_output, int) or max_output < 1:
+        return f"has max_output={max_output!r}. Give a positive number of characters."
+    if overflow not in get_args(Overflow):
+        return f"has overflow={overflow!r}. {suggest(str(overflow), get_args(Overflow))}"
+    if overflow == "summarise" and effect is not Effect.READ:
+        return "changes something, so its result is recorded at once. Use overflow='store'."
+    return None

@@ -1,0 +1,63 @@
+"""All the tools that an agent's runs can reach, checked as a set."""
+
+from collections.abc import Iterable
+from graphlib import CycleError, TopologicalSorter
+
+from latchwork.agents.budget import Budget
+from latchwork.agents.builtins import AUTOMATIC, BUILTINS
+from latchwork.agents.errors import DeclarationError, suggest
+from latchwork.agents.tool import AnyTool, Tool
+from latchwork.agents.undo import undoing
+
+
+def toolbox(
+    agent: str, tools: dict[str, AnyTool], budget: Budget, *, give_up: bool
+) -> dict[str, AnyTool]:
+    """The listed tools, the automatic ones, and those that undo writes."""
+    for capped in budget.per_tool:
+        if capped not in tools:
+            raise DeclarationError(
+                f"The budget of agent {agent!r} caps {capped!r}, which is not one of its tools. "
+                + suggest(capped, tools)
+            )
+    _check_order(agent, tools)
+    automatic = {name: tool for name, tool in AUTOMATIC.items() if give_up or name != "give_up"}
+    undoers = [undoing(tool) for tool in tools.values() if "undo" in tool.hooks]
+    return tools | automatic | {tool.name: tool for tool in undoers}
+
+
+def by_name(agent: str, listed: Iterable[AnyTool]) -> dict[str, AnyTool]:
+    tools: dict[str, AnyTool] = {}
+    for tool in listed:
+        if not isinstance(tool, Tool):
+            raise DeclarationError(
+                f"Agent {agent!r} lists {getattr(tool, '__name__', tool)!r}, which is not "
+                "a tool. Decorate it with @tool.read, @tool.write or @tool.irreversible."
+            )
+        if tool.name in tools:
+            raise DeclarationError(
+                f"Agent {agent!r} has two tools named {tool.name!r}. Rename one of them."
+            )
+        if tool.name in AUTOMATIC and tool is not BUILTINS[tool.name]:
+            raise DeclarationError(
+                f"Agent {agent!r} has a tool named {tool.name!r}, as a built-in one is. Rename it."
+            )
+        tools[tool.name] = tool
+    return tools
+
+
+def _check_order(agent: str, tools: dict[str, AnyTool]) -> None:
+    for tool in tools.values():
+        for earlier in tool.after:
+            if earlier not in tools:
+                raise DeclarationError(
+                    f"Tool {tool.name!r} comes after {earlier!r}, which agent {agent!r} lacks. "
+                    "Add that to its tools."
+                )
+    try:
+        TopologicalSorter({name: tool.after for name, tool in tools.items()}).prepare()
+    except CycleError as cycle:
+        raise DeclarationError(
+            f"These tools each come after the next, so none can run: {', '.join(cycle.args[1])}. "
+            "Remove one `after`."
+        ) from None
