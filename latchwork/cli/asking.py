@@ -41,7 +41,7 @@ def print_approval(approval: Approval, console: Console = err) -> None:
 
 async def ask(client: Client, approval: Approval) -> bool:
     """Whether the approval is now decided, here or elsewhere. False leaves it for later."""
-    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # Keys typed before it was shown decide nothing.
+    _discard_typeahead()
     say()
     print_approval(approval)
     while True:
@@ -96,6 +96,7 @@ async def _decided_elsewhere(client: Client, approval: Approval) -> tuple[str, A
 async def _edit(approval: Approval) -> dict[str, Any] | None:
     say("Type a new value, or press Enter to keep one.")
     edited = {name: await _new_value(name, value) for name, value in approval.arguments.items()}
+    _discard_typeahead()
     lines = _section(f"Arguments of {approval.tool}", edited)
     terminal.print_hanging(err, Text(_MARGIN, "dim"), Text("\n").join(lines), _MARGIN)
     confirmed = (await _answer("Approve with these arguments? [y/N] ")).strip().lower()
@@ -125,6 +126,11 @@ async def _answer(question: str) -> str:
     if not (line := os.read(stdin, 65536)):
         raise EOFError
     return line.decode(errors="replace").removesuffix("\n")
+
+
+def _discard_typeahead() -> None:
+    """Keys typed or pasted before something was shown must not approve it."""
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)
 
 
 def _standing(approval: Approval) -> str:

@@ -62,14 +62,14 @@ async def _killed_worker(stage: Stage) -> None:
     run = await follower.until_at_rest()
     out.print()
     if run.status is RunStatus.WAITING:
-        worker = stage.hosted._worker
+        worker = stage.hosted.worker
         narrate(f"The run waits for approval. Killing the worker: kill -9 {worker.pid}", "bold red")
         os.kill(worker.pid, signal.SIGKILL)
         status = await worker.exit_status()
         [approval, *_] = await stage.client.approvals(status=None, run=run.id)
         narrate(f"The worker is dead (exit status {status}). The approval is {approval.status}.")
         await stage.hosted.replace_worker()
-        narrate(f"A new worker is up, as process {stage.hosted._worker.pid}.", "bold green")
+        narrate(f"A new worker is up, as process {stage.hosted.worker.pid}.", "bold green")
     else:
         narrate("The model asked for no approval, so the worker is left alone.")
     await stage.finish(follower)

@@ -51,7 +51,8 @@ async def print_standing(client: Client, run: Run, console: Console) -> None:
         f"steps {usage.steps}, tool calls {usage.tool_calls}, tokens {usage.tokens:,}, "
         f"cost {terminal.dollars(usage.cost)}, {usage.seconds:.1f} s"
     )
-    console.print(exact(run.id), terminal.status(run.status), Text(f"({spent})", "dim"))
+    console.print(exact(run.id), terminal.status(run.status))
+    console.print(Text(spent, "dim"))
     if run.stop:
         terminal.print_hanging(
             console, exact(f"{run.stop.reason}: ", "bold"), plain(run.stop.detail)

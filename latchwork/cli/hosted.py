@@ -33,7 +33,7 @@ _CHECK_SECONDS = 0.25
 
 class Hosted:
     local: local.Local
-    _worker: Program
+    worker: Program
 
     def __init__(self, app: str, stack: Stack) -> None:
         self.stack = stack
@@ -76,7 +76,7 @@ class Hosted:
     async def replace_worker(self) -> None:
         await self._worker_exit.aclose()
         starting = worker_process(self._app, self.settings)
-        self._worker = await self._worker_exit.enter_async_context(starting)
+        self.worker = await self._worker_exit.enter_async_context(starting)
 
     async def supervise(self, work: Coroutine[Any, Any, T]) -> T:
         """Do `work`. Meanwhile a worker that dies is replaced, and a server's death is an error."""
@@ -84,7 +84,7 @@ class Hosted:
 
     async def _keep_a_worker(self) -> NoReturn:
         while True:
-            status = await self._worker.exit_status()
+            status = await self.worker.exit_status()
             warn(f"The worker died (exit status {status}). Starting another.")
             await self.replace_worker()
             say("The new worker is ready.")
