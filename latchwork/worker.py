@@ -130,7 +130,7 @@ def _models_of(agent: Agent) -> dict[Stage, dict[str, Any]]:
             stage: pinned(stage, model).model_dump(mode="json")
             for stage, model in agent.models.items()
         }
-    except gateway.ModelConfigError as error:
+    except gateway.ConfigError as error:
         raise DeclarationError(
             f"The model of agent {agent.name!r} cannot be used. {error}"
         ) from None

@@ -14,7 +14,7 @@ from latchwork.agents.definition import Definition, Stage
 from latchwork.agents.errors import Refused
 from latchwork.agents.parameters import InvalidValue
 from latchwork.agents.tool import AnyTool
-from latchwork.gateway import Model, ModelConfigError
+from latchwork.gateway import ConfigError, Model
 from latchwork.machine.run import StopReason
 from latchwork.store import definitions, queries
 from latchwork.store.principals import Principal
@@ -62,7 +62,7 @@ class Standing:
         declared = self.pinned.models.get(stage) or self.pinned.models["reasoning"]
         try:
             return Model.model_validate(declared).in_region(self.run.region)
-        except ModelConfigError as error:
+        except ConfigError as error:
             raise Stopped(StopReason.MODEL_ERROR, str(error)) from None
 
     def context(self) -> Call:

@@ -74,7 +74,7 @@ class SignatureParameters:
                     f"Tool {tool!r} takes {parameter}, which a model cannot fill in. "
                     "Name each argument, or use Tool.from_schema."
                 )
-            if name != call_parameter(function):
+            if name != call_parameter(tool, function):
                 # Aliases, since `json`, `schema` or `_id` cannot be a pydantic field's name.
                 field = f"field_{len(fields)}"
                 default = ... if parameter.default is parameter.empty else parameter.default
@@ -127,15 +127,21 @@ def result_annotation(tool: str, function: Callable[..., Any]) -> Any:
     return type_hints(tool, function).get("return", Any) if inspect.isroutine(function) else Any
 
 
-def call_parameter(function: Callable[..., Any]) -> str | None:
+def call_parameter(tool: str, function: Callable[..., Any]) -> str | None:
     """The parameter that receives the `Call`: one of that type, or an untyped one named `call`."""
     for name, parameter in inspect.signature(function).parameters.items():
-        annotation = parameter.annotation
-        if annotation is Call or str(annotation).rpartition(".")[2] == "Call":
-            return name
-        if name == "call" and annotation is parameter.empty:
+        hints = type_hints(tool, function) if inspect.isroutine(function) else {}
+        annotation = hints.get(name, parameter.annotation)
+        if _mentions_call(annotation) or (name == "call" and annotation in (parameter.empty, Any)):
             return name
     return None
+
+
+def _mentions_call(annotation: Any) -> bool:
+    return annotation in (Call, "Call") or (
+        typing.get_origin(annotation) is not typing.Literal
+        and any(map(_mentions_call, typing.get_args(annotation)))
+    )
 
 
 def description_of(function: Callable[..., Any]) -> str:

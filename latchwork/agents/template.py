@@ -1,7 +1,7 @@
 """The `{order}` and `{facts.customer}` templates of summaries, resources and business keys."""
 
 from collections.abc import Collection, Mapping, Sequence
-from decimal import Decimal
+from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
 from string import Formatter
 from typing import Any
 
@@ -41,8 +41,14 @@ def identity(template: str, values: Mapping[str, Any]) -> str:
 def canonical(value: Any) -> Any:
     """JSON data in which equal numbers are spelt alike."""
     match value:
-        case Decimal() | float():
-            return f"{Decimal(str(value)).normalize():f}"
+        case bool():
+            return value
+        case int() | float() | Decimal():
+            number = Decimal(str(value))
+            exact = Context(prec=len(number.as_tuple().digits) + 1, Emax=MAX_EMAX, Emin=MIN_EMIN)
+            number = number.normalize(exact)
+            # Written out, a huge exponent would take gigabytes.
+            return f"{number:f}" if abs(number.adjusted()) < 100 else str(number)
         case dict():
             return {key: canonical(item) for key, item in value.items()}
         case list() | tuple():

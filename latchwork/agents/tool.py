@@ -45,7 +45,7 @@ class Tool(Generic[P, R]):
         self.description = description
         self.parameters = parameters
         self.gated = effect is Effect.IRREVERSIBLE or options.get("approval", False)
-        self._call_parameter = call_parameter(function)
+        self._call_parameter = call_parameter(name, function)
         if not (name.isprintable() and name.strip()):
             raise DeclarationError(f"{name!r} cannot be a tool's name. Use printable text.")
         check_options(name, effect, options)

@@ -16,7 +16,7 @@ _EXPECTED = {
     "latchwork.cli.errors.CommandError",
     "latchwork.client.client.ApiError",
     "latchwork.embedded.errors.StackError",
-    "latchwork.gateway.model.ModelConfigError",
+    "latchwork.gateway.model.ConfigError",
     "latchwork.store.errors.RequestError",
     "latchwork.store.errors.StoreError",
     "latchwork.workflows.connection.TemporalUnreachable",

@@ -14,6 +14,7 @@ from latchwork.embedded.ports import LOOPBACK, accepts_connections
 from latchwork.embedded.processes import Program, running
 
 _SETTINGS = (
+    '--dynamic-config-value=history.timerProcessorMaxTimeShift="50ms"',  # Or timers take 1 s.
     # On the stock server every activity waits about 100 ms for a throttled queue.
     "--dynamic-config-value=history.transferProcessorMaxPollRPS=1000",
     "--dynamic-config-value=system.enableActivityEagerExecution=true",

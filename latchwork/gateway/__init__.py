@@ -1,20 +1,21 @@
 """Every model call passes through here: `resolve` a model, `render` a request, `send` it once."""
 
+from latchwork.config import ConfigError
 from latchwork.gateway.apis import render
 from latchwork.gateway.catalogue import cost_of
 from latchwork.gateway.config import resolve
 from latchwork.gateway.embedding import Embeddings, resolve_embedder
 from latchwork.gateway.exchange import ModelError, Outcome, Reply, Request, Tokens
-from latchwork.gateway.model import SCRIPTED, Model, ModelConfigError, Price
+from latchwork.gateway.model import SCRIPTED, Model, Price
 from latchwork.gateway.retries import delay_after, model_for
 from latchwork.gateway.sending import Gateway
 
 __all__ = [
     "SCRIPTED",
+    "ConfigError",
     "Embeddings",
     "Gateway",
     "Model",
-    "ModelConfigError",
     "ModelError",
     "Outcome",
     "Price",

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel, Field, FiniteFloat, JsonValue, NonNegativeInt
 
+from latchwork.config import ConfigError
 from latchwork.gateway.config import resolve
 from latchwork.gateway.embedding_local import pin_local
 from latchwork.gateway.exchange import ModelError, Tokens
-from latchwork.gateway.model import Model, ModelConfigError
+from latchwork.gateway.model import Model
 from latchwork.gateway.reading import ReportedError
 from latchwork.text import clean
 
@@ -33,12 +34,12 @@ def resolve_embedder(spec: str) -> Model:
         return pin_local(name)
     model = resolve(spec)
     if model.api == "messages":
-        raise ModelConfigError(
+        raise ConfigError(
             f"{model.label} cannot embed, since Anthropic has no embeddings endpoint. "
             "Write openai:NAME, openai-chat:NAME or local:NAME."
         )
     if model.fallbacks:
-        raise ModelConfigError(
+        raise ConfigError(
             f"Remove `fallbacks` from [models.{spec}]: two embedders' vectors cannot be compared."
         )
     return model

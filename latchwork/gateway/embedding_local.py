@@ -8,8 +8,9 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from latchwork.config import ConfigError
 from latchwork.gateway.exchange import ModelError
-from latchwork.gateway.model import Model, ModelConfigError, Price
+from latchwork.gateway.model import Model, Price
 from latchwork.text import clean
 
 _LIBRARIES = ("huggingface_hub", "onnxruntime", "tokenizers")
@@ -22,16 +23,16 @@ _loading = threading.Lock()
 
 def pin_local(name: str) -> Model:
     if not all(map(find_spec, _LIBRARIES)):
-        raise ModelConfigError(
+        raise ConfigError(
             f"local:{name} needs the extra `latchwork[embeddings]`. "
             'In a clone of Latchwork, run: pip install ".[embeddings]"'
         )
     if name and (folder := Path(name).expanduser()).is_dir():
         name = str(folder.resolve())
         if not all(file.is_file() for file in _files_in(folder)):
-            raise ModelConfigError(f"{name} must hold {_TOKENIZER}, and model.onnx or {_WEIGHTS}.")
+            raise ConfigError(f"{name} must hold {_TOKENIZER}, and model.onnx or {_WEIGHTS}.")
     elif not _HUB_NAME.fullmatch(name):
-        raise ModelConfigError(
+        raise ConfigError(
             f"{name!r} is neither a folder nor the name of a model on Hugging Face. "
             "Write local:FOLDER, or local:OWNER/NAME as in local:Xenova/all-MiniLM-L6-v2."
         )

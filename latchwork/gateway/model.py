@@ -17,6 +17,8 @@ from pydantic import (
     field_validator,
 )
 
+from latchwork.config import ConfigError
+
 Api = Literal["responses", "chat", "messages", "scripted", "local"]
 
 PROVIDERS: dict[str, Api] = {"openai": "responses", "openai-chat": "chat", "anthropic": "messages"}
@@ -29,10 +31,6 @@ _NOT_SETTINGS = {
     *("max_tokens", "max_output_tokens", "max_completion_tokens", "n", "cache_control"),
     *("stream", "stream_options", "store", "background", "previous_response_id", "conversation"),
 }
-
-
-class ModelConfigError(ValueError):
-    """A model cannot be used as it is declared. The message says how to mend it."""
 
 
 def host_of(url: str) -> str | None:
@@ -133,7 +131,7 @@ class Model(Options, frozen=True):
         served = [model._only_in(region) for model in chain if region in model.regions]
         if not served:
             known = ", ".join(sorted({name for model in chain for name in model.regions}))
-            raise ModelConfigError(
+            raise ConfigError(
                 f"{self.label} has no endpoint in the region {region!r} (it has: "
                 f"{known or 'none'}). Add one under `regions` in its alias in latchwork.toml."
             )

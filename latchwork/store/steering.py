@@ -36,7 +36,10 @@ async def cancel(database: Database, principal: Principal, run_id: str) -> None:
 async def request_stop(ledger: Ledger, reason: StopReason, detail: str) -> None:
     """Nothing starts from here on. The workflow ends the run once started mutations settle."""
     run = ledger.run
-    if run.cancel_reason or run.status.ended:
+    if run.status.ended:
+        return
+    if run.cancel_reason:
+        ledger.wake()  # Its workflow may have been terminated since.
         return
     run.cancel_reason, run.stop_reason, run.stop_detail = reason, reason, detail
     ledger.step("run", reason, detail, status="stopping")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from latchwork.gateway import SCRIPTED, Model, ModelConfigError, Price, Tokens, cost_of, resolve
+from latchwork.gateway import SCRIPTED, ConfigError, Model, Price, Tokens, cost_of, resolve
 from latchwork.gateway.config import Alias
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "models.md").read_text(encoding="utf-8")
@@ -20,7 +20,7 @@ def config(tmp_path, monkeypatch):
 
 
 def complaint(spec):
-    with pytest.raises(ModelConfigError) as raised:
+    with pytest.raises(ConfigError) as raised:
         resolve(spec)
     return str(raised.value)
 
@@ -122,7 +122,7 @@ def test_a_region_keeps_only_its_own_endpoints():
     assert (model.in_region("in").name, model.in_region("in").fallbacks) == ("b", ())
     assert model.in_region(None) == model
     assert SCRIPTED.in_region("eu") == SCRIPTED
-    with pytest.raises(ModelConfigError, match=r"'mars' .it has: eu, in, us"):
+    with pytest.raises(ConfigError, match=r"'mars' .it has: eu, in, us"):
         model.in_region("mars")
 
 

@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import pytest
 
-from latchwork.gateway import ModelConfigError, ModelError, Tokens, cost_of, resolve_embedder
+from latchwork.gateway import ConfigError, ModelError, Tokens, cost_of, resolve_embedder
 from tests.provider.connection import Connection
 
 KEY = "sk-not-a-real-key"
@@ -150,7 +150,7 @@ async def test_a_failure_reports_the_batches_that_were_paid_for(gateway, endpoin
 
 
 def test_what_cannot_embed_is_refused(declare):
-    with pytest.raises(ModelConfigError, match="no embeddings endpoint"):
+    with pytest.raises(ConfigError, match="no embeddings endpoint"):
         resolve_embedder("anthropic:claude-sonnet-4-5")
-    with pytest.raises(ModelConfigError, match="Remove `fallbacks`"):
+    with pytest.raises(ConfigError, match="Remove `fallbacks`"):
         declare('provider = "openai"\nfallbacks = ["openai:text-embedding-3-large"]')

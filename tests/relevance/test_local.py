@@ -8,8 +8,8 @@ import pytest
 from huggingface_hub import constants, try_to_load_from_cache
 
 from latchwork.gateway import (
+    ConfigError,
     Model,
-    ModelConfigError,
     ModelError,
     Tokens,
     cost_of,
@@ -68,7 +68,7 @@ async def test_a_folder_serves_as_well(gateway, minilm, tmp_path, monkeypatch):
 
 
 async def test_a_folder_without_a_usable_model_is_explained(gateway, tmp_path):
-    with pytest.raises(ModelConfigError, match=r"must hold tokenizer\.json"):
+    with pytest.raises(ConfigError, match=r"must hold tokenizer\.json"):
         resolve_embedder(f"local:{tmp_path}")
     for file in ("tokenizer.json", "model.onnx"):
         (tmp_path / file).write_text("not a model")
@@ -79,7 +79,7 @@ async def test_a_folder_without_a_usable_model_is_explained(gateway, tmp_path):
 
 @pytest.mark.parametrize("name", ["", "./missing", "/no/such/folder", "MiniLM"])
 def test_what_is_neither_a_folder_nor_a_name_is_refused(name):
-    with pytest.raises(ModelConfigError, match="neither a folder nor the name"):
+    with pytest.raises(ConfigError, match="neither a folder nor the name"):
         resolve_embedder(f"local:{name}")
 
 
@@ -92,5 +92,5 @@ async def test_a_model_that_cannot_be_fetched_names_the_remedy(gateway, monkeypa
 
 def test_a_missing_extra_names_the_remedy(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(ModelConfigError, match=r'pip install "\.\[embeddings\]"'):
+    with pytest.raises(ConfigError, match=r'pip install "\.\[embeddings\]"'):
         resolve_embedder(f"local:{MINILM}")

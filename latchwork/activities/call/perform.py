@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -27,6 +26,7 @@ from latchwork.store.rows import CallRow
 from latchwork.text import as_text, shorten
 
 MAX_TRIES = 5
+UNWIND_SECONDS = 1
 LATE_CHARACTERS = 20_000
 LONGEST_RETRY_SECONDS = 3600
 KEYS_ARE_REMEMBERED = timedelta(days=1)
@@ -94,7 +94,7 @@ class _Trial:
     standing: Standing
     call: CallRow
     doubtful: bool
-    body: "Future[Any] | None" = None
+    body: user_code.Running | None = None
     seconds: float | None = None
 
     @property
@@ -120,7 +120,7 @@ class _Trial:
                 CallStatus.FAILED, feedback.read_failed(name, cause), **detail
             )
         if proposal and (reconcile := proposal.tool.hooks.get("reconcile")):
-            running = self.body is not None and not self.body.done()
+            running = self.body is not None and not self.body.outcome.done()
             try:
                 found = await asyncio.wait_for(reconcile(proposal.offered()), proposal.tool.timeout)
             except Exception as error:
@@ -156,20 +156,21 @@ class _Trial:
 
     async def _await_body(self, proposal: Proposal) -> Any:
         tool = proposal.tool
-        self.body = user_code.launch(tool.bound(proposal.call, proposal.values))
-        outcome = asyncio.wrap_future(self.body)
-        waiting = asyncio.wait([outcome], timeout=tool.timeout)
+        body = self.body = user_code.Running(tool.bound(proposal.call, proposal.values))
         try:
+            waiting = asyncio.wait([body.outcome], timeout=tool.timeout)
             await (
                 self.attempt.unless_cancelled(waiting) if tool.effect is Effect.READ else waiting
             )
-            if outcome.done():
-                return outcome.result()
-            raise TimedOut(f"it took longer than its {tool.timeout:g} s")
         finally:
-            # A thread cannot be stopped, so its result may still come.
-            if not outcome.done() and not self.body.cancel():
-                self.attempt.runtime.spawn(self._await_late(outcome))
+            body.interrupt()
+        if body.outcome.done():
+            return body.outcome.result()
+        if tool.effect is not Effect.READ:
+            # A thread, or a coroutine that blocks or holds out, runs on. Its result may still come.
+            self.attempt.runtime.spawn(self._await_late(body.outcome))
+            await asyncio.wait([body.outcome], timeout=min(tool.timeout, UNWIND_SECONDS))
+        raise TimedOut(f"it took longer than its {tool.timeout:g} s")
 
     async def _await_late(self, outcome: Awaitable[Any]) -> None:
         with suppress(Exception):
