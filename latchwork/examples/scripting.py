@@ -17,8 +17,7 @@ class Outcome:
 
     @property
     def data(self) -> Any:
-        """A JSON result is one line. If an approver edited the call, a note comes before it."""
-        return json.loads(self.text.rpartition("\n")[2])
+        return json.loads(self.text)
 
     @property
     def reason(self) -> str:

@@ -3,8 +3,9 @@
 import subprocess
 import sys
 
+from latchwork import Agent, Scripted, use
 from latchwork.examples import digest
-from latchwork.examples.weekly_digest.agent import MOST_NOTES
+from latchwork.examples.weekly_digest.agent import MOST_NOTES, DigestRequest, digest_was_offered
 
 DIGEST = """\
 # Weekly digest
@@ -53,10 +54,29 @@ async def test_it_says_what_a_crowded_folder_left_out(latchwork, notes):
 
 async def test_an_empty_or_missing_folder_is_explained(latchwork, tmp_path):
     empty = await latchwork.run(digest, {"folder": str(tmp_path)})
-    assert "no notes" in empty.output
+    assert empty.status == "failed"
+    assert "no notes" in empty.stop.detail
     missing = await latchwork.run(digest, {"folder": str(tmp_path / "nope")})
     assert missing.status == "failed"
     assert f"there is no folder {tmp_path / 'nope'}" in missing.stop.detail
+
+
+async def test_undo_removes_the_digest_unless_it_was_edited(latchwork, notes):
+    run = await (await latchwork.run(digest, {"folder": str(notes)})).approve()
+    [written] = notes.glob("digest-*")
+    written.write_text("Edited")
+    assert ((await run.undo()).status, digests(notes)) == ("failed", ["Edited"])
+    written.write_text(DIGEST)
+    assert ((await run.undo()).status, digests(notes)) == ("succeeded", [])
+
+
+async def test_a_model_that_reads_nothing_neither_writes_nor_succeeds(latchwork, notes):
+    moves = [use("write_digest", text="A quiet week."), *["Done!"] * 5]
+    tools = digest.tools.values()
+    idle = Agent("idle", Scripted(moves), tools=tools, input=DigestRequest, done=digest_was_offered)
+    run = await latchwork.run(idle, {"folder": str(notes)})
+    assert (run.status, run.stop.reason) == ("failed", "not_done")
+    assert await run.approvals(None) == []
 
 
 def test_a_variable_seats_a_real_model(monkeypatch):

@@ -93,11 +93,19 @@ async def test_the_gift_card_is_not_refunded_first_or_last(shop, latchwork):
     assert paid(shop) == []
 
 
+async def test_looking_up_one_order_does_not_unlock_another(shop, latchwork):
+    attempt = use("start_refund", order="20116", line=1, amount=5)
+    run = await latchwork.run(desk_with(look_up("20114"), attempt, "Done!"), "Go.", user="alice")
+    assert "order_status must succeed first" in (await run.results())[-1]
+    assert paid(shop) == []
+
+
 async def test_anothers_refund_is_neither_made_nor_shown(shop, latchwork):
     await latchwork.run(refunds, "Refund order 20118.", user="bob")
     [bobs] = shop.ledger()
     attempt = use("start_refund", order="20118", line=1, amount=85)
-    run = await latchwork.run(desk_with(look_up("20118"), attempt, "Done!"), "Go.", user="alice")
+    desk = desk_with(look_up("20114"), look_up("20118"), attempt, "Done!")
+    run = await latchwork.run(desk, "Go.", user="alice")
     told = " ".join(await run.results())
     assert "no order 20118 on this account" in told
     assert bobs.confirmation not in told

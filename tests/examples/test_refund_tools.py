@@ -96,7 +96,7 @@ async def test_a_line_is_refunded_once(alice):
     ],
 )
 async def test_policy_search(query, best):
-    assert (await run_tool(policy_lookup, {"query": query}))[0]["source"] == best
+    assert (await run_tool(policy_lookup, {"query": query}))[0].source == best
 
 
 @pytest.mark.parametrize("query", ["", "?!", "_", "is it the", "zeppelin"])

@@ -53,6 +53,11 @@ class Recording:
             for call in message.get("tool_calls") or []
         ]
 
+    @property
+    def awaits_execution(self):
+        """Whether the latest reply's call has yet to reach its tool."""
+        return all(at != self._latest for at, *_ in self.executed)
+
     def said_by(self, *roles):
         return [m["content"] for m in self.messages if m["role"] in roles and m["content"]]
 

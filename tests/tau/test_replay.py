@@ -2,10 +2,11 @@
 
 import asyncio
 import os
+from dataclasses import dataclass
 
 import pytest
 
-from tests.tau.recordings import DATA, MUTATING, load_recordings
+from tests.tau.recordings import DATA, MUTATING, Recording, load_recordings
 
 EVERYTHING = os.environ.get("TAU") == "all"
 AT_ONCE = 8
@@ -34,55 +35,88 @@ async def test_recorded_conversations_run_again(latchwork, provider, capsys):
 
     async def replay(recording):
         async with slots:
-            runs = await converse(latchwork.client, recording)
             try:
-                await compare(latchwork.client, provider, recording, runs)
+                return await check(latchwork.client, provider, recording)
             except AssertionError as mismatch:
                 mismatch.add_note(f"In {recording.id}")
                 raise
-            return runs
 
-    runs = await asyncio.gather(*map(replay, recordings.values()))
-    print(sum(map(len, runs)))
+    replays = await asyncio.gather(*map(replay, recordings.values()))
+    if EVERYTHING:
+        with capsys.disabled():
+            print(report(replays))
+
+
+@dataclass
+class Replay:
+    recording: Recording
+    runs: list
+    approvals: list
+    warnings: list
+
+    @property
+    def halted(self):
+        return self.runs[-1].status == "halted"
+
+
+async def check(client, provider, recording):
+    replay = await converse(client, recording)
+    if replay.halted and not recording.solved:  # The guard may stop a conversation that failed.
+        assert replay.runs[-1].stop.reason == "stuck"
+        assert recording.executed == recording.calls[: len(recording.executed)]
+        return replay
+
+    assert [run.stop for run in replay.runs if run.status != "succeeded"] == []
+    assert recording.executed == recording.calls
+    mutations = [call[1:] for call in recording.calls if call[1] in MUTATING]
+    assert [(each.tool, each.arguments) for each in replay.approvals] == mutations
+
+    shown = [message.text for message in await client.messages(recording.id)]
+    assert shown == recording.said_by("user", "assistant")
+    requests = [request for request in provider.requests if request.model == recording.id]
+    assert len(requests) == sum(message["role"] == "assistant" for message in recording.messages)
+    assert requests[-1].instructions == recording.instructions
+    sent = [item for item in requests[-1].items if item["content"] not in replay.warnings]
+    assert list(map(comparable, sent)) == [
+        {key: value for key, value in message.items() if key != "name"}
+        for message in recording.messages[:-1]
+    ]
+    return replay
 
 
 async def converse(client, recording):
     """One run for each of the customer's messages, with every approval given."""
-    runs = []
+    replay = Replay(recording, [], [], [])
     for text in recording.said_by("user"):
         run = await client.start(recording.id, text, thread=recording.id)
         while (run := await client.wait(run.id)).status == "waiting":
-            for approval in await client.approvals(run=run.id):
-                await client.approve(approval.id)
-        runs.append(run)
+            [approval] = await client.approvals(run=run.id)
+            assert recording.awaits_execution
+            replay.approvals.append(await client.approve(approval.id))
+        replay.runs.append(run)
+        steps = await client.steps(run.id)
+        replay.warnings += [s.text for s in steps if (s.kind, s.name) == ("guard", "progress")]
         if run.status != "succeeded":
             break
-    return runs
+    return replay
 
 
-async def compare(client, provider, recording, runs):
-    assert [run.stop for run in runs if run.status != "succeeded"] == []
-    assert recording.executed == recording.calls
+def comparable(item):
+    """A result goes out between an opening and a closing line."""
+    if item["role"] != "tool":
+        return item
+    return item | {"content": "\n".join(item["content"].split("\n")[1:-1])}
 
-    approvals = [
-        (approval.tool, approval.arguments, approval.status)
-        for run in runs
-        for approval in sorted(
-            await client.approvals(status=None, run=run.id), key=lambda each: each.turn
-        )
+
+def report(replays):
+    lines = [
+        f"\n{len(replays)} conversations, {sum(len(each.runs) for each in replays)} runs, "
+        f"{sum(len(each.recording.executed) for each in replays)} calls, "
+        f"{sum(len(each.approvals) for each in replays)} approvals"
     ]
-    mutations = [call[1:] for call in recording.calls if call[1] in MUTATING]
-    assert approvals == [(*mutation, "approved") for mutation in mutations]
-
-    shown = [message.text for message in await client.messages(recording.id)]
-    assert shown == recording.said_by("user", "assistant")
-
-    requests = [request for request in provider.requests if request.model == recording.id]
-    assert len(requests) == sum(m["role"] == "assistant" for m in recording.messages)
-    assert requests[-1].instructions.startswith(recording.instructions)
-    for sent, recorded in zip(requests[-1].items, recording.messages[:-1], strict=True):
-        if recorded["role"] == "tool":
-            assert sent["tool_call_id"] == recorded["tool_call_id"]
-            assert recorded["content"] in sent["content"]
-        else:
-            assert sent == recorded
+    for label, solved in (("solved", True), ("failed", False)):
+        group = [each for each in replays if each.recording.solved is solved]
+        warned = [each.recording.id for each in group if each.warnings]
+        halted = [each.recording.id for each in group if each.halted]
+        lines.append(f"{len(group)} {label}: warned {warned}, halted {halted}")
+    return "\n".join(lines)

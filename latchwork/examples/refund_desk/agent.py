@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from latchwork import Agent, Budget, Call, Refused, Scripted, Settings, tool
+from latchwork import Agent, Budget, Call, Document, Refused, Scripted, Settings, tool
 from latchwork.examples.refund_desk import handbook
 from latchwork.examples.refund_desk.script import serve_customer
 from latchwork.examples.refund_desk.shop import Order, Receipt, Shop
@@ -44,17 +44,19 @@ def order_status(call: Call, order: str) -> Order:
 
 
 @tool.read(timeout=10)
-def policy_lookup(query: str) -> list[dict[str, str]]:
+def policy_lookup(query: str) -> list[Document]:
     """Search the shop's policies on refunds, gift cards, damage and delivery.
 
     Args:
         query: A few words on the customer's case.
     """
-    return [{"source": file, "text": text} for file, text in handbook.search(query)]
+    return [Document(text, source=file) for file, text in handbook.search(query)]
 
 
 @tool.irreversible(
     summary="Refund ${amount:.2f} to {facts.customer} for the {facts.item} (order {order})",
+    # Not on the menu until both have succeeded, and order_status for this very order.
+    after=[order_status, policy_lookup],
     # One refund of an order at a time, so that two cannot both see a total under $100.
     resource="order:{order}",
     # What makes two calls the same refund, in any run. `call.key` is derived from it.

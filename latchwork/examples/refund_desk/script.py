@@ -9,6 +9,7 @@ from latchwork.examples.scripting import Outcome, outcomes
 
 _ORDER = re.compile(r"(?<![$\d])\d{5}\b")
 _AMOUNT = re.compile(r"\$(\d[\d,]*(?:\.\d+)?)")
+_POLICY = re.compile(r"^# .*\n+((?:.+\n?)+)", re.MULTILINE)
 _REFUND = re.compile(r"\brefund\b|\bmoney back\b", re.IGNORECASE)
 _NOT_A_REQUEST = re.compile(
     r"^\W*(what|when|where|why|how|is|was|has|did)\b|(\bno|\bnot|n.t)( want| need)?( a)? refund",
@@ -17,6 +18,8 @@ _NOT_A_REQUEST = re.compile(
 
 
 def serve_customer(transcript: Transcript) -> Move:
+    if transcript.purpose == "aside":
+        return "Your refund is still waiting for a member of staff."
     request = transcript.goal
     number = _ORDER.search(request)
     if not transcript.results:
@@ -69,5 +72,6 @@ def _describe(order: dict[str, Any]) -> str:
 
 
 def _best_policy(transcript: Transcript) -> str:
-    found = transcript.result("policy_lookup")
-    return " ".join(found[0]["text"].partition("\n")[2].split()) if found else ""
+    """The paragraph under the first document's heading."""
+    found = _POLICY.search(outcomes(transcript, "policy_lookup")[-1].text)
+    return " ".join(found[1].split()) if found else ""

@@ -6,20 +6,21 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, field_validator
 
-from latchwork import Agent, Budget, Call, Refused, Scripted, tool
+from latchwork import Agent, Budget, Call, Refused, Scripted, Transcript, tool
 from latchwork.examples.weekly_digest.folder import Folder, NoteError
 from latchwork.examples.weekly_digest.script import write_up
 
 MOST_NOTES = 50
 
 INSTRUCTIONS = """\
-You write the weekly digest of a folder of notes. Work in this order:
+You write the weekly digest of a folder of notes. The user names the folder, and your tools
+already point at it. Work in this order:
 1. Call plan with your steps.
 2. Call list_notes.
 3. Call read_note for each note in the list.
 4. Call write_digest with a short digest in Markdown: what happened, and what is still open.
 Then say where the digest was written. If it was not written, or a note was not read, say so and
-say why. Use only what the notes say."""
+say why. Use only what the notes say. If there is no note that you can read, give up."""
 
 
 class DigestRequest(BaseModel, extra="forbid"):
@@ -52,7 +53,8 @@ def list_notes(call: Call) -> dict[str, Any]:
     return {"notes": notes[:MOST_NOTES], "older_notes_left_out": len(notes[MOST_NOTES:])}
 
 
-@tool.read
+# Anyone may have written a note, so once one is read no rule approves anything in the thread.
+@tool.read(untrusted=True)
 def read_note(call: Call, path: str) -> str:
     """Read one note.
 
@@ -67,6 +69,7 @@ def read_note(call: Call, path: str) -> str:
 
 @tool.write(
     approval=True,
+    after=[read_note],
     summary="Write {facts.file} in {call.input.folder}",
     resource="notes:{call.input.folder}",
 )
@@ -88,11 +91,28 @@ def destination(call: Call) -> dict[str, str]:
     return {"file": folder_of(call).next_digest().name}
 
 
+@write_digest.undo
+def remove_digest(text: str, result: dict[str, str]) -> None:
+    path = Path(result["written"])
+    if path.exists() and path.read_bytes() != text.encode():
+        raise Refused(f"{path} has been edited since, so it is kept.")
+    path.unlink(missing_ok=True)
+
+
+def digest_was_offered(transcript: Transcript) -> str | None:
+    """An answer alone is no digest. A rejected draft does count: the person has had their say."""
+    writes = (result for result in transcript.results if result.tool == "write_digest")
+    if any(not write.failed or "reject" in write.text for write in writes):
+        return None
+    return "There is no digest yet. Call list_notes, then read_note, then write_digest."
+
+
 digest = Agent(
     "digest",
     model=os.environ.get("LATCHWORK_EXAMPLES_MODEL") or Scripted(write_up),
     instructions=INSTRUCTIONS,
     tools=[plan, list_notes, read_note, write_digest],
     input=DigestRequest,
+    done=digest_was_offered,
     budget=Budget(steps=MOST_NOTES + 10, cost=1),
 )

@@ -8,17 +8,19 @@ from latchwork.agents.scripted import Move
 from latchwork.examples.scripting import Outcome, outcomes
 
 _READS_PER_TURN = 10
-_FRONT_MATTER = re.compile(r"\A---\n.*?\n---\n", re.DOTALL)
+_FRONT_MATTER = re.compile(r"\A--- *\n.*?\n--- *\n", re.DOTALL)
 _OPEN_ITEM = re.compile(r"^[ \t]*(?:[-*+] \[ \]|(?:[-*+] )?TODO\b:?)[ \t]*(\S.*)", re.MULTILINE)
 _NOT_PROSE = re.compile(r"^[ \t]*(?:#+ |[-*+] \[.\]|(?:[-*+] )?TODO\b).*", re.MULTILINE)
 
 
 def write_up(transcript: Transcript) -> Move:
+    if transcript.purpose == "aside":
+        return "The digest is drafted, and waits for approval."
     if not (listings := outcomes(transcript, "list_notes")):
         steps = ["List the notes", "Read each one", "Write the digest"]
         return [use("plan", steps=steps), use("list_notes")]
     if listings[-1].failed:
-        return f"I could not list the notes, so there is no digest. {listings[-1].reason}"
+        return use("give_up", reason=f"I could not list the notes. {listings[-1].reason}")
     listing = listings[-1].data
 
     reads = {read.arguments["path"]: read for read in outcomes(transcript, "read_note")}
@@ -29,11 +31,13 @@ def write_up(transcript: Transcript) -> Move:
     if older := listing["older_notes_left_out"]:
         gaps.append(f"Only the newest {len(reads)} of {len(reads) + older} notes were read.")
     if not notes:
-        return " ".join(["There is no digest, as I found no notes that I could read.", *gaps])
+        return use("give_up", reason=" ".join(["I found no notes that I could read.", *gaps]))
 
     if not (writes := outcomes(transcript, "write_digest")):
         return use("write_digest", text=_compose(notes, gaps))
-    return " ".join([_report(writes[-1], len(notes)), *gaps])
+    write = writes[-1]
+    report = " ".join([_report(write, len(notes)), *gaps])
+    return use("give_up", reason=report) if write.failed and "reject" not in write.text else report
 
 
 def _compose(notes: dict[str, str], gaps: list[str]) -> str:
