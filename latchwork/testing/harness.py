@@ -16,6 +16,7 @@ from latchwork.settings import Settings
 from latchwork.store import principals
 from latchwork.store.rows import new_id
 from latchwork.store.scratch import scratch_database
+from latchwork.testing.histories import anonymous
 from latchwork.views import Approval, Run, Step
 from latchwork.worker import Worker
 
@@ -151,13 +152,22 @@ class Trial(Run):
         last = {step.call or "": step.text or "" for step in await self.steps("tool")}
         return [last[call] for call in sorted(last, key=_in_order)]
 
-    async def save_history(self, path: Path) -> None:
-        """Write the workflow's history, for `replay_histories`."""
+    async def save_history(self, path: Path) -> list[Path]:
+        """Write the workflow's history, for `replay_histories`, and return the files. Where the run
+        continued as new, those that follow `NAME.json` are `NAME.2.json` and so on."""
         temporal = await (await self._harness.backend()).dispatcher.client()
-        handle = temporal.get_workflow_handle(self.id)
+        latest = temporal.get_workflow_handle(self.id)
         if self.status.ended:
-            await handle.result()
-        path.write_text((await handle.fetch_history()).to_json(), "utf-8")
+            await latest.result()
+        paths: list[Path] = []
+        execution = (await latest.describe()).raw_info.first_run_id
+        while execution:
+            history = await temporal.get_workflow_handle(self.id, run_id=execution).fetch_history()
+            paths.append(path.with_stem(f"{path.stem}.{len(paths) + 1}") if paths else path)
+            paths[-1].write_text(anonymous(history), "utf-8")
+            ending = history.events[-1].workflow_execution_continued_as_new_event_attributes
+            execution = ending.new_execution_run_id
+        return paths
 
     async def _pending(self, index: int) -> Approval:
         pending = sorted(await self.approvals(), key=lambda approval: _in_order(approval.call))

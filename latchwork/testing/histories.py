@@ -1,12 +1,28 @@
 """Replaying recorded workflow histories under the installed release."""
 
+import json
 from pathlib import Path
+from typing import Any
 
 from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 
 from latchwork.workflows.connection import CONVERTER
 from latchwork.workflows.run import RunWorkflow
+
+_NAME_A_MACHINE = ("identity", "stackTrace")
+
+
+def anonymous(history: WorkflowHistory) -> str:
+    """As JSON, one event a line, without the hosts and paths of the machines that made it."""
+
+    def scrub(fields: dict[str, Any]) -> dict[str, Any]:
+        if fields.get("kind") == "TASK_QUEUE_KIND_STICKY":
+            return fields | {"name": "sticky"}
+        return {name: value for name, value in fields.items() if name not in _NAME_A_MACHINE}
+
+    events = json.loads(history.to_json(), object_hook=scrub)["events"]
+    return '{"events": [\n' + ",\n".join(map(json.dumps, events)) + "\n]}\n"
 
 
 async def replay_histories(*paths: Path | str) -> None:

@@ -4,7 +4,7 @@ import pytest
 
 from latchwork import Agent, ApiError, Retry, tool, use
 from tests.provider import APIS, Fail, Stall, Use
-from tests.runtime.plans import Hold, follower, plan, until, until_ended, until_step, workflow_of
+from tests.runtime.plans import Hold, follower, plan, until, until_step
 from tests.runtime.shop import break_down, refund
 
 

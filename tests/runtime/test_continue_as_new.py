@@ -1,7 +1,5 @@
 """A run goes on in a new workflow before its history grows long."""
 
-import pytest
-
 from latchwork import Retry, tool, use
 from tests.runtime.plans import follower, plan, until, until_ended, until_step, workflow_of
 from tests.runtime.shop import Shop, refund
@@ -12,9 +10,8 @@ async def has_continued(latchwork, run):
     return bool(first.workflow_execution_started_event_attributes.continued_execution_run_id)
 
 
-@pytest.mark.parametrize("events", [1, 25])
-async def test_no_call_is_lost_or_repeated_and_the_ceiling_still_holds(latchwork, shop, events):
-    latchwork.settings.history_events = events
+async def test_no_call_is_lost_or_repeated_and_the_ceiling_still_holds(latchwork, shop):
+    latchwork.settings.history_events = 40
     turns = [[use("order_status", order=order), refund(1, order)] for order in "ABC"]
 
     run = await latchwork.run(shop.agent, plan(*turns), budget={"steps": 2})

@@ -38,6 +38,17 @@ async def test_an_invalid_edit_leaves_the_approval_pending(latchwork, shop):
     assert (await run.approvals(), shop.paid) == ([asked], [])
 
 
+async def test_a_mistyped_amount_leaves_the_approval_pending(latchwork, shop):
+    run = await latchwork.run(shop.agent, plan(refund(420)))
+
+    for amount in ("2OO", "$200", float("nan")):
+        with pytest.raises(ApiError, match="amount"):
+            await run.approve({"order": "A", "amount": amount})
+    await run.approve({"order": "A", "amount": "200.00"})
+
+    assert shop.paid == [("A", 200)]
+
+
 async def test_an_edit_that_the_precondition_refuses_does_not_run(latchwork, shop):
     run = await latchwork.run(shop.agent, plan(refund(420)))
 

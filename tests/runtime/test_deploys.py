@@ -1,0 +1,86 @@
+"""New code is deployed while an approval waits."""
+
+import pytest
+
+from latchwork import Agent, tool, use
+from tests.provider import APIS, Say, Use
+from tests.runtime.plans import follower, plan
+from tests.runtime.shop import Shop, refund
+
+
+def never(*_):
+    raise AssertionError("The old call reached the new tool.")
+
+
+def with_another_schema():
+    def start_refund(order: str, amount: int, currency: str = "EUR"):
+        never()
+
+    return [tool.irreversible(start_refund)]
+
+
+def with_another_effect():
+    return [tool.write(Shop().start_refund.function)]
+
+
+async def test_the_same_tool_in_a_new_worker_carries_on_with_the_pinned_prompt(
+    latchwork, provider, shop
+):
+    model, successor = provider.alias(), Shop()
+    provider.queue(Use("start_refund", {"order": "A", "amount": 420}), "Refunded.")
+    run = await latchwork.run(Agent("desk", model, "Old instructions", shop.tools), "Refund A")
+
+    await latchwork.serve(Agent("desk", provider.alias(), "New instructions", successor.tools))
+    await run.approve()
+
+    assert (shop.paid, successor.paid) == ([], [("A", 420)])
+    assert "Old instructions" in provider.requests[1].instructions
+    assert len(await run.steps("epoch")) == 1
+
+
+@pytest.mark.parametrize(
+    ("api", "deploy"),
+    list(zip(APIS, [with_another_schema, with_another_effect, list], strict=True)),
+)
+async def test_a_changed_or_removed_tool_does_not_get_the_old_call(
+    latchwork, provider, shop, api, deploy
+):
+    model = provider.alias(api)
+    call = Use("start_refund", {"order": "A", "amount": 420})
+    provider.queue(Say(calls=[call], thinking="It is due."), "It could not be done.")
+    run = await latchwork.run(Agent("desk", model, tools=shop.tools), "Refund A")
+
+    await latchwork.serve(Agent("desk", model, tools=[shop.order_status, *deploy()]))
+    await run.approve()
+
+    [told] = provider.requests[1].results
+    assert "changed or removed" in told
+    assert "Nothing was executed" in told
+    if deploy is not with_another_effect:  # Which alters nothing that the model is sent.
+        assert "start_refund" in (await run.steps("epoch"))[1].text
+    assert run.status == "succeeded"
+
+
+async def test_a_tool_deployed_after_the_start_is_out_of_reach(latchwork, shop):
+    @tool.write
+    def wipe():
+        never()
+
+    run = await latchwork.run(shop.agent, plan(refund(420), use("wipe")))
+    await latchwork.serve(follower(*shop.tools, wipe, name="refunds"))
+
+    await run.approve()
+
+    assert "no tool named 'wipe'" in (await run.results())[1]
+
+
+async def test_a_run_whose_agent_is_gone_halts_and_resumes_when_it_is_back(latchwork, shop):
+    run = await latchwork.run(shop.agent, plan(refund(420)))
+    await latchwork.serve(follower(name="another"))
+
+    await run.approve()
+    assert (run.status, shop.paid) == ("halted", [])
+    assert "no agent named 'refunds'" in run.stop.detail
+
+    await latchwork.serve(shop.agent)
+    assert ((await run.resume()).status, shop.paid) == ("succeeded", [("A", 420)])
