@@ -45,8 +45,8 @@ async def _on_its_own(file: str, agent: Agent, start: Start) -> Run:
 
     say(f"Starting Temporal, Postgres and a worker on {local.home()}", "dim")
     async with Hosted.open(file, listen(), "run") as hosted, hosted.local.client() as client:
-        async for earlier in client.runs(status="running"):
-            say(f"{earlier.id} of {earlier.agent} was interrupted earlier, and carries on too.")
+        async for earlier in client.runs(status="running", agent=agent.name):
+            say(f"{earlier.id} was interrupted earlier, and carries on too.")
         try:
             run = await hosted.supervise(start(client, agent.name))
         except asyncio.CancelledError:
