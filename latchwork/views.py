@@ -76,6 +76,7 @@ class Run(BaseModel):
     dry_run: bool
     region: str | None
     undoes: str | None = Field(description="The run whose writes this one reverses.")
+    forked_from: str | None
     untrusted: str | None = Field(
         description="What the thread has read that keeps rules from approving."
     )

@@ -122,6 +122,24 @@ class Client:
         """Returns the run that reverses this one's writes."""
         return await self._post(Run, _path("runs", run, "undo"))
 
+    async def fork(
+        self,
+        run: str,
+        *,
+        step: int | None = None,
+        message: str | None = None,
+        model: str | None = None,
+        instructions: str | None = None,
+        budget: Ceilings | None = None,
+        dry_run: bool = True,
+    ) -> Run:
+        """Returns the new run, which continues from a step of this one: by default, the last."""
+        changes = _given(message=message, model=model, instructions=instructions)
+        path = _path("runs", run, "fork")
+        return await self._post(
+            Run, path, step=step, budget=_stated(budget), dry_run=dry_run, **changes
+        )
+
     def incidents(self) -> AsyncIterator[Incident]:
         return self._pages(Page[Incident], "/v1/incidents")
 

@@ -17,15 +17,17 @@ async def publish(database: Database, task_queue: str, definitions: Sequence[Def
         await connection.execute("lock table agents in share row exclusive mode")
         await connection.execute("delete from agents where task_queue = $1", task_queue)
         for definition in definitions:
-            await connection.execute(
-                "insert into definitions values ($1, $2) on conflict do nothing",
-                *(definition.digest, definition.model_dump(mode="json")),
-            )
+            await keep(connection, definition)
             await connection.execute(
                 """insert into agents values ($1, $2, $3)
                    on conflict (name) do update set definition = $2, task_queue = $3""",
                 *(definition.name, definition.digest, task_queue),
             )
+
+
+async def keep(db: Queryable, definition: Definition) -> None:
+    sql = "insert into definitions values ($1, $2) on conflict do nothing"
+    await db.execute(sql, definition.digest, definition.model_dump(mode="json"))
 
 
 async def get(db: Queryable, digest: str) -> Definition:

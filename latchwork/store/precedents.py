@@ -51,6 +51,15 @@ async def repeats_an_unknown(db: Queryable, call: CallRow) -> bool:
     )
 
 
+async def repeats_across_a_fork(db: Queryable, run: RunRow, call: CallRow) -> bool:
+    """Whether the run's source, or a fork of either, made this call. A fork defers even to one
+    that is only proposed, since two would otherwise both see nothing started."""
+    sql = """select exists (select from runs join calls on calls.run = runs.id
+             where (id = $1 or origin = $1) and id <> $2 and not dry_run and fingerprint = $3
+             and calls.status not in ('refused', 'failed') and (started_at is not null or $1 <> $2))"""
+    return bool(await db.fetchval(sql, run.origin or run.id, run.id, call.fingerprint))
+
+
 async def was_rejected(db: Queryable, call: CallRow) -> bool:
     return await _exists(
         db,
@@ -82,11 +91,36 @@ async def recent_tools(db: Queryable, run_id: str, limit: int) -> list[str]:
     return [record["tool"] for record in await db.fetch(sql, run_id, limit)]
 
 
-async def latest_result(db: Queryable, run_id: str, tool: str) -> int | None:
-    """The number of its message."""
-    sql = f"{_THREAD} select max(message) from thread where tool = $2 and answered"
-    number: int | None = await db.fetchval(sql, run_id, tool)
+async def recent_words(db: Queryable, run_id: str, limit: int) -> list[str]:
+    """What the user last said in the thread, newest first: inputs, notes and answers."""
+    sql = f"""{_THREAD} select coalesce(text, body->>'text') as said
+              from chain join steps on steps.run = chain.id
+              left join messages on (messages.run, messages.number) = (steps.run, steps.message)
+              where kind = 'input' order by first_message desc, steps.number desc limit $2"""
+    return [record["said"] for record in await db.fetch(sql, run_id, limit)]
+
+
+async def latest_read(db: Queryable, run: RunRow, tool: str, before: int) -> int | None:
+    """The message of its last result that is still in the context."""
+    sql = f"""{_THREAD} select max(message) from thread
+              where tool = $2 and effect = 'read' and message < $3 and message <> all($4)
+              and message >= coalesce((select first_message from epochs where id = $5), 0)"""
+    number: int | None = await db.fetchval(sql, run.id, tool, before, run.discarded, run.epoch)
     return number
+
+
+async def undone_lately(db: Queryable, run: RunRow) -> list[tuple[str, Any]]:
+    """The thread's calls that were reversed since the run before this one started."""
+    records = await db.fetch(
+        f"""{_THREAD} select thread.tool, thread.arguments from thread
+            join runs on runs.undoes = thread.run join calls on calls.run = runs.id
+            where calls.arguments->>'of' = thread.turn || '.' || thread.position
+            and calls.status = 'succeeded'
+            and calls.started_at > (select created_at from runs where id = $2)
+            order by thread.message""",
+        *(run.id, run.extends),
+    )
+    return [(record["tool"], record["arguments"]) for record in records]
 
 
 async def whole_result(db: Queryable, run_id: str, message: int) -> str | None:

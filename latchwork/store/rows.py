@@ -47,6 +47,10 @@ class RunRow(Row):
     dry_run: bool
     region: str | None
     undoes: str | None = None
+    forked_from: str | None = None
+    origin: str | None = None
+    """The run from which this fork descends, through any others."""
+    fork_goal: int | None = None
     trace_id: str
     idempotency_key: str | None = None
     request_digest: str = ""
@@ -103,6 +107,11 @@ class RunRow(Row):
     @property
     def ceilings(self) -> Budget:
         return Budget.model_validate(self.budget)
+
+    @property
+    def goal(self) -> int:
+        """The message that holds the input. In a fork, it can be one of those inherited."""
+        return self.first_message if self.fork_goal is None else self.fork_goal
 
     @property
     def has_unread(self) -> bool:

@@ -52,7 +52,7 @@ async def start(
             return earlier.id, False
         pinned, task_queue = await definitions.current(connection, new.agent)
         definition = await definitions.get(connection, pinned)
-        _check_input(definition, new)
+        check_input(definition, new)
         run = await create(
             connection,
             principal,
@@ -71,6 +71,18 @@ async def start(
 async def create(
     connection: Connection, principal: Principal, new: NewRun, **columns: Any
 ) -> RunRow:
+    ledger = await new_ledger(connection, principal, new, **columns)
+    take_input(ledger, principal)
+    if new.untrusted or (await definitions.get(connection, ledger.run.definition)).untrusted_input:
+        ledger.distrust("an input marked untrusted")
+    ledger.send("start")
+    await ledger.flush()
+    return ledger.run
+
+
+async def new_ledger(
+    connection: Connection, principal: Principal, new: NewRun, **columns: Any
+) -> Ledger:
     now: datetime = await connection.fetchval("select clock_timestamp()")
     run = RunRow(
         id=new_id("run"),
@@ -89,12 +101,12 @@ async def create(
     )
     ledger = Ledger(connection, run, now)
     ledger.add(run)
-    ledger.step("input", principal.name, message=ledger.append(Message("user", as_text(run.input))))
-    if new.untrusted or (await definitions.get(connection, run.definition)).untrusted_input:
-        ledger.distrust("an input marked untrusted")
-    ledger.send("start")
-    await ledger.flush()
-    return run
+    return ledger
+
+
+def take_input(ledger: Ledger, principal: Principal) -> None:
+    said = Message("user", as_text(ledger.run.input))
+    ledger.step("input", principal.name, message=ledger.append(said))
 
 
 def changed_budget(
@@ -154,7 +166,7 @@ def _inherited(previous: RunRow | None) -> dict[str, Any]:
     }
 
 
-def _check_input(definition: Definition, new: NewRun) -> None:
+def check_input(definition: Definition, new: NewRun) -> None:
     try:
         check_against(definition.input, jsonable(new.input))
     except InvalidValue as fault:

@@ -83,7 +83,7 @@ class Dispatcher:
     async def _start(self, run: RunRow, *, to_close: bool = False) -> None:
         definition = await definitions.get(self._database.pool, run.definition)
         setup = Setup(
-            RunState(ceilings=run.ceilings.counters(), cancelling=to_close),
+            RunState(run.ceilings.counters(), used={"steps": run.turn}, cancelling=to_close),
             Model.model_validate(definition.models["reasoning"]).label,
             self._settings.heartbeat_seconds,
             self._settings.history_events,

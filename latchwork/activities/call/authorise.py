@@ -11,6 +11,9 @@ from latchwork.store import approvals, precedents, principals
 from latchwork.store.ledger import Ledger
 from latchwork.store.rows import RULE, ApprovalRow, ApprovalStatus, CallRow, new_id
 
+MAY_HAVE_HAPPENED = "The same call was started before, and may have taken effect."
+MADE_ACROSS_A_FORK = "This run's source, or a fork, made the same call. It could happen twice."
+
 
 async def authorise(ledger: Ledger, call: CallRow, proposal: Proposal, found: Assessment) -> None:
     """Leave the call cleared, or awaiting a person."""
@@ -59,7 +62,9 @@ async def _why_no_rule(
 ) -> str | None:
     """Why a person must decide, whatever a rule says."""
     if await precedents.repeats_an_unknown(ledger.connection, call):
-        return "The same call was started before, and may have taken effect."
+        return MAY_HAVE_HAPPENED
+    if await precedents.repeats_across_a_fork(ledger.connection, ledger.run, call):
+        return MADE_ACROSS_A_FORK
     if ledger.run.untrusted and proposal.tool.gated:
         return f"This thread has read {ledger.run.untrusted}, so no rule approves in it."
     if found.rule_error:

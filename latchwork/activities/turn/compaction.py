@@ -1,30 +1,31 @@
 """Folding older turns into a running summary. Nothing is dropped until a whole summary exists."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from pydantic import BaseModel, Field
 
 from latchwork.activities import window
 from latchwork.activities.attempt import Stopped
-from latchwork.activities.question import Question
+from latchwork.activities.question import Answer, Question
 from latchwork.activities.standing import Standing, out_of_budget
 from latchwork.activities.turn import assembly, exchange
 from latchwork.activities.turn.epochs import Epoch
+from latchwork.activities.turn.folding import Fold, choose_fold
 from latchwork.agents.parameters import InvalidValue
 from latchwork.agents.scripted import Transcript
 from latchwork.agents.shapes import JsonShape
-from latchwork.gateway import Model, Reply, Request
+from latchwork.gateway import Model, ModelError, Reply, Request
 from latchwork.machine.events import Decided
 from latchwork.machine.run import StopReason
-from latchwork.store import transcripts
 from latchwork.store.ledger import Ledger
 from latchwork.text import as_text, shorten
 from latchwork.transcript import Message
 
 SUMMARY_ATTEMPTS = 3
 SUMMARY_TOKENS = 4000
+SMALLEST_PIECE = 500
+"""Bytes. A model that cannot read this much cannot summarise."""
 
 
 class Summary(BaseModel):
@@ -51,25 +52,21 @@ def is_due(question: Question) -> bool:
 
 async def compact(too_long: Question, epoch: Epoch) -> Decided:
     standing = too_long.standing
-    model = exchange.model_due(standing, "summarising")
-    output = min(SUMMARY_TOKENS, window.output_room(window.size(standing, model), model))
-    opening = f"The task: {shorten(as_text(standing.run.input), 1000)}\n"
-    opening += f"The summary so far: {epoch.row.summary or 'none'}\n"
-    room = (model.context_window - output) * window.BYTES_PER_TOKEN
-    room -= len(f"{_INSTRUCTIONS}{opening}".encode())
-    visible = assembly.in_view(epoch.row, epoch.since)
-    fold = choose_fold(visible, epoch.row.first_message, standing.agent.context.keep_turns, room)
-    if fold is None:
-        raise _cannot_fit(too_long)
-    cut, turns = fold
-    question = summarising(standing, model, _INSTRUCTIONS, opening + turns, output)
-    question = replace(question, request=replace(question.request, output_schema=_SHAPE.schema))
-    async with standing.attempt.ledger() as ledger:
-        exchange.claim(ledger, standing)
-        await question.reserve(ledger)
-    return await exchange.conclude(
-        question, await question.ask(), partial(_record, question, epoch, cut)
+    writer = _Writer(standing, exchange.model_due(standing, "summarising"), epoch.row.summary)
+    fold = choose_fold(
+        assembly.in_view(epoch.row, epoch.since),
+        first=epoch.row.first_message,
+        goal=standing.run.goal,
+        keep_turns=standing.agent.context.keep_turns,
+        room=writer.room,
     )
+    if fold is None:
+        async with standing.attempt.ledger() as ledger:
+            ledger.run.overflowed = False  # So that a resumed run asks the provider again.
+        raise _cannot_fit(too_long)
+    question, answer = await writer.read(fold.text)
+    record = partial(_record, question, epoch, fold, writer.summary)
+    return await exchange.conclude(question, answer, record)
 
 
 def summarising(
@@ -85,63 +82,106 @@ def summarising(
     )
 
 
-def choose_fold(
-    visible: dict[int, Message], first: int, keep_turns: int, room: int
-) -> tuple[int, str] | None:
-    """The number of the first message to stay, and what comes before it as text of at most `room`
-    bytes. A cut falls only where a turn begins, so calls stay with their results."""
-    turns = [number for number, message in visible.items() if message.role == "assistant"]
-    cuts = turns[1 : len(turns) - keep_turns + 1]
-    if not cuts or room <= 0:
-        return None
-    cut, text = first, b""
-    for candidate in cuts:
-        more = _spelt_out([visible[number] for number in range(cut, candidate)]).encode()
-        if text and len(text) + len(more) > room:
-            break
-        cut, text = candidate, text + more
-    return cut, text[:room].decode(errors="ignore")
+@dataclass
+class _Writer:
+    """Works text into the summary, a piece at a time where it is too much for one request."""
 
+    standing: Standing
+    model: Model
+    summary: str | None
+    most: int | None = None
+    """Bytes for a piece, once the provider has found one too long."""
+    fault: str | None = None
+    rejected: int = 0
 
-def pinned_before(visible: dict[int, Message], goal: int, cut: int) -> dict[int, Message]:
-    """The goal and the retriever's documents for it outlive the fold."""
-    return {
-        number: message
-        for number, message in visible.items()
-        if goal <= number < cut and (number == goal or (message.role == "user" and message.sources))
-    }
+    async def read(self, text: str) -> tuple[Question, Answer]:
+        """Returns the last exchange, for the caller to account: the whole summary, or an error."""
+        while True:
+            piece = text[: self.room].encode()[: self.room].decode(errors="ignore")
+            question = await self._reserve(piece)
+            answer = await question.ask()
+            if isinstance(answer, ModelError):
+                self.most = len(piece.encode()) // 2
+                if answer.kind != "too_long" or self.most < SMALLEST_PIECE:
+                    return question, answer
+                await self._account(question, answer)
+            elif not self._accepts(answer):
+                await self._account(question, answer, status="rejected", fault=self.fault)
+                self._count_rejection(question, answer)
+            elif text := text[len(piece) :]:
+                await self._account(question, answer)
+            else:
+                return question, answer
+
+    @property
+    def room(self) -> int:
+        room = (self.model.context_window - self._output) * window.BYTES_PER_TOKEN
+        room -= len(f"{_INSTRUCTIONS}{self._opening}".encode())
+        return max(SMALLEST_PIECE, min(room, self.most or room))
+
+    @property
+    def _output(self) -> int:
+        tokens = window.size(self.standing, self.model)
+        return min(SUMMARY_TOKENS, window.output_room(tokens, self.model))
+
+    @property
+    def _opening(self) -> str:
+        task = shorten(as_text(self.standing.run.input), 1000)
+        return f"The task: {task}\nThe summary so far: {self.summary or 'none'}\n"
+
+    async def _reserve(self, piece: str) -> Question:
+        instructions = _INSTRUCTIONS
+        if self.fault:
+            instructions += f"\nYour last summary was rejected: {self.fault}"
+        text = self._opening + piece
+        question = summarising(self.standing, self.model, instructions, text, self._output)
+        request = replace(question.request, output_schema=_SHAPE.schema)
+        question = replace(question, request=request)
+        async with self.standing.attempt.ledger() as ledger:
+            exchange.claim(ledger, self.standing)
+            await question.reserve(ledger)
+        return question
+
+    async def _account(self, question: Question, answer: Answer, **step: str | None) -> None:
+        async with self.standing.attempt.ledger() as ledger:
+            question.account(ledger, answer, **step)
+
+    def _accepts(self, reply: Reply) -> bool:
+        try:
+            if reply.outcome != "answer":
+                raise InvalidValue([((), f"the reply's outcome was {reply.outcome}")])
+            self.summary = as_text(_SHAPE.read(reply.message.text))
+        except InvalidValue as fault:
+            self.fault = str(fault)
+            return False
+        self.fault, self.rejected = None, 0
+        return True
+
+    def _count_rejection(self, question: Question, reply: Reply) -> None:
+        if reply.outcome == "cut_off" and question.clamped:
+            raise out_of_budget("tokens` or `cost", "has too little left for a summary")
+        self.rejected += 1
+        if self.rejected >= SUMMARY_ATTEMPTS:
+            raise Stopped(
+                StopReason.CONTEXT,
+                f"The context is full, and no valid summary was written ({self.fault}). "
+                "Nothing is lost. Resume the run to try again.",
+            )
 
 
 async def _record(
-    question: Question, epoch: Epoch, cut: int, ledger: Ledger, reply: Reply
+    question: Question, epoch: Epoch, fold: Fold, summary: str | None, ledger: Ledger, reply: Reply
 ) -> Decided:
-    run = ledger.run
-    try:
-        if reply.outcome != "answer":
-            raise InvalidValue([((), f"the reply's outcome was {reply.outcome}")])
-        summary = as_text(_SHAPE.read(reply.message.text))
-    except InvalidValue as fault:
-        question.account(ledger, reply, status="rejected", fault=str(fault))
-        if reply.outcome == "cut_off" and question.clamped:
-            raise out_of_budget("tokens` or `cost", "has too little left for a summary") from None
-        run.model_failures += 1
-        if run.model_failures < SUMMARY_ATTEMPTS:
-            return exchange.AGAIN
-        detail = (
-            f"The context is full, and no valid summary was written ({fault}). Nothing is lost."
-        )
-        raise Stopped(StopReason.CONTEXT, f"{detail} Resume the run to try again.") from None
     question.account(ledger, reply)
-    run.model_failures, run.overflowed = 0, False
-    kept = pinned_before(assembly.in_view(epoch.row, epoch.since), run.first_message, cut)
-    folded = cut - epoch.row.first_message
+    ledger.run.model_failures, ledger.run.overflowed = 0, False
+    folded = fold.cut - epoch.row.first_message
     ledger.step("guard", "compaction", f"{folded} older messages were folded into a summary.")
     epoch.followed_by(
         question.standing,
         "older turns were summarised",
-        first_message=cut,
+        first_message=fold.cut,
         summary=summary,
-        kept={str(number): transcripts.dump(message) for number, message in kept.items()},
+        kept=fold.kept,
     ).begin(ledger)
     return exchange.AGAIN
 
@@ -164,12 +204,3 @@ def _cannot_fit(question: Question) -> Stopped:
         needed=needed,
         room=room,
     )
-
-
-def _spelt_out(messages: Sequence[Message]) -> str:
-    lines = []
-    for message in messages:
-        speaker = f"result of {message.tool}" if message.role == "tool" else message.role
-        lines.append(f"{speaker}: {message.note} {message.text}\n")
-        lines += [f"assistant calls {call.name}({call.arguments})\n" for call in message.calls]
-    return "".join(lines)

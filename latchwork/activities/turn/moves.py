@@ -16,7 +16,7 @@ from latchwork.agents.parameters import InvalidValue
 from latchwork.agents.scripted import Transcript
 from latchwork.machine.events import Decided
 from latchwork.machine.run import RunStatus, StopReason
-from latchwork.store import precedents
+from latchwork.store import precedents, transcripts
 from latchwork.store.ledger import Ledger
 from latchwork.text import as_text, jsonable, shorten
 from latchwork.transcript import Message
@@ -63,6 +63,15 @@ async def judge(standing: Standing, outcome: str, message: Message, transcript: 
     if why:
         return replace(move, objection=Stopped(StopReason.NOT_DONE, shorten(why, 4000)))
     return replace(move, output=jsonable(output))
+
+
+async def ask_hook(standing: Standing, name: str, transcript: Transcript, **extras: Any) -> Any:
+    """Code is shown all of the run's results, even those that have left the model's context."""
+    run, hook = standing.run, standing.agent.hooks.get(name)
+    if hook and "transcript" in hook.takes:
+        said = await transcripts.read(standing.attempt.pool, run.id, run.goal, run.next_message)
+        transcript = replace(transcript, results=[each for each in said if each.role == "tool"])
+    return await standing.hook(name, transcript=transcript, **extras)
 
 
 async def play(
@@ -120,11 +129,15 @@ async def _send_back(
 
 async def _why_not_done(standing: Standing, output: Any, transcript: Transcript) -> str | None:
     try:
-        verdict = await standing.hook("done", output=output, transcript=transcript)
+        verdict = await ask_hook(standing, "done", transcript, output=output)
     except HookFailed as failure:
         if not isinstance(failure.error, Refused | AssertionError):
             raise
         verdict = str(failure.error)
     if verdict is None or verdict is True:
         return None
-    return as_text(verdict) if verdict else "its check failed"
+    if verdict is False or isinstance(verdict, str):
+        return as_text(verdict or "its check failed")
+    # A match or a count could be meant either way, and a wrong guess would report success.
+    kind = type(verdict).__name__
+    raise HookFailed("done", TypeError(f"it must return True, False or a reason, not a {kind}"))

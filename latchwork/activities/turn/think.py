@@ -51,7 +51,7 @@ def transcript_of(standing: Standing, epoch: Epoch, tools: Sequence[str]) -> Tra
         messages=epoch.messages,
         goal=as_text(run.input),
         turn=run.turn + 1,
-        results=[m for number, m in visible if m.role == "tool" and number >= run.first_message],
+        results=[m for number, m in visible if m.role == "tool" and number >= run.goal],
     )
 
 
