@@ -5,9 +5,11 @@ from dataclasses import replace
 from latchwork.activities import window
 from latchwork.activities.attempt import Attempt, Stopped
 from latchwork.activities.question import Answer, Question, consult
-from latchwork.activities.standing import Standing, read_standing
+from latchwork.activities.standing import Grant, Standing, read_standing
 from latchwork.activities.turn import assembly
-from latchwork.activities.turn.epochs import current_epoch
+from latchwork.activities.turn.epochs import current_epoch, due_epoch
+from latchwork.activities.turn.menu import menu_for
+from latchwork.activities.turn.shortlist import shortlisted
 from latchwork.activities.turn.think import transcript_of
 from latchwork.gateway import Reply, Request
 from latchwork.machine import commands
@@ -38,8 +40,7 @@ async def _reply(attempt: Attempt) -> Decided:
     asked = standing.run.last_note
     if asked <= max(standing.run.replied_through, standing.run.read_through):
         return Decided()
-    await standing.admit()
-    question = await _question(standing)
+    question = await _question(standing, await standing.admit())
     answer = await consult(question)
     async with attempt.ledger() as ledger:
         fresh = asked > ledger.run.replied_through
@@ -56,13 +57,17 @@ def _is_usable(answer: Answer | None) -> bool:
     return isinstance(answer, Reply) and answer.outcome == "answer"
 
 
-async def _question(standing: Standing) -> Question:
+async def _question(standing: Standing, grant: Grant) -> Question:
     run, pool = standing.run, standing.attempt.pool
     calls = await select(
         pool, CallRow, "run = $1 and turn = $2 order by position", run.id, run.turn
     )
     whole = replace(run, next_message=calls[0].message if calls else run.next_message)
+    model = standing.model("reasoning")
+    # Code may have made every move so far, and then no epoch holds the instructions yet.
+    menu = shortlisted(standing, grant, await menu_for(standing, grant))
     epoch = await current_epoch(replace(standing, run=whole))
+    epoch = await due_epoch(standing, epoch, model, menu)
     provisional = [await _result_so_far(standing, call) for call in calls]
     said = [
         Message("user" if step.status == "note" else "assistant", step.text or "")
@@ -70,7 +75,6 @@ async def _question(standing: Standing) -> Question:
     ]
     epoch = replace(epoch, since=[*epoch.since, *provisional, *said])
     transcript = replace(transcript_of(standing, epoch, ()), purpose="aside")
-    model = standing.model("reasoning")
     request = Request(
         model,
         epoch.row.instructions,

@@ -12,23 +12,25 @@ from latchwork.gateway import ModelError, Tokens
 from latchwork.relevance import ToolIndex, describe
 from latchwork.store import precedents
 from latchwork.text import as_text
-from latchwork.transcript import Message
 
-RECENTLY_USED = 5
-QUERY_CHARACTERS = 4000
+RECENTLY_USED, RECENTLY_SAID = 5, 3
+QUERY_CHARACTERS = 2000
+"""Of each thing that the user said."""
 
 
-async def most_relevant(
-    standing: Standing, grant: Grant, menu: Menu, view: Sequence[Message]
-) -> Menu:
+async def most_relevant(standing: Standing, grant: Grant, menu: Menu, _: object = None) -> Menu:
     """The list changes only when the user says more or the model finds more, to spare the cache."""
+    if needs_ranking(standing, grant) and standing.run.shortlist is None:
+        ranked = await _rank(standing, grant, await _query(standing))
+        standing = replace(standing, run=replace(standing.run, shortlist=ranked))
+    return shortlisted(standing, grant, menu)
+
+
+def shortlisted(standing: Standing, grant: Grant, menu: Menu) -> Menu:
     if not needs_ranking(standing, grant):
         return menu
-    shortlist = standing.run.shortlist
-    if shortlist is None:
-        shortlist = await _rank(standing, grant, _query(standing, view))
     toolbox = standing.agent.toolbox
-    wanted = [name for name in shortlist if name in toolbox]
+    wanted = [name for name in standing.run.shortlist or () if name in toolbox]
     for name in wanted:  # It grows as it is walked, to take in what must come before.
         wanted += [earlier for earlier in toolbox[name].after if earlier not in wanted]
     return menu.within({*wanted, *BUILTINS})
@@ -38,10 +40,11 @@ async def word_index(standing: Standing) -> ToolIndex:
     return await _index(standing, embedded=False)
 
 
-def _query(standing: Standing, view: Sequence[Message]) -> str:
-    """The user's last words, and those before, since "yes, go ahead" says nothing by itself."""
-    said = [message.text for message in view if message.role == "user" and not message.sources]
-    return "\n".join(reversed(said[-3:] or [as_text(standing.run.input)]))[:QUERY_CHARACTERS]
+async def _query(standing: Standing) -> str:
+    """The goal and the user's last words, since "yes, go ahead" says nothing by itself."""
+    said = await precedents.recent_words(standing.attempt.pool, standing.run.id, RECENTLY_SAID)
+    texts = dict.fromkeys([*said, as_text(standing.run.input)])
+    return "\n".join(text[:QUERY_CHARACTERS] for text in texts)
 
 
 async def _rank(standing: Standing, grant: Grant, query: str) -> list[str]:
