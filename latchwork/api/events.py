@@ -1,0 +1,72 @@
+"""The route that streams a run."""
+
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Header, HTTPException, Query, Request, Response
+from fastapi.sse import EventSourceResponse, ServerSentEvent
+
+from latchwork.api.backend import Backend, Caller, Services, identify
+from latchwork.api.events_hub import Permit
+from latchwork.api.events_reader import ID_PATTERN, Position
+from latchwork.api.parameters import Id
+from latchwork.events import Event, View
+from latchwork.store import queries
+from latchwork.store.errors import Invalid, NotFound
+
+router = APIRouter(tags=["streams"])
+
+
+def permit_for(request: Request, backend: Backend, run_id: str) -> Permit:
+    async def permit() -> bool:
+        try:
+            await queries.run_row(backend.pool, await identify(request), run_id)
+        except (HTTPException, NotFound):
+            return False
+        return True
+
+    return permit
+
+
+# A dependency, since what the stream itself raises comes after its status line.
+async def _position(
+    id: Id,
+    caller: Caller,
+    backend: Services,
+    response: Response,
+    after: Annotated[
+        str, Query(pattern=ID_PATTERN, description="An event's id, or a step's number.")
+    ] = "0",
+    last_event_id: Annotated[
+        str | None, Header(pattern=f"^$|{ID_PATTERN}", description="Overrides `after`.")
+    ] = None,
+) -> Position:
+    run = await queries.run_row(backend.pool, caller, id)
+    position = Position.parse(last_event_id or after)
+    if position.step > run.last_step:
+        raise Invalid(f"{id} has no event {position}. Its last step is {run.last_step}.")
+    if run.status.ended and position.rested and position.step == run.last_step:
+        response.status_code = 204  # Which tells a browser to stop reconnecting.
+    return position
+
+
+@router.get(
+    "/runs/{id}/events",
+    response_class=EventSourceResponse,
+    responses={204: {"description": "The reader has had the `end` event."}},
+)
+async def stream_events(
+    id: Id,
+    request: Request,
+    response: Response,
+    backend: Services,
+    position: Annotated[Position, Depends(_position)],
+    view: Annotated[View, Query(description="`user` has only what a thread shows.")] = "full",
+) -> AsyncIterator[Event]:
+    """Steps, and text as it is generated, until the run ends."""
+    if response.status_code == 204:
+        return
+    permit = permit_for(request, backend, id)
+    async for event in backend.streams.follow(id, permit, after=position, view=view):
+        # The annotation above documents the data, and this adds its name and id.
+        yield ServerSentEvent(data=event, event=event.type, id=event.id)  # type: ignore[misc]

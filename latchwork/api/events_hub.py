@@ -1,0 +1,88 @@
+"""All the open streams of one API process. They share one watch and a few connections."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+
+from latchwork.api.events_reader import Position, Reader
+from latchwork.events import Event, View
+from latchwork.store import events
+from latchwork.store.database import Database, insist
+from latchwork.store.errors import NotFound
+from latchwork.store.events import Stretch
+from latchwork.store.watch import Pulse, RunWatch
+
+Permit = Callable[[], Awaitable[bool]]
+"""Whether the reader may still read the run: a stream can outlast a key."""
+
+POLL_SECONDS = 0.05
+READS_AT_ONCE = 3
+PERMIT_SECONDS = 5.0
+"""Nothing is sent on an older permit."""
+IDLE_SECONDS = 60
+
+_Place = tuple[str, tuple[int, int]]
+
+
+class Hub:
+    def __init__(self, database: Database) -> None:
+        self._pool = database.pool
+        self._watch = RunWatch(database)
+        self._connections = asyncio.Semaphore(READS_AT_ONCE)
+        self._queued: dict[_Place, asyncio.Task[Stretch]] = {}
+        self._reads: set[asyncio.Task[Stretch]] = set()
+        self._closing = False
+
+    @asynccontextmanager
+    async def serving(self) -> AsyncIterator["Hub"]:
+        try:
+            async with self._watch.beating(POLL_SECONDS):
+                yield self
+        finally:
+            for read in self._reads:
+                read.cancel()
+
+    def hang_up(self) -> None:
+        """End every stream, so that none holds up a shutdown. Their readers resume elsewhere."""
+        self._closing = True
+
+    async def follow(
+        self, run_id: str, permit: Permit, *, after: Position, view: View = "full"
+    ) -> AsyncGenerator[Event]:
+        """The events until the run ends. The caller has just checked that it may be read."""
+        reader, permitted_at = Reader(run_id, view, after), time.monotonic()
+        with suppress(NotFound):  # The run was erased.
+            while not self._closing:
+                stretch = await self._read((run_id, (reader.position.step, reader.position.delta)))
+                if time.monotonic() - permitted_at >= PERMIT_SECONDS:
+                    async with self._connections:
+                        if not await insist(permit):
+                            return
+                    permitted_at = time.monotonic()
+                for event in reader.events_in(stretch):
+                    yield event
+                if stretch.more:
+                    continue
+                if stretch.pulse.status.ended:
+                    return
+                await self._until_changed(run_id, stretch.pulse)
+
+    async def _until_changed(self, run_id: str, seen: Pulse) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(IDLE_SECONDS):
+                await self._watch.until(run_id, lambda pulse: self._closing or pulse != seen)
+
+    async def _read(self, place: _Place) -> Stretch:
+        """Readers at the same place share a read, if it has not begun and so cannot be stale."""
+        if place not in self._queued:
+            read = self._queued[place] = asyncio.create_task(self._read_in_turn(place))
+            self._reads.add(read)
+            read.add_done_callback(self._reads.discard)
+        return await asyncio.shield(self._queued[place])
+
+    async def _read_in_turn(self, place: _Place) -> Stretch:
+        async with self._connections:
+            del self._queued[place]
+            return await insist(partial(events.read, self._pool, *place))

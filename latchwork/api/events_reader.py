@@ -1,0 +1,109 @@
+"""From a run's log to one reader's events. All that a reader must remember is in each id."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+from latchwork.events import (
+    DiscardEvent,
+    EndEvent,
+    Event,
+    MessageEvent,
+    PauseEvent,
+    StepEvent,
+    TextEvent,
+    View,
+)
+from latchwork.machine.run import RunStatus
+from latchwork.store.deltas import Delta
+from latchwork.store.events import Recorded, Stretch
+from latchwork.views import Step
+
+ID_PATTERN = r"^[0-9]{1,9}(\.[0-9]{1,9}){0,3}$"
+
+_STOPPED = {RunStatus.HALTED, RunStatus.SUCCEEDED, RunStatus.FAILED, RunStatus.CANCELLED}
+
+
+@dataclass(frozen=True)
+class Position:
+    """An event's id. A step's number is one too."""
+
+    step: int = 0
+    delta: int = 0
+    attempt: int = 0
+    """The attempt whose text the reader has, and not yet its fate."""
+    rested: int = 0
+    """1 once the reader knows that the run paused or ended here."""
+
+    @classmethod
+    def parse(cls, event_id: str) -> Self:
+        return cls(*map(int, event_id.split(".")))
+
+    def __str__(self) -> str:
+        text = f"{self.step}.{self.delta}.{self.attempt}.{self.rested}"
+        return text.removesuffix(".0").removesuffix(".0").removesuffix(".0")
+
+
+class Reader:
+    def __init__(self, run_id: str, view: View, position: Position) -> None:
+        self._run_id = run_id
+        self._view = view
+        self.position = position
+
+    def events_in(self, stretch: Stretch) -> Iterator[Event]:
+        for entry in stretch.entries:
+            yield from self._delta(entry) if isinstance(entry, Delta) else self._step(entry)
+        status, reason = stretch.pulse.status, stretch.stop_reason
+        if stretch.more or status is RunStatus.RUNNING or self.position.rested:
+            return
+        self.position = replace(self.position, rested=1)
+        if status.ended:
+            yield EndEvent(id=self._id, status=status, reason=reason, output=stretch.output)
+        else:
+            yield PauseEvent(id=self._id, status=status, reason=reason)
+
+    @property
+    def _id(self) -> str:
+        return str(self.position)
+
+    def _delta(self, delta: Delta) -> Iterator[Event]:
+        if delta.attempt != self.position.attempt:
+            yield from self._discard("died")
+        shown = self._view == "full" or not delta.held
+        self.position = Position(delta.after_step, delta.number, delta.attempt if shown else 0)
+        if shown:
+            yield TextEvent(id=self._id, attempt=delta.attempt, text=delta.text)
+
+    def _step(self, recorded: Recorded) -> Iterator[Event]:
+        step, completed = recorded.step, None
+        if step.kind == "model" and step.detail.get("attempt") == self.position.attempt:
+            if recorded.said:
+                completed = self.position.attempt
+            else:
+                yield from self._discard(step.status or "error")
+        elif _follows_every_attempt(step):
+            yield from self._discard("died")
+        self.position = Position(step.number, attempt=0 if completed else self.position.attempt)
+        if self._view == "full":
+            yield StepEvent(**dict(step), id=self._id, attempt=completed)
+        elif recorded.said and step.text:
+            yield MessageEvent(
+                id=self._id,
+                role="user" if step.kind == "input" else "assistant",
+                text=step.text,
+                run=self._run_id,
+                step=step.number,
+                attempt=completed,
+            )
+
+    def _discard(self, reason: str) -> Iterator[Event]:
+        if attempt := self.position.attempt:
+            self.position = replace(self.position, attempt=0, rested=0)
+            yield DiscardEvent(id=self._id, attempt=attempt, reason=reason)
+
+
+def _follows_every_attempt(step: Step) -> bool:
+    """Other steps can come in the middle of a reply: a note, or a replaced attempt's late word."""
+    if step.kind == "run":
+        return step.status in _STOPPED
+    return step.kind in ("model", "code") and step.status != "unused"

@@ -1,0 +1,66 @@
+"""What a run's stream carries, as the API sends it and the client yields it."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field
+
+from latchwork.machine.run import RunStatus
+from latchwork.views import Step, ThreadMessage
+
+View = Literal["full", "user"]
+
+
+class _Event(BaseModel):
+    id: str = Field(description="Send it as `Last-Event-ID` for the events after this one.")
+
+
+class StepEvent(Step, _Event):
+    """A step of the trace. Only the full view has these."""
+
+    type: Literal["step"] = "step"
+    attempt: int | None = Field(description="The attempt whose text this step completes.")
+
+
+class MessageEvent(ThreadMessage, _Event):
+    """Something that the end user said or was told. Only the user view has these."""
+
+    type: Literal["message"] = "message"
+    step: int
+    attempt: int | None = Field(description="The attempt whose text this message completes.")
+
+
+class TextEvent(_Event):
+    """More of a model's reply. A step or a message completes it, or it is discarded."""
+
+    type: Literal["text"] = "text"
+    attempt: int
+    text: str
+
+
+class DiscardEvent(_Event):
+    """The text of this attempt does not stand."""
+
+    type: Literal["discard"] = "discard"
+    attempt: int
+    reason: str = Field(description="`died` if it never reported, or else its step's status.")
+
+
+class PauseEvent(_Event):
+    """The run is waiting or halted. The stream stays open."""
+
+    type: Literal["pause"] = "pause"
+    status: RunStatus
+    reason: str | None
+
+
+class EndEvent(_Event):
+    type: Literal["end"] = "end"
+    status: RunStatus
+    reason: str | None
+    output: Any
+
+
+Event = Annotated[
+    StepEvent | MessageEvent | TextEvent | DiscardEvent | PauseEvent | EndEvent,
+    Field(discriminator="type"),
+]
