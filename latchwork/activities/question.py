@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from latchwork.activities import metering
 from latchwork.activities.attempt import Stopped, trace_of
 from latchwork.activities.metering import NO_CHARGE, Charge
 from latchwork.activities.standing import Standing, require_alive
+from latchwork.activities.streaming import LiveText
 from latchwork.agents.definition import Stage
 from latchwork.agents.scripted import Scripted, Transcript
 from latchwork.gateway import ModelError, Reply, Request, Tokens, render
@@ -31,6 +33,8 @@ class Question:
     clamped: bool = False
     reserved: Charge = NO_CHARGE
     seconds: float | None = None
+    live: LiveText | None = None
+    """Where the reply's text goes as it is generated. Only a turn has one."""
 
     def __post_init__(self) -> None:
         self.body = render(self.request)
@@ -77,12 +81,15 @@ class Question:
             said = {"text": text, "status": answer.outcome}
             said |= {"version": answer.version, "stop_reason": answer.stop_reason}
         asked = {"stage": self.stage, "request": self.digest, "max_output": self.request.max_output}
+        said["attempt"] = self.live and self.live.attempt
         details: dict[str, Any] = said | asked | charge.detail() | step
         ledger.step("model", self.request.model.label, seconds=self.seconds, **details)
 
     async def _send(self) -> Reply:
         if self.request.model.api != "scripted":
-            return await self.standing.attempt.runtime.gateway.send(self.request, self.body)
+            gateway = self.standing.attempt.runtime.gateway
+            async with self.live.saving() if self.live else nullcontext() as on_text:
+                return await gateway.send(self.request, self.body, on_text)
         agent = self.standing.agent
         try:
             policy = agent.models.get(self.stage, agent.model)

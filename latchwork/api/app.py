@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from latchwork.api import approvals, problems, record, runs, service
+from latchwork.api import approvals, events, problems, record, runs, service
 from latchwork.api.backend import Authenticate, Connections
 from latchwork.settings import Settings
 
@@ -39,7 +39,7 @@ def create_app(
     )
     app.state.connections, app.state.authenticate = connections, authenticate
     problems.install(app)
-    for router in (runs.router, approvals.router, record.router, service.router):
+    for router in (runs.router, events.router, approvals.router, record.router, service.router):
         app.include_router(router, prefix="/v1", responses=problems.DOCUMENTED)
     app.include_router(service.probes)
     return app

@@ -9,6 +9,7 @@ from typing import Annotated
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
+from latchwork.api.events_hub import Hub
 from latchwork.settings import Settings
 from latchwork.store import principals
 from latchwork.store.database import Database, Queryable, open_database
@@ -26,6 +27,7 @@ class Backend:
     database: Database
     dispatcher: Dispatcher
     watch: RunWatch
+    streams: Hub
 
     @property
     def pool(self) -> Queryable:
@@ -48,7 +50,8 @@ class Connections:
                 database = await enter(open_database(self._settings))
                 dispatcher = await enter(Dispatcher(self._settings, database).sweeping())
                 watch = await enter(RunWatch(database).beating(WAIT_POLL_SECONDS))
-                self._backend = Backend(database, dispatcher, watch)
+                streams = await enter(Hub(database).serving())
+                self._backend = Backend(database, dispatcher, watch, streams)
         return self._backend
 
     async def aclose(self) -> None:
@@ -86,3 +89,8 @@ async def _caller(
 
 
 Caller = Annotated[Principal, Depends(_caller)]
+
+
+async def identify(request: Request) -> Principal:
+    """The caller afresh, for a response that can outlast its key."""
+    return await _caller(request, await _backend(request), await _bearer(request))

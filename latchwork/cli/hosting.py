@@ -44,11 +44,13 @@ async def serving_api(
     with listener or listen() as bound:
         host, port = bound.getsockname()[:2]
         async with app.router.lifespan_context(app):
+            streams = (await app.state.connections.open()).streams
             # The socket already listens, so an early request waits for the server.
             serving = asyncio.create_task(server.serve([bound]))
             try:
                 yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
             finally:
+                streams.hang_up()
                 server.should_exit = True
                 await serving
 

@@ -26,6 +26,15 @@ _SAID = """(kind in ('input', 'question') or steps.status = 'aside'
     or (kind in ('model', 'code') and steps.message is not null and steps.status <> 'rejected')
     or (kind, name, steps.status) = ('run', 'gave_up', 'failed'))"""
 
+STEPS = f"""
+    select steps.number, steps.turn, kind, name, steps.status, detail, seconds, created_at,
+           coalesce(text, concat_ws(e'\\n', body->>'note', body->>'text')) as text,
+           steps.turn || '.' || steps.position as call, arguments,
+           case when signature <> '' then effect end as effect, {_SAID} as said
+    from steps left join calls using (run, turn, position)
+    left join messages on (messages.run, messages.number) = (steps.run, steps.message)
+    where steps.run = $1
+"""
 _RUNS = f"""
     select runs.*, clock_timestamp() as now, (
         select coalesce(json_agg(open order by turn, position), '[]') from (
@@ -102,14 +111,7 @@ async def steps(
 ) -> views.Page[views.Step]:
     await run_row(db, principal, run_id)
     records = await db.fetch(
-        """select steps.number, steps.turn, kind, name, steps.status, detail, seconds, created_at,
-                  coalesce(text, concat_ws(e'\\n', body->>'note', body->>'text')) as text,
-                  steps.turn || '.' || steps.position as call, arguments,
-                  case when signature <> '' then effect end as effect
-           from steps left join calls using (run, turn, position)
-           left join messages on (messages.run, messages.number) = (steps.run, steps.message)
-           where steps.run = $1 and steps.number > $2 order by steps.number limit $3""",
-        *(run_id, after, limit + 1),
+        f"{STEPS} and steps.number > $2 order by steps.number limit $3", run_id, after, limit + 1
     )
     return _page(records, limit, lambda record: views.Step(**record))
 

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from typing import Any
 
 from latchwork.machine.run import RunStatus
 from latchwork.store.database import UNREACHABLE, Database
@@ -14,6 +15,12 @@ class Pulse:
     status: RunStatus
     stopping: bool
     last_step: int
+    last_delta: int
+
+    @classmethod
+    def of(cls, run: Any) -> "Pulse":
+        stopping = run["cancel_reason"] is not None
+        return cls(RunStatus(run["status"]), stopping, run["last_step"], run["last_delta"])
 
 
 class RunWatch:
@@ -53,13 +60,10 @@ class RunWatch:
         # Those who start waiting during the query must not be given what it read before them.
         waiters = dict(self._waiters)
         records = await self._database.pool.fetch(
-            "select id, status, cancel_reason, last_step from runs where id = any($1)",
+            "select id, status, cancel_reason, last_step, last_delta from runs where id = any($1)",
             list({run_id for run_id, _ in waiters.values()}),
         )
-        pulses = {
-            r["id"]: Pulse(RunStatus(r["status"]), r["cancel_reason"] is not None, r["last_step"])
-            for r in records
-        }
+        pulses = {record["id"]: Pulse.of(record) for record in records}
         for waiter, (run_id, condition) in waiters.items():
             if not waiter.done() and run_id in pulses and condition(pulses[run_id]):
                 waiter.set_result(pulses[run_id])

@@ -7,6 +7,7 @@ from typing import Any
 from latchwork.activities import window
 from latchwork.activities.question import Question
 from latchwork.activities.standing import Grant, HookFailed, Standing, out_of_budget
+from latchwork.activities.streaming import LiveText
 from latchwork.activities.turn import assembly, compaction, exchange, moves
 from latchwork.activities.turn.epochs import Epoch, current_epoch, due_epoch
 from latchwork.activities.turn.menu import Menu, menu_for
@@ -68,7 +69,7 @@ def _question(standing: Standing, epoch: Epoch, model: Model, menu: Menu) -> Que
         output_schema=standing.pinned.output,
     )
     earlier = None if epoch.reason or run.sent_tokens is None else (run.sent_bytes, run.sent_tokens)
-    return Question(standing, "reasoning", request, transcript, earlier)
+    return Question(standing, "reasoning", request, transcript, earlier, live=LiveText(standing))
 
 
 async def _record(
