@@ -55,8 +55,8 @@ CALL_TRANSITIONS: dict[CallStatus, dict[CallStatus, str]] = {
         CallStatus.UNKNOWN: "crash, timeout or error",
     },
     CallStatus.UNKNOWN: {
-        CallStatus.SUCCEEDED: "a person: it happened",
-        CallStatus.FAILED: "a person: it did not",
+        CallStatus.SUCCEEDED: "a person says it happened",
+        CallStatus.FAILED: "a person says it did not",
     },
     CallStatus.SUCCEEDED: {},
     CallStatus.FAILED: {},
