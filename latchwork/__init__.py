@@ -10,8 +10,10 @@ from latchwork.agents.call import Call
 from latchwork.agents.context import Context, Document
 from latchwork.agents.decorators import tool
 from latchwork.agents.errors import DeclarationError, Refused, Retry
+from latchwork.agents.redact import Redact
 from latchwork.agents.scripted import Scripted, Transcript, use
 from latchwork.agents.tool import Tool
+from latchwork.attachment import Attachment
 
 if TYPE_CHECKING:
     from latchwork.api import create_app
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Agent",
     "ApiError",
+    "Attachment",
     "Budget",
     "Call",
     "Client",
@@ -30,6 +33,7 @@ __all__ = [
     "DeclarationError",
     "Document",
     "Principal",
+    "Redact",
     "Refused",
     "Retry",
     "Scripted",

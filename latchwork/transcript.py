@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from latchwork.attachment import Attachment
+
 
 @dataclass(frozen=True)
 class ToolCall:
@@ -40,6 +42,7 @@ class Message:
     """On a result: what Latchwork says about it, such as that it was cut short."""
     sources: tuple[str, ...] = ()
     """Where the text is retrieved documents: the source of each."""
+    attachments: tuple[Attachment, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Runs, steps, approvals and agents as the REST API shows them and the client returns them."""
 
 from datetime import datetime
+from decimal import Decimal
 from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, Field
@@ -116,6 +117,9 @@ class Approval(BaseModel):
     changes: dict[str, Any] = Field(description="Facts that changed since it was last approved.")
     note: str | None = Field(description="Why a person is asked, where that is not obvious.")
     permission: str
+    barred: list[str] = Field(description="Principals who may not decide it.")
+    votes: list[str] = Field(description="Who has approved these very arguments.")
+    votes_needed: int
     trace_id: str
     turn: int
     call: str
@@ -149,3 +153,31 @@ class AgentInfo(BaseModel):
     input: dict[str, Any]
     tools: list[ToolInfo]
     budget: Budget
+
+
+class Spending(BaseModel):
+    group: dict[str, str | None]
+    calls: int
+    input_tokens: int
+    cached_tokens: int = Field(description="The input tokens that a provider read from its cache.")
+    output_tokens: int
+    cost: Decimal | None = Field(description="Dollars. Null if the price of any call is unknown.")
+    known_cost: Decimal
+    unpriced_calls: int
+    estimated_calls: int = Field(description="Failed, cancelled or unreported, so not exact.")
+    cache_hit_rate: float = Field(
+        description="The share of calls that the response cache answered."
+    )
+    cached_token_rate: float
+
+
+class SentRequest(BaseModel):
+    body: dict[str, Any]
+    sha256: str = Field(description="Of the bytes that were sent, as stored at the time.")
+    verified: bool = Field(description="The rebuilt body has that hash.")
+    model: str
+    model_version: str | None
+    prompt_version: str = Field(description="A digest of the instructions.")
+    definition: str
+    menu: list[str]
+    retrieved: list[str] = Field(description="The sources of the documents in the request.")

@@ -19,6 +19,7 @@ from latchwork.agents.definition import Definition, Stage
 from latchwork.agents.errors import DeclarationError
 from latchwork.settings import Settings
 from latchwork.store import definitions
+from latchwork.store.caps import read_caps
 from latchwork.store.database import open_database
 from latchwork.store.watch import RunWatch
 from latchwork.workflows.connection import connect
@@ -42,6 +43,7 @@ class Worker:
             if agent.name in self._agents:
                 raise DeclarationError(f"Two agents are named {agent.name!r}. Rename one of them.")
             self._agents[agent.name] = (agent, agent.define(_models_of(agent)))
+        self._caps = read_caps()
         self._exits = AsyncExitStack()
         self._stop: Future[None] = _uncancellable()
         self._stopped: Future[None] = _uncancellable()
@@ -98,7 +100,7 @@ class Worker:
             database = await exits.enter_async_context(open_database(settings))
             client = await connect(settings)
             watch = await exits.enter_async_context(RunWatch(database).beating(CANCEL_POLL_SECONDS))
-            runtime = Runtime(database, gateway.Gateway(), served, watch)
+            runtime = Runtime(database, gateway.Gateway(), served, watch, self._caps)
             exits.push_async_callback(runtime.aclose)
             for each in served.values():
                 for model in each.definition.models.values():

@@ -26,6 +26,7 @@ async def look(attempt: Attempt, command: Look) -> News:
             seconds=(await definitions.get(ledger.connection, run.definition)).lifetime
         )
         await approvals.expire_overdue(ledger)
+        await approvals.remind(ledger)
         calls = [c for c in await ledger.calls(command.turn) if c.position in command.positions]
         changed = [call for call in calls if not await _still_waits(ledger, call)]
         if run.status is RunStatus.WAITING and changed:
@@ -41,7 +42,7 @@ async def look(attempt: Attempt, command: Look) -> News:
         )
         if parked := idle and not asked:
             await _park(ledger, command.halt)
-        alarms = [approval.expires_at for approval in await ledger.pending_approvals()]
+        alarms = [each.remind_at or each.expires_at for each in await ledger.pending_approvals()]
         if parked:
             alarms.append(run.status_since + lifetime)
         if any(call.status is CallStatus.BLOCKED for call in calls):

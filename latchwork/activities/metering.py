@@ -1,15 +1,19 @@
 """Tokens and dollars: reserved before a model is called, and corrected when it reports."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
 from decimal import Decimal
 from typing import Any
 
-from latchwork.activities.standing import out_of_budget
+from latchwork.activities.attempt import Stopped
+from latchwork.activities.standing import Standing, out_of_budget
+from latchwork.agents.definition import Stage
 from latchwork.agents.rate import Rate
 from latchwork.gateway import Model, Tokens, cost_of
-from latchwork.store import rates
+from latchwork.machine.run import StopReason
+from latchwork.store import caps, rates
 from latchwork.store.ledger import Ledger
-from latchwork.store.rows import RunRow
+from latchwork.store.rows import ChargeRow, RunRow, new_id
 
 LEAST_OUTPUT = 64
 """A reply with less room than this is not worth asking for."""
@@ -17,7 +21,7 @@ _ANTHROPIC_TOOL_PROMPT = 600
 
 
 class Deferred(Exception):
-    """A rate limit has no room. The workflow waits, so that no worker slot does."""
+    """There is no room yet. The workflow waits, so that no worker slot does."""
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
@@ -27,14 +31,33 @@ class Deferred(Exception):
 class Charge:
     tokens: Tokens
     cost: Decimal | None
-    estimated: bool
+    estimated: bool = False
+    cache_hit: bool = False
 
     def detail(self) -> dict[str, Any]:
-        cost = None if self.cost is None else f"{self.cost.normalize():f}"
-        return {"tokens": asdict(self.tokens), "cost": cost, "estimated": self.estimated or None}
+        return {
+            "tokens": asdict(self.tokens),
+            "cost": None if self.cost is None else f"{self.cost.normalize():f}",
+            "estimated": self.estimated or None,
+            "cache_hit": self.cache_hit or None,
+        }
 
 
-NO_CHARGE = Charge(Tokens(0, 0), Decimal(0), estimated=False)
+NO_CHARGE = Charge(Tokens(0, 0), Decimal(0))
+
+
+@dataclass(frozen=True)
+class Reservation:
+    """An attempt that never reports keeps what it reserved."""
+
+    charge: Charge
+    row: ChargeRow
+    shortfall: Stopped | None = None
+    """The ceiling that left less room for the reply than was wanted."""
+
+    def correct(self, ledger: Ledger, actual: Charge) -> None:
+        _spend(ledger.run, actual, instead_of=self.charge)
+        vars(ledger.track(replace(self.row))).update(_columns(actual), reported=True)
 
 
 def charge_for(model: Model, tokens: Tokens, *, estimated: bool = False) -> Charge:
@@ -51,58 +74,115 @@ def most_input_tokens(model: Model, size: int, earlier: tuple[int, int] | None) 
     return size + (_ANTHROPIC_TOOL_PROMPT if model.api == "messages" else 0)
 
 
-async def reserve(ledger: Ledger, model: Model, input_tokens: int, wanted_output: int) -> Charge:
-    """Charge the run for the most that a call can use, if budget and rate limits allow."""
-    most = _reservation(ledger.run, model, input_tokens, wanted_output)
-    name = f"model:{model.label}:{model.endpoint}"
-    limits = {
-        "requests": (model.requests_per_minute, 1),
-        "tokens": (model.tokens_per_minute, most.tokens.total),
-    }
+async def reserve(
+    ledger: Ledger, standing: Standing, stage: Stage, model: Model, input_tokens: int, output: int
+) -> Reservation:
+    """Charge the run for the most that a call can use, its output clamped to what is left."""
+    run, budget = ledger.run, ledger.run.ceilings
+    room = _Room(model, input_tokens, output)
+    if budget.tokens is not None:
+        room.within_tokens(budget.tokens, run.tokens)
+    if budget.dollars is not None and run.cost is not None:
+        room.within_dollars(budget.dollars, run.cost, lambda state: out_of_budget("cost", state))
+    for allowance in await caps.allowances(ledger, standing.attempt.runtime.caps):
+        if allowance.in_flight and not room.fits(allowance.cap - allowance.spent):
+            raise Deferred(0.25)
+        room.within_dollars(allowance.cap, allowance.spent, _capped(allowance.whose))
+    most = room.worst_case(room.output)
+    await _take_rates(ledger, model, most.tokens.total)
+    return replace(book(ledger, stage, model, most), shortfall=room.shortfall)
+
+
+def book(ledger: Ledger, stage: Stage, model: Model, charge: Charge) -> Reservation:
+    run = ledger.run
+    _spend(run, charge)
+    row = ChargeRow(
+        id=new_id("charge"),
+        run=run.id,
+        agent=run.agent,
+        principal=run.principal,
+        end_user=run.end_user,
+        model=model.label,
+        stage=stage,
+        created_at=ledger.now,
+        **_columns(charge),
+    )
+    return Reservation(charge, ledger.add(row))
+
+
+@dataclass
+class _Room:
+    """The output that a call may ask for, narrowed by one ceiling after another."""
+
+    model: Model
+    input_tokens: int
+    output: int
+    shortfall: Stopped | None = None
+
+    def worst_case(self, output: int) -> Charge:
+        tokens = Tokens(self.input_tokens, output, cache_write=self.input_tokens)
+        return charge_for(self.model, tokens, estimated=True)
+
+    def fits(self, dollars: Decimal) -> bool:
+        cost = self.worst_case(self.output).cost
+        return not cost or cost <= dollars
+
+    def within_tokens(self, ceiling: int, used: int) -> None:
+        state = f"has used {used:,} of its {ceiling:,} tokens, and its next request could take "
+        state += f"{self.input_tokens + self.output:,}"
+        self._narrow(ceiling - used - self.input_tokens, out_of_budget("tokens", state))
+
+    def within_dollars(
+        self, ceiling: Decimal, spent: Decimal, stop: Callable[[str], Stopped]
+    ) -> None:
+        if self.fits(left := ceiling - spent):
+            return
+        floor, most = (self.worst_case(output).cost or Decimal(0) for output in (0, self.output))
+        state = f"has spent ${spent:.4f} of its ${ceiling:.4f}, "
+        state += f"and its next request could take ${most:.4f}"
+        affordable = int(self.output * (left - floor) / (most - floor)) if floor < left else -1
+        self._narrow(affordable, stop(state))
+
+    def _narrow(self, output: int, stop: Stopped) -> None:
+        if output < min(LEAST_OUTPUT, self.output):
+            raise stop
+        if output < self.output:
+            self.output, self.shortfall = output, stop
+
+
+def _capped(whose: str) -> Callable[[str], Stopped]:
+    remedy = "Resume the run tomorrow (UTC), or after raising [caps] in latchwork.toml."
+    return lambda state: Stopped(StopReason.SPEND_CAP, f"Today, {whose} {state}. {remedy}")
+
+
+async def _take_rates(ledger: Ledger, model: Model, tokens: int) -> None:
+    limits = (
+        ("requests", model.requests_per_minute, 1),
+        ("tokens", model.tokens_per_minute, tokens),
+    )
     claims = [
-        (f"{name}:{unit}", Rate(limit, 60), use) for unit, (limit, use) in limits.items() if limit
+        (f"model:{model.label}:{model.endpoint}:{unit}", Rate(limit, 60), amount)
+        for unit, limit, amount in limits
+        if limit
     ]
     if claims and (wait := await rates.take(ledger, *claims)):
         raise Deferred(wait)
-    spend(ledger.run, most)
-    return most
 
 
-def _reservation(run: RunRow, model: Model, input_tokens: int, wanted_output: int) -> Charge:
-    """The most that a call can use, its output clamped to what the budget has left."""
-
-    def worst_case(output: int) -> Charge:
-        tokens = Tokens(input_tokens, output, cache_write=input_tokens)
-        return charge_for(model, tokens, estimated=True)
-
-    budget, least = run.ceilings, min(LEAST_OUTPUT, wanted_output)
-    output = wanted_output
-    if budget.tokens is not None:
-        output = min(output, budget.tokens - run.tokens - input_tokens)
-        if output < least:
-            raise out_of_budget(
-                "tokens",
-                f"has used {run.tokens:,} of its {budget.tokens:,} tokens, "
-                f"and its next request could take {input_tokens + least:,} or more",
-            )
-    most = worst_case(output)
-    if budget.dollars is None or run.cost is None or most.cost is None:
-        return most
-    if most.cost <= (left := budget.dollars - run.cost):
-        return most
-    floor = worst_case(least).cost or Decimal(0)
-    if floor > left:
-        raise out_of_budget(
-            "cost",
-            f"has spent ${run.cost:.4f} of its ${budget.dollars:.4f}, "
-            f"and its next request could take ${floor:.4f} or more",
-        )
-    return worst_case(least + int((output - least) * (left - floor) / (most.cost - floor)))
+def _columns(charge: Charge) -> dict[str, Any]:
+    return {
+        "input_tokens": charge.tokens.input,
+        "cached_tokens": charge.tokens.cached,
+        "output_tokens": charge.tokens.output,
+        "cost": charge.cost,
+        "estimated": charge.estimated,
+        "cache_hit": charge.cache_hit,
+    }
 
 
-def spend(run: RunRow, charge: Charge, instead_of: Charge = NO_CHARGE) -> None:
+def _spend(run: RunRow, charge: Charge, instead_of: Charge = NO_CHARGE) -> None:
     run.tokens += charge.tokens.total - instead_of.tokens.total
-    known = run.cost is not None and charge.cost is not None
-    run.cost = (
-        (run.cost or 0) + (charge.cost or 0) - (instead_of.cost or Decimal(0)) if known else None
-    )
+    if run.cost is None or charge.cost is None:
+        run.cost = None
+    else:
+        run.cost += charge.cost - (instead_of.cost or 0)

@@ -1,20 +1,21 @@
-"""One metered attempt at a model call, for whatever purpose: reserve, ask, account."""
+"""The chokepoint: one attempt at a model call, for whatever purpose. Reserve, ask, account."""
 
 import hashlib
 import time
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from latchwork import feedback
-from latchwork.activities import metering
+from latchwork.activities import metering, outgoing, response_cache
 from latchwork.activities.attempt import Stopped, trace_of
-from latchwork.activities.metering import NO_CHARGE, Charge
+from latchwork.activities.metering import NO_CHARGE, Charge, Reservation
 from latchwork.activities.standing import Standing, require_alive
 from latchwork.activities.streaming import LiveText
 from latchwork.agents.definition import Stage
 from latchwork.agents.scripted import Scripted, Transcript
 from latchwork.gateway import ModelError, Reply, Request, Tokens, render
+from latchwork.redaction import Redactor
 from latchwork.store.ledger import Ledger
 
 Answer = Reply | ModelError
@@ -25,77 +26,107 @@ class Question:
     standing: Standing
     stage: Stage
     request: Request
+    """Before redaction."""
     transcript: Transcript
     """The same, for a scripted policy."""
     earlier: tuple[int, int] | None = None
-    """The bytes and tokens of a request that this one extends."""
-    body: bytes = field(init=False)
-    clamped: bool = False
-    reserved: Charge = NO_CHARGE
-    seconds: float | None = None
+    """The size and the tokens of a request that this one extends."""
+    origin: outgoing.Origin | None = None
     live: LiveText | None = None
     """Where the reply's text goes as it is generated. Only a turn has one."""
 
     def __post_init__(self) -> None:
-        self.body = render(self.request)
+        self._redactor = Redactor(self.standing.pinned.redact, self.standing.run.salt)
+        self._reservation: Reservation | None = None
+        self._cached: Reply | None = None
+        self._fresh: Reply | None = None
+        self._seconds: float | None = None
+        self._render()
+        caches = self.standing.agent.cache and self.stage != "summarising"
+        self._key = caches and response_cache.key_for(
+            self.standing.run, self.request.model, self.digest
+        )
 
     @property
-    def digest(self) -> str:
-        return hashlib.sha256(self.body).hexdigest()
+    def shortfall(self) -> Stopped | None:
+        """The ceiling that clamped the reply's length, if one did."""
+        return self._reservation.shortfall if self._reservation else None
 
     async def reserve(self, ledger: Ledger) -> None:
-        """An attempt that never reports keeps what it reserved."""
         require_alive(ledger.run)
         model, wanted = self.request.model, self.request.max_output
-        most = metering.most_input_tokens(model, len(self.body), self.earlier)
-        self.reserved = await metering.reserve(ledger, model, most, wanted)
-        if self.reserved.tokens.output < wanted:
-            self.request = replace(self.request, max_output=self.reserved.tokens.output)
-            self.body, self.clamped = render(self.request), True
+        self._cached = await response_cache.look_up(ledger, self._key) if self._key else None
+        if self._cached:
+            self._reservation = metering.book(ledger, self.stage, model, NO_CHARGE)
+            return
+        most = metering.most_input_tokens(model, self.size, self.earlier)
+        self._reservation = await metering.reserve(
+            ledger, self.standing, self.stage, model, most, wanted
+        )
+        if self.shortfall:
+            self.request = replace(self.request, max_output=self._reservation.charge.tokens.output)
+            self._render()
 
     async def ask(self) -> Answer:
         started = time.monotonic()
         try:
-            return await self.standing.attempt.unless_cancelled(self._send())
+            if not (reply := self._cached):
+                reply = self._fresh = await self.standing.attempt.unless_cancelled(self._send())
+            return replace(reply, message=self._redactor.restore(reply.message))
         except ModelError as error:
             return error
         except Stopped:
             return ModelError("The run was cancelled while the model was replying.")
         finally:
-            self.seconds = time.monotonic() - started
+            self._seconds = time.monotonic() - started
 
     def account(self, ledger: Ledger, answer: Answer, **step: Any) -> None:
         """Replace the reservation with what was used, and record the attempt as a step."""
-        charge = self._charge(answer)
-        metering.spend(ledger.run, charge, instead_of=self.reserved)
+        assert self._reservation, "Nothing is asked before it is reserved."
+        charge = self._charge(answer, self._reservation.charge)
+        self._reservation.correct(ledger, charge)
+        details: dict[str, Any] = {"stage": self.stage, "request": self.digest} | charge.detail()
         if isinstance(answer, ModelError):
             trace = trace_of(answer.__cause__) if answer.__cause__ else None
-            said = {
+            details |= {
                 "text": str(answer),
                 "status": "error",
                 "error": answer.kind,
                 "traceback": trace,
             }
         else:
-            text = None if "message" in step else answer.message.text
-            said = {"text": text, "status": answer.outcome}
-            said |= {"version": answer.version, "stop_reason": answer.stop_reason}
-        asked = {"stage": self.stage, "request": self.digest, "max_output": self.request.max_output}
-        said["attempt"] = self.live and self.live.attempt
-        details: dict[str, Any] = said | asked | charge.detail() | step
-        ledger.step("model", self.request.model.label, seconds=self.seconds, **details)
+            details |= {
+                "text": None if "message" in step else answer.message.text,
+                "status": answer.outcome,
+            }
+            details |= {"version": answer.version, "stop_reason": answer.stop_reason}
+        if self._key and self._fresh and (lifetime := self.standing.agent.cache):
+            response_cache.keep(ledger, self._key, self._fresh, lifetime)
+        details |= outgoing.recipe(
+            ledger, self.request, self.standing.model(self.stage), self.origin
+        )
+        details["attempt"] = self.live and self.live.attempt
+        ledger.step("model", self.request.model.label, seconds=self._seconds, **(details | step))
+
+    def _render(self) -> None:
+        self._leaving = outgoing.redacted(self.request, self._redactor)
+        self._body = render(self._leaving)
+        self.digest = hashlib.sha256(self._body).hexdigest()
+        self.size = outgoing.weight(self._leaving, self._body)
 
     async def _send(self) -> Reply:
         if self.request.model.api != "scripted":
             gateway = self.standing.attempt.runtime.gateway
             async with self.live.saving() if self.live else nullcontext() as on_text:
-                return await gateway.send(self.request, self.body, on_text)
+                return await gateway.send(
+                    self._leaving, self._body, self._redactor.streaming(on_text)
+                )
         agent = self.standing.agent
         try:
             policy = agent.models.get(self.stage, agent.model)
             if not isinstance(policy, Scripted):
                 raise LookupError("the agent no longer has one")
-            message = await policy.reply(self.transcript)
+            message = await policy.reply(self._seen_by_policy())
         except Exception as error:
             text = f"The scripted policy failed ({feedback.describe(error)})."
             raise ModelError(text, "permanent", may_have_cost=False) from error
@@ -103,15 +134,27 @@ class Question:
             return Reply("calls", message, None, None, "scripted")
         return Reply("answer" if message.text.strip() else "empty", message, None, None, "scripted")
 
-    def _charge(self, answer: Answer) -> Charge:
+    def _seen_by_policy(self) -> Transcript:
+        whole, hide = self.transcript, self._redactor
+        return replace(
+            whole,
+            instructions=hide.text(whole.instructions),
+            goal=hide.text(whole.goal),
+            messages=list(map(hide.message, whole.messages)),
+            results=list(map(hide.message, whole.results)),
+        )
+
+    def _charge(self, answer: Answer, reserved: Charge) -> Charge:
         model = self.request.model
         if isinstance(answer, ModelError):
             # Counts that arrive before a stream breaks leave out what was generated after them.
-            return self.reserved if answer.may_have_cost else NO_CHARGE
+            return reserved if answer.may_have_cost else NO_CHARGE
+        if self._cached:
+            return replace(NO_CHARGE, cache_hit=True)
         if answer.tokens and answer.tokens.total:
             return metering.charge_for(model, answer.tokens)
         written = len(answer.message.text) + sum(len(c.arguments) for c in answer.message.calls)
-        guess = Tokens(len(self.body) // 4, min(written // 4 + 1, self.request.max_output))
+        guess = Tokens(self.size // 4, min(written // 4 + 1, self.request.max_output))
         return metering.charge_for(model, guess, estimated=True)
 
 

@@ -9,6 +9,7 @@ from latchwork.agents.agent import Agent
 from latchwork.agents.definition import Definition
 from latchwork.gateway import Gateway
 from latchwork.relevance import ToolIndex
+from latchwork.store.caps import Caps
 from latchwork.store.database import Database
 from latchwork.store.transcripts import TranscriptCache
 from latchwork.store.watch import RunWatch
@@ -31,6 +32,7 @@ class Runtime:
     gateway: Gateway
     served: Mapping[str, Served]
     watch: RunWatch
+    caps: Caps
     transcripts: TranscriptCache = field(default_factory=TranscriptCache)
     indexes: dict[tuple[str, bool], ToolIndex] = field(default_factory=dict)
     """By definition, and by whether it holds embeddings."""

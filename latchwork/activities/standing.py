@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from latchwork import feedback
@@ -71,7 +72,17 @@ class Standing:
             parsed = self.agent.input.parse(run.input)
         except InvalidValue as fault:
             raise Stopped(StopReason.INVALID_INPUT, f"The input is invalid: {fault}") from None
-        return Call("", run.id, run.end_user, run.principal, parsed, run.metadata, self.served.deps)
+        classifier = partial(self._classify, asyncio.get_running_loop())
+        deps = self.served.deps
+        return Call("", run.id, run.end_user, run.principal, parsed, run.metadata, deps, classifier)
+
+    async def _classify(self, loop: asyncio.AbstractEventLoop, *arguments: Any) -> str:
+        """Called on the users' loop, and carried out on the worker's."""
+        from latchwork.activities.classifying import classify  # It builds on this module.
+
+        return await asyncio.wrap_future(
+            asyncio.run_coroutine_threadsafe(classify(self, *arguments), loop)
+        )
 
     async def hook(self, name: str, **extras: object) -> Any:
         """Run one of the agent's hooks, if it has it. The run cannot go on without the answer."""

@@ -4,19 +4,21 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from datetime import timedelta
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 from latchwork.agents.budget import Budget
 from latchwork.agents.context import Context
 from latchwork.agents.definition import Definition, Stage
 from latchwork.agents.errors import DeclarationError, Duration, suggest, to_seconds
 from latchwork.agents.hook import Hook
+from latchwork.agents.redact import Redact
 from latchwork.agents.scripted import Scripted
 from latchwork.agents.shapes import JsonShape
 from latchwork.agents.tool import AnyTool
 from latchwork.agents.toolbox import by_name, toolbox
 from latchwork.text import clean
 
+T = TypeVar("T")
 Lifespan = Callable[[], AbstractAsyncContextManager[Any]]
 Function = Callable[..., Any]
 
@@ -49,6 +51,8 @@ class Agent:
         models: Mapping[Stage, str | Scripted] | None = None,
         retriever: Function | None = None,
         permissions: Function | None = None,
+        redact: Redact | bool = False,
+        cache: Duration | None = None,
         untrusted_input: bool = False,
         give_up: bool = True,
         lifespan: Lifespan | None = None,
@@ -62,11 +66,17 @@ class Agent:
         self.model = model
         self.models = self._checked_models({**(models or {}), "reasoning": model})
         self.instructions = clean(instructions) if isinstance(instructions, str) else None
-        self.tools = by_name(name, tools)
+        self.tools = by_name(name, self._checked("tools", tools, Iterable))
         self.input = JsonShape(input, self._its("input"))
         self.output = None if output is str else JsonShape(output, self._its("output"))
-        self.budget = budget or Budget()
-        self.context = context or Context()
+        self.budget = self._checked("budget", budget or Budget(), Budget)
+        self.context = self._checked("context", context or Context(), Context)
+        self.redact = (
+            self._checked("redact", Redact() if redact is True else redact, Redact)
+            if redact
+            else None
+        )
+        self.cache = None if cache is None else to_seconds(cache, self._its("cache"))
         self.untrusted_input = untrusted_input
         self.give_up = give_up
         self.lifespan = lifespan
@@ -107,8 +117,15 @@ class Agent:
             tools={name: tool.definition for name, tool in self.toolbox.items()},
             listed=list(self.tools),
             budget=self.budget,
+            redact=self.redact,
             lifetime=self.lifetime,
         )
+
+    def _checked(self, part: str, value: T, kind: type) -> T:
+        if not isinstance(value, kind):
+            wanted = "list" if kind is Iterable else f"{kind.__name__}(...)"
+            raise DeclarationError(f"{self._its(part)} is {value!r}. Give a {wanted}.")
+        return value
 
     def _hooks(self, **functions: Function | None) -> dict[str, Hook]:
         return {

@@ -1,6 +1,6 @@
 """What a tool or a hook knows about the run that it serves."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,3 +20,13 @@ class Call:
     metadata: Mapping[str, Any] = field(default_factory=dict)
     deps: Any = field(default=None, repr=False)
     """What the agent's `lifespan` yielded."""
+    classifier: Callable[[Any, Sequence[str]], Awaitable[str]] | None = field(
+        default=None, repr=False
+    )
+    """What answers `classify`. A worker sets it, and so can a test."""
+
+    async def classify(self, subject: Any, labels: Sequence[str]) -> str:
+        """The label that the agent's classifying model picks, in the run's budget and region."""
+        if self.classifier is None:
+            raise RuntimeError("Outside a run, give the Call a `classifier`.")
+        return await self.classifier(subject, list(labels))

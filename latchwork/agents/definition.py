@@ -6,11 +6,12 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from latchwork.agents.budget import Budget
+from latchwork.agents.redact import Redact
 from latchwork.machine.call import Effect
 from latchwork.text import digest
 from latchwork.transcript import ToolSpec
 
-Stage = Literal["reasoning", "summarising", "embedding"]
+Stage = Literal["reasoning", "summarising", "classifying", "embedding"]
 
 
 class ToolDefinition(BaseModel, frozen=True):
@@ -44,6 +45,7 @@ class Definition(BaseModel, frozen=True):
     listed: list[str]
     """The tools that the user listed. The others are built in, or undo a write."""
     budget: Budget
+    redact: Redact | None
     lifetime: float
 
     @cached_property

@@ -26,7 +26,10 @@ class ToolOptions(TypedDict, total=False):
     summary: str
     auto_approve: Callable[..., Any]
     approvers: str | Callable[..., Any]
+    self_approval: bool
+    quorum: int
     expires: Duration
+    remind: Duration | None
     stale_on: Sequence[str]
 
     untrusted: bool
@@ -34,7 +37,7 @@ class ToolOptions(TypedDict, total=False):
     overflow: Overflow
 
 
-_NEED_A_GATE = ("auto_approve", "approvers", "stale_on")
+_NEED_A_GATE = ("auto_approve", "approvers", "stale_on", "self_approval", "quorum", "remind")
 
 
 def check_options(name: str, effect: Effect, options: ToolOptions) -> None:
@@ -42,13 +45,13 @@ def check_options(name: str, effect: Effect, options: ToolOptions) -> None:
         if option not in ToolOptions.__annotations__:
             hint = suggest(option, ToolOptions.__annotations__)
             raise DeclarationError(f"Tool {name!r} has the unknown option {option!r}. {hint}")
-    if fault := _fault(effect, options):
+    if fault := _wrong_value(options) or _wrong_mix(effect, options):
         raise DeclarationError(f"Tool {name!r} {fault}")
 
 
-def _fault(effect: Effect, options: ToolOptions) -> str | None:
+def _wrong_mix(effect: Effect, options: ToolOptions) -> str | None:
     gated = effect is Effect.IRREVERSIBLE or options.get("approval")
-    overflow, max_output = options.get("overflow", "store"), options.get("max_output", 1)
+    overflow = options.get("overflow", "store")
     if idle := [option for option in _NEED_A_GATE if option in options and not gated]:
         return (
             f"needs no approval, so its {idle[0]} would never apply. "
@@ -58,15 +61,21 @@ def _fault(effect: Effect, options: ToolOptions) -> str | None:
         return "is irreversible, so it cannot do without approval. Give it an auto_approve rule."
     if effect is Effect.READ and (options.get("approval") or "key" in options):
         return "only reads, so it takes no approval and no key. Use tool.write if it needs one."
+    if overflow == "summarise" and effect is not Effect.READ:
+        return "changes something, so its result is recorded at once. Use overflow='store'."
+    return None
+
+
+def _wrong_value(options: ToolOptions) -> str | None:
+    overflow = options.get("overflow", "store")
     for option in ("stale_on", "after"):
         if not isinstance(options.get(option, ()), list | tuple):
             return f"needs a list for {option}."
     if not isinstance(options.get("requires", ""), str):
         return "needs one permission, as a string, for requires."
-    if not isinstance(max_output, int) or max_output < 1:
-        return f"has max_output={max_output!r}. Give a positive number of characters."
+    for option in ("max_output", "quorum"):
+        if not isinstance(count := options.get(option, 1), int) or count < 1:
+            return f"has {option}={count!r}. Give a whole number, 1 or more."
     if overflow not in get_args(Overflow):
         return f"has overflow={overflow!r}. {suggest(str(overflow), get_args(Overflow))}"
-    if overflow == "summarise" and effect is not Effect.READ:
-        return "changes something, so its result is recorded at once. Use overflow='store'."
     return None

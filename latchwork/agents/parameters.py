@@ -112,6 +112,14 @@ class Untitled(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
+    def decimal_schema(self, schema: Any) -> dict[str, Any]:
+        """So that an approver's slip, such as "$200", is caught by the schema alone."""
+        described = super().decimal_schema(schema)
+        for form in described.get("anyOf", ()):
+            if form.get("type") == "string":
+                form.setdefault("pattern", r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)$")
+        return described
+
 
 def type_hints(tool: str, function: Callable[..., Any]) -> dict[str, Any]:
     try:

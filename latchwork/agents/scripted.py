@@ -32,7 +32,7 @@ class Transcript:
     """Counts from 1 in each run."""
     results: Sequence[Message]
     """This run's tool results, oldest first. Each has `tool`, `text` and `failed`."""
-    purpose: Literal["turn", "summary", "aside"] = "turn"
+    purpose: Literal["turn", "summary", "aside", "label"] = "turn"
     """An aside is a reply to a message that came while the run waits. It can make no call."""
 
     def result(self, tool: str) -> Any:

@@ -68,6 +68,8 @@ class _Dotted(Formatter):
 
 class _Sentence(_Dotted):
     def format_field(self, value: Any, spec: str) -> str:
+        if isinstance(value, str) and spec.endswith(("f", "d", "%", ",")):
+            value = Decimal(value)  # JSON carries a decimal as a string.
         text = format(value, spec) if spec or isinstance(value, Decimal) else as_text(value)
         return visible(text).replace("\n", "\\n")
 

@@ -52,6 +52,12 @@ class Tool(Generic[P, R]):
 
         self.timeout = to_seconds(options.get("timeout", 30), self._its("timeout"))
         self.expires = to_seconds(options.get("expires", timedelta(days=7)), self._its("expires"))
+        remind = options.get(
+            "remind", min(self.expires / 4, 86400) if self.expires >= 3600 else None
+        )
+        self.remind = None if remind is None else to_seconds(remind, self._its("remind"))
+        self.self_approval = options.get("self_approval", True)
+        self.quorum = options.get("quorum", 1)
         self.idempotent = options.get("idempotent", False)
         self.stale_on = options.get("stale_on")
         self.rate = Rate.parse(options["rate"], self._its("rate")) if "rate" in options else None

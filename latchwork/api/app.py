@@ -6,11 +6,11 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from latchwork.api import approvals, events, problems, record, runs, service
+from latchwork.api import approvals, events, problems, record, runs, service, spending
 from latchwork.api.backend import Authenticate, Connections
 from latchwork.settings import Settings
 
-MAX_BODY_BYTES = 2 * 1024 * 1024
+MAX_BODY_BYTES = 8 * 1024 * 1024
 
 
 def create_app(
@@ -39,7 +39,14 @@ def create_app(
     )
     app.state.connections, app.state.authenticate = connections, authenticate
     problems.install(app)
-    for router in (runs.router, events.router, approvals.router, record.router, service.router):
+    for router in (
+        runs.router,
+        events.router,
+        approvals.router,
+        record.router,
+        service.router,
+        spending.router,
+    ):
         app.include_router(router, prefix="/v1", responses=problems.DOCUMENTED)
     app.include_router(service.probes)
     return app

@@ -60,6 +60,7 @@ class StopReason(StrEnum):
     UNAUTHORIZED = "unauthorized"
     PROVIDER_UNAVAILABLE = "provider_unavailable"
     PROVIDER_DENIED = "provider_denied"
+    SPEND_CAP = "spend_cap"
     STUCK = "stuck"
     CONTEXT = "context"
     MODEL_CHANGED = "model_changed"

@@ -1,6 +1,7 @@
 """Deciding and closing approvals. The row is the truth; the signal only wakes the workflow."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from latchwork import feedback
@@ -13,7 +14,7 @@ from latchwork.store.database import Database
 from latchwork.store.errors import Conflict, Forbidden, Invalid
 from latchwork.store.ledger import Ledger, open_ledger
 from latchwork.store.principals import Principal
-from latchwork.store.rows import ApprovalRow, ApprovalStatus, CallRow
+from latchwork.store.rows import ApprovalRow, ApprovalStatus, CallRow, new_id
 from latchwork.text import as_text, clean, jsonable
 
 
@@ -31,13 +32,14 @@ async def decide(
     async with open_ledger(database, run_id) as ledger:
         [approval] = await ledger.load(ApprovalRow, "id = $1", approval_id)
         principal.require(approval.permission, "Deciding this approval")
-        if principal.name == ledger.run.end_user:
-            raise Forbidden(f"This run acts for {principal.name}, so someone else must decide.")
+        if principal.name in approval.barred:
+            whose = "acts for" if principal.name == ledger.run.end_user else "was started by"
+            raise Forbidden(f"This run {whose} {principal.name}, so someone else must decide.")
         if await expire_overdue(ledger):
             ledger.wake()
         if on_time := approval.status is ApprovalStatus.PENDING:
-            approval.decided_by, approval.reason = principal.name, reason and clean(reason)
-            await _carry_out(ledger, approval, verdict, arguments)
+            approval.reason = clean(reason) if reason else approval.reason
+            await _carry_out(ledger, approval, principal.name, verdict, arguments)
             ledger.wake()
     if not on_time:  # Raised out here, so that an expiry is committed.
         by = f", decided by {approval.decided_by}" if approval.decided_by else ""
@@ -54,20 +56,32 @@ async def expire_overdue(ledger: Ledger) -> bool:
     return bool(overdue)
 
 
+async def remind(ledger: Ledger) -> None:
+    for approval in await ledger.pending_approvals():
+        if approval.remind_at and approval.remind_at <= ledger.now:
+            approval.remind_at = None
+            record(
+                ledger, approval, await ledger.call(approval.turn, approval.position), "reminder"
+            )
+
+
 def close(ledger: Ledger, approval: ApprovalRow, call: CallRow, status: ApprovalStatus) -> None:
     approval.status, approval.decided_at = status, approval.decided_at or ledger.now
     record(ledger, approval, call)
 
 
-def record(ledger: Ledger, approval: ApprovalRow, call: CallRow, **detail: Any) -> None:
+def record(
+    ledger: Ledger, approval: ApprovalRow, call: CallRow, status: str | None = None, **detail: Any
+) -> None:
     ledger.step(
         "approval",
         approval.tool,
         approval.summary,
-        status=approval.status,
+        status=status or approval.status,
         call=call,
         approval=approval.id,
         decided_by=approval.decided_by,
+        votes=approval.votes if approval.votes_needed > 1 else None,
         reason=approval.reason,
         note=approval.note,
         **detail,
@@ -75,20 +89,47 @@ def record(ledger: Ledger, approval: ApprovalRow, call: CallRow, **detail: Any) 
 
 
 async def _carry_out(
-    ledger: Ledger, approval: ApprovalRow, verdict: ApprovalStatus, arguments: dict[str, Any] | None
+    ledger: Ledger,
+    approval: ApprovalRow,
+    name: str,
+    verdict: ApprovalStatus,
+    arguments: dict[str, Any] | None,
 ) -> None:
     call = await ledger.call(approval.turn, approval.position)
     if verdict is ApprovalStatus.REJECTED:
+        approval.decided_by = name
         close(ledger, approval, call, verdict)
         await ledger.settle(
             call, CallStatus.REFUSED, feedback.rejected(call.tool, approval.reason or "")
         )
         return
-    if arguments is None or arguments == call.arguments:
-        call.move(CallStatus.CLEARED)
-    else:
+    if arguments is not None and arguments != call.arguments:
+        approval = (
+            _ask_afresh(ledger, approval, call, name) if approval.votes_needed > 1 else approval
+        )
         await _edit(ledger, approval, call, {as_text(k): jsonable(v) for k, v in arguments.items()})
+    elif name in approval.votes:
+        raise Conflict(f"{name} has already approved this. It now needs someone else.")
+    first, approval.votes = not approval.votes, [*approval.votes, name]
+    if len(approval.votes) < approval.votes_needed:
+        record(
+            ledger,
+            approval,
+            call,
+            None if first and approval.proposed_arguments is not None else "vote",
+        )
+        return
+    approval.decided_by = name
+    call.move(CallStatus.CLEARED if approval.proposed_arguments is None else CallStatus.PROPOSED)
     close(ledger, approval, call, verdict)
+
+
+def _ask_afresh(ledger: Ledger, approval: ApprovalRow, call: CallRow, editor: str) -> ApprovalRow:
+    """Under a new id and with no votes, so that nobody approves arguments which they never saw."""
+    note = f"{editor} edited the arguments, so it needs approving again."
+    fresh = replace(approval, id=new_id("apr"), votes=[], note=note, created_at=ledger.now)
+    close(ledger, approval, call, ApprovalStatus.STALE)
+    return ledger.add(fresh)
 
 
 async def _edit(
@@ -102,11 +143,10 @@ async def _edit(
         raise Invalid(f"The edited arguments do not fit {call.tool}: {fault}") from None
     approval.summary = as_call(call.tool, arguments)
     # A template may need what only a worker has, such as a default or a typed value.
-    with suppress(LookupError, AttributeError, TypeError, ValueError):
+    with suppress(ArithmeticError, LookupError, AttributeError, TypeError, ValueError):
         if tool.summary:
             approval.summary = template.sentence(
                 tool.summary, {"facts": approval.facts} | arguments
             )
     approval.proposed_arguments, approval.arguments = call.arguments, arguments
     call.arguments, call.edited = arguments, True
-    call.move(CallStatus.PROPOSED)

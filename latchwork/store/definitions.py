@@ -1,11 +1,12 @@
 """The agents that workers have published, and every definition that a run ever pinned."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from latchwork.agents.definition import Definition
 from latchwork.agents.errors import suggest
 from latchwork.store.database import Database, Queryable
 from latchwork.store.errors import NotFound
+from latchwork.transcript import ToolSpec
 
 # By digest, so an entry is right for any database and never goes out of date.
 _known: dict[str, Definition] = {}
@@ -35,6 +36,11 @@ async def get(db: Queryable, digest: str) -> Definition:
         body = await db.fetchval("select body from definitions where digest = $1", digest)
         _known[digest] = Definition.model_validate(body)
     return _known[digest]
+
+
+async def specs(db: Queryable, tools: Mapping[str, str]) -> list[ToolSpec]:
+    """Each tool as the definition with that digest has it."""
+    return [(await get(db, digest)).tools[name].spec for name, digest in tools.items()]
 
 
 async def current(db: Queryable, agent: str) -> tuple[str, str]:

@@ -7,9 +7,11 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from latchwork import feedback
+from latchwork.attachment import Attachment
 from latchwork.machine.call import CallStatus, Effect, has_result
 from latchwork.machine.run import RunStatus, StopReason
-from latchwork.store import progress, transcripts
+from latchwork.redaction import mask
+from latchwork.store import definitions, progress, transcripts
 from latchwork.store.database import Connection, Database
 from latchwork.store.errors import NotFound
 from latchwork.store.rows import (
@@ -45,6 +47,7 @@ class Result:
     whole: str | None = None
     """All of it, where `text` is only a part."""
     sources: tuple[str, ...] = ()
+    attachments: tuple[Attachment, ...] = ()
 
 
 @asynccontextmanager
@@ -64,6 +67,9 @@ class Ledger(Unit):
         super().__init__(connection)
         self.run = run
         self.now = now
+
+    async def masked(self, content: Any) -> Any:
+        return mask(content, (await definitions.get(self.connection, self.run.definition)).redact)
 
     async def calls(self, turn: int) -> list[CallRow]:
         return await self.load(
@@ -160,7 +166,13 @@ class Ledger(Unit):
         note = f"{feedback.edited(call.arguments) if call.edited else ''} {result.note}".strip()
         failed = not isinstance(outcome, Result)
         message = Message(
-            "tool", result.text, tool=call.tool, failed=failed, note=note, sources=result.sources
+            "tool",
+            result.text,
+            tool=call.tool,
+            failed=failed,
+            note=note,
+            sources=result.sources,
+            attachments=result.attachments,
         )
         self._write(call.message, message)
         self.run.has_handles |= result.whole is not None

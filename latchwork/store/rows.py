@@ -22,11 +22,14 @@ def new_id(prefix: str) -> str:
 class Row:
     table: ClassVar[str]
     primary_key: ClassVar[tuple[str, ...]] = ("id",)
+    content: ClassVar[tuple[str, ...]] = ()
+    """The columns that hold users' and models' words."""
 
 
 @dataclass(kw_only=True)
 class RunRow(Row):
     table = "runs"
+    content = ("input", "metadata", "output", "stop_detail", "untrusted")
 
     id: str
     agent: str
@@ -52,6 +55,8 @@ class RunRow(Row):
     """The run from which this fork descends, through any others."""
     fork_goal: int | None = None
     trace_id: str
+    salt: str = field(default_factory=lambda: secrets.token_hex(16))
+    """Keys the thread's placeholders."""
     idempotency_key: str | None = None
     request_digest: str = ""
     created_at: datetime
@@ -125,6 +130,7 @@ class RunRow(Row):
 @dataclass(kw_only=True)
 class CallRow(Row):
     table = "calls"
+    content = ("arguments", "late_result")
     primary_key = ("run", "turn", "position")
 
     run: str
@@ -182,6 +188,7 @@ class ApprovalStatus(StrEnum):
 @dataclass(kw_only=True)
 class ApprovalRow(Row):
     table = "approvals"
+    content = ("arguments", "proposed_arguments", "summary", "facts", "changes", "note", "reason")
 
     id: str
     run: str
@@ -198,6 +205,11 @@ class ApprovalRow(Row):
     note: str | None = None
     """Why a person is asked, where that is not obvious."""
     permission: str
+    barred: list[str] = field(default_factory=list)
+    """Principals who may not decide it, whatever their permissions."""
+    votes_needed: int = 1
+    votes: list[str] = field(default_factory=list)
+    remind_at: datetime | None = None
     status: ApprovalStatus = ApprovalStatus.PENDING
     decided_by: str | None = None
     reason: str | None = None
@@ -214,6 +226,7 @@ class EpochRow(Row):
     """What stays byte-identical at the head of every request, until the next epoch."""
 
     table = "epochs"
+    content = ("summary",)
 
     id: str
     run: str
@@ -225,6 +238,8 @@ class EpochRow(Row):
     """For each declared tool, the digest of the definition that holds it."""
     first_native: int
     """Earlier turns are sent without their thinking, which is bound to another prefix."""
+    redaction: str = ""
+    """A digest of its rules and salt."""
     first_message: int = 0
     """Earlier messages are folded into `summary`, but for those that are `kept`."""
     summary: str | None = None
@@ -237,6 +252,7 @@ class EpochRow(Row):
 @dataclass(kw_only=True)
 class MessageRow(Row):
     table = "messages"
+    content = ("body",)
 
     run: str
     number: int
@@ -246,6 +262,7 @@ class MessageRow(Row):
 @dataclass(kw_only=True)
 class ResultRow(Row):
     table = "results"
+    content = ("text",)
 
     run: str
     message: int
@@ -255,6 +272,7 @@ class ResultRow(Row):
 @dataclass(kw_only=True)
 class StepRow(Row):
     table = "steps"
+    content = ("text", "detail")
 
     run: str
     number: int
@@ -269,6 +287,49 @@ class StepRow(Row):
     detail: dict[str, Any]
     seconds: float | None
     created_at: datetime
+
+
+@dataclass(kw_only=True)
+class ChargeRow(Row):
+    table = "charges"
+
+    id: str
+    run: str
+    agent: str
+    principal: str
+    end_user: str | None
+    model: str
+    stage: str
+    input_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    cost: Decimal | None
+    estimated: bool
+    reported: bool = False
+    cache_hit: bool
+    created_at: datetime
+
+
+@dataclass(kw_only=True)
+class ResponseRow(Row):
+    table = "responses"
+    content = ("reply",)
+
+    id: str
+    run: str
+    key: str
+    reply: dict[str, Any]
+    expires_at: datetime
+
+
+@dataclass(kw_only=True)
+class RequestPartRow(Row):
+    table = "request_parts"
+    content = ("body",)
+
+    run: str
+    step: int
+    body: dict[str, Any]
 
 
 @dataclass(kw_only=True)

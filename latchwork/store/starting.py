@@ -1,6 +1,7 @@
 """Accepting a run: once per idempotency key, and one at a time on a thread."""
 
 import secrets
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -10,6 +11,7 @@ from latchwork.agents.budget import Budget
 from latchwork.agents.definition import Definition
 from latchwork.agents.errors import suggest
 from latchwork.agents.parameters import InvalidValue, check_against
+from latchwork.attachment import Attachment
 from latchwork.store import definitions
 from latchwork.store.database import Connection, Database, take_turns
 from latchwork.store.errors import Conflict, Invalid
@@ -20,12 +22,15 @@ from latchwork.store.unit import select
 from latchwork.text import as_text, digest, jsonable
 from latchwork.transcript import Message
 
+MAX_INPUT_CHARACTERS, MAX_METADATA_CHARACTERS = 1_000_000, 16_000
+
 Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]+$")]
 
 
 class NewRun(BaseModel, extra="forbid"):
     agent: Name
     input: JsonValue = Field(description="Text, or what the agent's `input` schema asks for.")
+    attachments: list[Attachment] = Field(default_factory=list, max_length=20)
     thread: Name | None = Field(None, description="A conversation to start from and add to.")
     user: Name | None = Field(None, description="The end user for whom the run acts.")
     budget: Budget | None = Field(None, description="The ceilings to change from the agent's.")
@@ -72,7 +77,7 @@ async def create(
     connection: Connection, principal: Principal, new: NewRun, **columns: Any
 ) -> RunRow:
     ledger = await new_ledger(connection, principal, new, **columns)
-    take_input(ledger, principal)
+    take_input(ledger, principal, new.attachments)
     if new.untrusted or (await definitions.get(connection, ledger.run.definition)).untrusted_input:
         ledger.distrust("an input marked untrusted")
     ledger.send("start")
@@ -104,8 +109,8 @@ async def new_ledger(
     return ledger
 
 
-def take_input(ledger: Ledger, principal: Principal) -> None:
-    said = Message("user", as_text(ledger.run.input))
+def take_input(ledger: Ledger, principal: Principal, files: Sequence[Attachment] = ()) -> None:
+    said = Message("user", as_text(ledger.run.input), attachments=tuple(files))
     ledger.step("input", principal.name, message=ledger.append(said))
 
 
@@ -157,7 +162,15 @@ async def _head_of_thread(
 def _inherited(previous: RunRow | None) -> dict[str, Any]:
     if previous is None:
         return {}
-    carried = ("epoch", "sent_bytes", "sent_tokens", "untrusted", "has_handles", "discarded")
+    carried = (
+        "salt",
+        "epoch",
+        "sent_bytes",
+        "sent_tokens",
+        "untrusted",
+        "has_handles",
+        "discarded",
+    )
     return {
         "extends": previous.id,
         "first_message": previous.next_message,
@@ -167,6 +180,9 @@ def _inherited(previous: RunRow | None) -> dict[str, Any]:
 
 
 def check_input(definition: Definition, new: NewRun) -> None:
+    for part, limit in (("input", MAX_INPUT_CHARACTERS), ("metadata", MAX_METADATA_CHARACTERS)):
+        if len(as_text(getattr(new, part))) > limit:
+            raise Invalid(f"The {part} is longer than {limit:,} characters.")
     try:
         check_against(definition.input, jsonable(new.input))
     except InvalidValue as fault:

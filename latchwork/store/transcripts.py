@@ -66,4 +66,7 @@ class TranscriptCache:
 
 
 def _size(messages: list[Message]) -> int:
-    return sum(len(message.text) + 500 for message in messages)
+    return sum(
+        len(message.text) + 500 + sum(3 * len(file.data) for file in message.attachments)
+        for message in messages
+    )

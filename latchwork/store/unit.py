@@ -43,15 +43,24 @@ class Unit:
         """Write everything in one statement, which costs one round trip."""
         statement = _Statement()
         for row in self._added:
-            statement.insert(row)
+            statement.insert(row, await self._storable(row, vars(row)))
         for row, before in self._loaded.values():
             changed = {name: value for name, value in vars(row).items() if value != before[name]}
             if changed:
-                statement.update(row, changed)
+                statement.update(row, await self._storable(row, changed))
                 before.update(changed)
         self._added.clear()
         if statement.writes:
             await self.connection.execute(statement.sql(), *statement.values)
+
+    async def masked(self, content: Any) -> Any:
+        """The one way by which users' and models' words reach a table."""
+        return content
+
+    async def _storable(self, row: Row, columns: dict[str, Any]) -> dict[str, Any]:
+        return columns | {
+            name: await self.masked(columns[name]) for name in row.content if name in columns
+        }
 
 
 class _Statement:
@@ -59,9 +68,9 @@ class _Statement:
         self.writes: list[str] = []
         self.values: list[Any] = []
 
-    def insert(self, row: Row) -> None:
-        marks = ", ".join(map(self._mark, vars(row).values()))
-        self.writes.append(f"insert into {row.table} ({', '.join(vars(row))}) values ({marks})")
+    def insert(self, row: Row, columns: dict[str, Any]) -> None:
+        marks = ", ".join(map(self._mark, columns.values()))
+        self.writes.append(f"insert into {row.table} ({', '.join(columns)}) values ({marks})")
 
     def update(self, row: Row, changed: dict[str, Any]) -> None:
         settings = ", ".join(f"{name} = {self._mark(value)}" for name, value in changed.items())

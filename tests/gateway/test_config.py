@@ -82,7 +82,7 @@ def test_the_variable_names_another_file(config, monkeypatch):
         (MAIN + "settings = {store = true}", ["remove `store`"]),
         (MAIN + "max_output = 400000", ["no room for input"]),
         (MAIN.replace('"openai"', '"opnai"'), ["models.main.provider", "mean 'openai'"]),
-        (MAIN.replace("models.", "model."), ["declare [models.main]"]),
+        (MAIN.replace("models.", "model."), ["not a known table", "mean 'models'"]),
         ('[models.main]\nprovider = "openai"', ["models.main.model is missing"]),
         ('[models]\nmain = "openai:gpt-5"', ["models.main must be a table"]),
     ],

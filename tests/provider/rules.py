@@ -43,7 +43,14 @@ def check_name(name):
 
 
 def check_text(text):
-    require(text.strip(), "text must not be blank")
+    """Or, in OpenAI's APIs, a list of parts."""
+    for part in text if isinstance(text, list) else [{"text": text}]:
+        if "text" in part:
+            require(part["text"].strip(), "text must not be blank")
+        else:
+            url = part.get("image_url") or part.get("file", part)["file_data"]
+            url = url["url"] if part["type"] == "image_url" else url
+            require(re.match(r"data:[a-z]+/[a-z]+;base64,[A-Za-z0-9+/=]+$", url), "not a data URL")
 
 
 def check_openai_call(call_id, function, waiting, longest_id):

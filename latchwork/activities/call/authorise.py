@@ -22,7 +22,7 @@ async def authorise(ledger: Ledger, call: CallRow, proposal: Proposal, found: As
     given = await ledger.latest_approval(call)
     if given and (given.status is not ApprovalStatus.APPROVED or given.arguments != call.arguments):
         given = None
-    changes = proposal.changes(given.facts, found.facts) if given else {}
+    changes = proposal.changes(given.facts, await ledger.masked(found.facts)) if given else {}
 
     if given and given.decided_by != RULE:
         note = "The facts changed after it was approved." if changes else None
@@ -51,10 +51,11 @@ async def _approver_falls_short(
     """An edit, or facts that do not make an approval stale, can still call for another approver."""
     if found.permission == given.permission:
         return None
-    approver = await principals.find(ledger.connection, given.decided_by or "")
-    if approver and approver.can(found.permission):
-        return None
-    return f"It now takes the permission {found.permission!r}, which {given.decided_by} lacks."
+    for name in given.votes:
+        approver = await principals.find(ledger.connection, name)
+        if not (approver and approver.can(found.permission)):
+            return f"It now takes the permission {found.permission!r}, which {name} lacks."
+    return None
 
 
 async def _why_no_rule(
@@ -88,6 +89,9 @@ def _approve_by_rule(
 def _request(
     ledger: Ledger, call: CallRow, proposal: Proposal, found: Assessment, **columns: Any
 ) -> ApprovalRow:
+    tool, run = proposal.tool, ledger.run
+    expires_at = ledger.now + timedelta(seconds=tool.expires)
+    barred = (run.end_user, None if tool.self_approval else run.principal)
     return ledger.add(
         ApprovalRow(
             id=new_id("apr"),
@@ -101,7 +105,10 @@ def _request(
             facts=found.facts,
             permission=found.permission,
             created_at=ledger.now,
-            expires_at=ledger.now + timedelta(seconds=proposal.tool.expires),
+            expires_at=expires_at,
+            remind_at=expires_at - timedelta(seconds=tool.remind) if tool.remind else None,
+            barred=[name for name in barred if name],
+            votes_needed=tool.quorum,
             **columns,
         )
     )

@@ -20,6 +20,7 @@ from latchwork.agents.gates import Proposal
 from latchwork.agents.tool import AnyTool
 from latchwork.machine.call import CallStatus, Effect
 from latchwork.machine.events import CallMoved
+from latchwork.machine.run import StopReason
 from latchwork.store.database import insist
 from latchwork.store.ledger import Ledger
 from latchwork.store.rows import CallRow
@@ -105,9 +106,10 @@ class _Trial:
         started = time.monotonic()
         try:
             result = await self._await_body(proposal)
-        except Stopped:
-            return await self._settle(CallStatus.FAILED, feedback.cancelled(self.call.tool))
         except Exception as error:
+            cancelled = isinstance(error, Stopped) and error.reason is StopReason.CANCELLED
+            if cancelled and self.call.effect is Effect.READ:
+                return await self._settle(CallStatus.FAILED, feedback.cancelled(self.call.tool))
             self.seconds = time.monotonic() - started
             return await self._failed(proposal, error)
         self.seconds = time.monotonic() - started

@@ -11,12 +11,13 @@ from latchwork.activities.standing import Standing
 from latchwork.activities.turn.compaction import summarising
 from latchwork.agents.context import Document
 from latchwork.agents.tool import AnyTool
+from latchwork.attachment import Attachment
 from latchwork.gateway import Reply
 from latchwork.machine.call import CallStatus, Effect
 from latchwork.store import undoing
 from latchwork.store.ledger import Ledger, Result
 from latchwork.store.rows import CallRow
-from latchwork.text import as_text
+from latchwork.text import as_text, clean
 
 MOST_KEPT = 32 * 1024 * 1024
 """Characters of one result."""
@@ -33,6 +34,7 @@ class Returned:
     tool: AnyTool
     text: str
     found: list[Document] | None = None
+    files: tuple[Attachment, ...] = ()
     fault: str | None = None
     summary: tuple[Question, Answer, int] | None = None
     """With the number of characters that it covers."""
@@ -54,6 +56,7 @@ class Returned:
         result = (
             documents.fit(ledger, self.standing, self.found) if self.found else self._sized(call)
         )
+        result = replace(result, attachments=self.files)
         guard = "size" if result.note else None
         await ledger.settle(call, CallStatus.SUCCEEDED, result, guard=guard, **detail)
 
@@ -84,7 +87,11 @@ async def examine(standing: Standing, tool: AnyTool, value: Any) -> Returned:
         return Returned(standing, tool, as_text(value), fault=fault)
     listed = list(checked) if isinstance(checked, list | tuple) else [checked]
     found = listed if all(isinstance(each, Document) for each in listed) else None
-    returned = Returned(standing, tool, as_text(checked), found)
+    files = tuple(each for each in listed if isinstance(each, Attachment))
+    lines = (repr(each) if isinstance(each, Attachment) else as_text(each) for each in listed)
+    returned = Returned(
+        standing, tool, clean("\n".join(lines)) if files else as_text(checked), found, files
+    )
     if tool.overflow == "summarise" and not found and len(returned.text) > tool.max_output:
         return replace(returned, summary=await _summarise(standing, tool, returned.text))
     return returned

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from latchwork.activities import window
 from latchwork.activities.attempt import Attempt, Stopped
+from latchwork.activities.outgoing import Origin
 from latchwork.activities.question import Answer, Question, consult
 from latchwork.activities.standing import Grant, Standing, read_standing
 from latchwork.activities.turn import assembly
@@ -83,7 +84,10 @@ async def _question(standing: Standing, grant: Grant) -> Question:
         window.output_room(window.size(standing, model), model),
         menu=(),
     )
-    return Question(standing, "reasoning", request, transcript)
+    origin = Origin(epoch.row.id, whole.next_message, len(provisional) + len(said))
+    return Question(
+        standing, "reasoning", request, transcript, origin=origin if run.epoch else None
+    )
 
 
 async def _result_so_far(standing: Standing, call: CallRow) -> Message:

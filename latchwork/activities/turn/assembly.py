@@ -17,7 +17,9 @@ def in_view(epoch: EpochRow, since: Sequence[Message]) -> dict[int, Message]:
     numbered = kept | dict(enumerate(since, epoch.first_message))
     for number, message in numbered.items():
         if number in epoch.hidden:
-            numbered[number] = replace(message, text=_HIDDEN, note="", sources=(), failed=True)
+            numbered[number] = replace(
+                message, text=_HIDDEN, note="", sources=(), attachments=(), failed=True
+            )
         elif number < epoch.first_native and (message.native or message.menu is not None):
             numbered[number] = replace(message, native=None, menu=None)
     return numbered

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from latchwork.activities import window
 from latchwork.activities.attempt import Stopped
 from latchwork.activities.question import Answer, Question
-from latchwork.activities.standing import Standing, out_of_budget
+from latchwork.activities.standing import Standing
 from latchwork.activities.turn import assembly, exchange
 from latchwork.activities.turn.epochs import Epoch
 from latchwork.activities.turn.folding import Fold, choose_fold
@@ -158,8 +158,8 @@ class _Writer:
         return True
 
     def _count_rejection(self, question: Question, reply: Reply) -> None:
-        if reply.outcome == "cut_off" and question.clamped:
-            raise out_of_budget("tokens` or `cost", "has too little left for a summary")
+        if reply.outcome == "cut_off" and question.shortfall:
+            raise question.shortfall
         self.rejected += 1
         if self.rejected >= SUMMARY_ATTEMPTS:
             raise Stopped(
@@ -188,7 +188,7 @@ async def _record(
 
 def _measure(question: Question) -> tuple[int, int]:
     size = window.size(question.standing, question.request.model)
-    return window.estimate(len(question.body), question.earlier), size - question.request.max_output
+    return window.estimate(question.size, question.earlier), size - question.request.max_output
 
 
 def _cannot_fit(question: Question) -> Stopped:

@@ -12,7 +12,7 @@ from latchwork.store import definitions
 from latchwork.store.ledger import Ledger
 from latchwork.store.rows import EpochRow, new_id
 from latchwork.store.unit import select
-from latchwork.text import as_text
+from latchwork.text import as_text, digest
 from latchwork.transcript import Message, ToolSpec
 
 
@@ -51,7 +51,7 @@ async def current_epoch(standing: Standing) -> Epoch:
     )
     if run.epoch:
         [row] = await select(pool, EpochRow, "id = $1", run.epoch)
-    specs = [(await definitions.get(pool, pin)).tools[name].spec for name, pin in row.tools.items()]
+    specs = await definitions.specs(pool, row.tools)
     since = await standing.attempt.runtime.transcripts.since(pool, run, row.first_message)
     return Epoch(row, specs, since)
 
@@ -61,6 +61,8 @@ async def due_epoch(standing: Standing, current: Epoch, model: Model, menu: Menu
     declared: dict[str, Offer] = menu.declared if model.narrows else menu.offered
     specs = [offer.tool.spec for offer in declared.values()]
     instructions = await _instructions(standing, current.row)
+    rules = standing.pinned.redact
+    redaction = digest([rules.model_dump(), standing.run.salt]) if rules else ""
     visible = assembly.in_view(current.row, current.since)
     discarded = [n for n in standing.run.discarded if n in visible and n not in current.row.hidden]
     crowded = documents.crowded_out(standing, visible)
@@ -68,6 +70,7 @@ async def due_epoch(standing: Standing, current: Epoch, model: Model, menu: Menu
         "the conversation begins": not current.row.id,
         f"the model changed to {model.label}": current.row.model != model.label,
         "the instructions changed": current.row.instructions != instructions,
+        "the rules of redaction changed": current.row.redaction != redaction,
         "the model discarded a result": discarded,
         "older documents made room for newer ones": crowded,
         _tool_changes(current.specs, specs): current.specs != specs,
@@ -80,6 +83,7 @@ async def due_epoch(standing: Standing, current: Epoch, model: Model, menu: Menu
         reason,
         model=model.label,
         instructions=instructions,
+        redaction=redaction,
         instructed_by=standing.run.agent if standing.pinned.instructions is None else "",
         tools={name: offer.definition for name, offer in declared.items()},
         hidden=sorted({*(n for n in current.row.hidden if n in visible), *discarded, *crowded}),

@@ -9,6 +9,7 @@ from latchwork.activities.standing import Grant, Standing
 from latchwork.activities.turn.menu import Menu, needs_ranking, permitted
 from latchwork.agents.builtins import BUILTINS
 from latchwork.gateway import ModelError, Tokens
+from latchwork.redaction import Redactor
 from latchwork.relevance import ToolIndex, describe
 from latchwork.store import precedents
 from latchwork.text import as_text
@@ -52,7 +53,9 @@ async def _rank(standing: Standing, grant: Grant, query: str) -> list[str]:
     if "embedding" in standing.pinned.models:
         try:
             fused = await _index(standing, embedded=True)
-            [vector] = await _embed(standing, [query])
+            [vector] = await _embed(
+                standing, [Redactor(standing.pinned.redact, standing.run.salt).text(query)]
+            )
             index, how = fused, "words and embeddings"
         except ModelError:
             how = "words alone, as the embedding model failed"
@@ -81,7 +84,8 @@ async def _embed(standing: Standing, texts: list[str]) -> Sequence[Sequence[floa
     attempt, model = standing.attempt, standing.model("embedding")
     size = sum(len(text.encode()) for text in texts)
     async with attempt.ledger() as ledger:
-        charge = reserved = await metering.reserve(ledger, model, size, 0)
+        reserved = await metering.reserve(ledger, standing, "embedding", model, size, 0)
+    charge = reserved.charge
     status, text = "answer", None
     try:
         embeddings = await attempt.runtime.gateway.embed(model, texts)
@@ -90,11 +94,11 @@ async def _embed(standing: Standing, texts: list[str]) -> Sequence[Sequence[floa
         return embeddings.vectors
     except ModelError as error:
         status, text = "error", str(error)
-        charge = reserved if error.may_have_cost else metering.NO_CHARGE
+        charge = charge if error.may_have_cost else metering.NO_CHARGE
         raise
     finally:
         async with attempt.ledger() as ledger:
-            metering.spend(ledger.run, charge, instead_of=reserved)
+            reserved.correct(ledger, charge)
             ledger.step(
                 "model", model.label, text, status=status, stage="embedding", **charge.detail()
             )

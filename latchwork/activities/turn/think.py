@@ -5,8 +5,9 @@ from functools import partial
 from typing import Any
 
 from latchwork.activities import window
+from latchwork.activities.outgoing import Origin
 from latchwork.activities.question import Question
-from latchwork.activities.standing import Grant, HookFailed, Standing, out_of_budget
+from latchwork.activities.standing import Grant, HookFailed, Standing
 from latchwork.activities.streaming import LiveText
 from latchwork.activities.turn import assembly, compaction, exchange, moves
 from latchwork.activities.turn.epochs import Epoch, current_epoch, due_epoch
@@ -69,7 +70,8 @@ def _question(standing: Standing, epoch: Epoch, model: Model, menu: Menu) -> Que
         output_schema=standing.pinned.output,
     )
     earlier = None if epoch.reason or run.sent_tokens is None else (run.sent_bytes, run.sent_tokens)
-    return Question(standing, "reasoning", request, transcript, earlier, live=LiveText(standing))
+    origin = Origin(epoch.row.id, run.next_message)
+    return Question(standing, "reasoning", request, transcript, earlier, origin, LiveText(standing))
 
 
 async def _record(
@@ -80,25 +82,15 @@ async def _record(
     ledger: Ledger,
     reply: Reply,
 ) -> Decided:
-    run, size = ledger.run, len(question.body)
-    sources = [source for message in question.transcript.messages for source in message.sources]
-    record = partial(
-        question.account,
-        ledger,
-        reply,
-        epoch=epoch.row.id,
-        messages=run.next_message,
-        menu=question.request.menu,
-        sources=sources or None,
-        unchanged_prefix=round(min(1, run.sent_bytes / size), 3),
-    )
-    run.model_failures, run.sent_bytes = 0, size
+    run = ledger.run
+    unchanged = round(min(1, run.sent_bytes / question.size), 3)
+    record = partial(question.account, ledger, reply, unchanged_prefix=unchanged)
+    run.model_failures, run.sent_bytes = 0, question.size
     run.sent_tokens = reply.tokens.input if reply.tokens and reply.tokens.input else None
-    if move is None or (reply.outcome == "cut_off" and question.clamped):
+    if reply.outcome == "cut_off" and question.shortfall:
         record()
-        spent = question.reserved.tokens.total + question.standing.run.tokens
-        ceiling = "tokens" if spent == run.ceilings.tokens else "cost"
-        raise out_of_budget(ceiling, "had too little budget left for a whole reply")
+        raise question.shortfall
+    assert move, "Every reply is judged."
     return await moves.play(ledger, question.standing, menu, move, record)
 
 

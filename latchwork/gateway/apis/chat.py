@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from latchwork.attachment import Attachment
 from latchwork.gateway.exchange import Request
 from latchwork.gateway.model import Model
 from latchwork.gateway.names import CallIds, ToolNames
@@ -60,7 +61,8 @@ def _max_output_field(model: Model) -> str:
 
 def _messages(turn: UserTurn | ModelTurn) -> Iterator[Json]:
     if isinstance(turn, UserTurn):
-        yield {"role": "user", "content": turn.text}
+        parts = [{"type": "text", "text": turn.text}, *map(_file, turn.files)]
+        yield {"role": "user", "content": parts if turn.files else turn.text}
         return
     calls: list[Json] = [
         {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
@@ -71,6 +73,12 @@ def _messages(turn: UserTurn | ModelTurn) -> Iterator[Json]:
     yield message | {"tool_calls": calls} if calls else message
     for call in turn.calls:
         yield {"role": "tool", "tool_call_id": call.id, "content": call.result}
+
+
+def _file(file: Attachment) -> Json:
+    if file.is_image:
+        return {"type": "image_url", "image_url": {"url": file.url}}
+    return {"type": "file", "file": {"filename": file.name or "file.pdf", "file_data": file.url}}
 
 
 class ChatReader(Reader):

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
+from latchwork.attachment import Attachment
 from latchwork.gateway.exchange import Request, Tokens
 from latchwork.gateway.model import Model
 from latchwork.gateway.names import CallIds, ToolNames
@@ -84,7 +85,7 @@ def _conversation(request: Request, names: ToolNames) -> list[Json]:
 def _messages(turn: UserTurn | ModelTurn) -> Iterator[Json]:
     # The API joins neighbours of one role itself. Joining them here would rewrite the earlier.
     if isinstance(turn, UserTurn):
-        yield {"role": "user", "content": [_text(turn.text)]}
+        yield {"role": "user", "content": [*map(_file, turn.files), _text(turn.text)]}
         return
     calls = [
         {"type": "tool_use", "id": c.id, "name": c.name, "input": jsonable(json.loads(c.arguments))}
@@ -103,6 +104,11 @@ def _messages(turn: UserTurn | ModelTurn) -> Iterator[Json]:
 
 def _text(text: str) -> Json:
     return {"type": "text", "text": text}
+
+
+def _file(file: Attachment) -> Json:
+    source = {"type": "base64", "media_type": file.media_type, "data": file.base64}
+    return {"type": "image" if file.is_image else "document", "source": source}
 
 
 def _set_breakpoints(body: Json) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
+from latchwork.attachment import Attachment
 from latchwork.gateway.exchange import Request
 from latchwork.gateway.names import CallIds, ToolNames
 from latchwork.gateway.reading import (
@@ -50,7 +51,8 @@ def write(request: Request) -> Json:
 
 def _items(turn: UserTurn | ModelTurn) -> Iterator[Json]:
     if isinstance(turn, UserTurn):
-        yield {"role": "user", "content": turn.text}
+        parts = [{"type": "input_text", "text": turn.text}, *map(_file, turn.files)]
+        yield {"role": "user", "content": parts if turn.files else turn.text}
         return
     said = [{"role": "assistant", "content": turn.text}] if turn.text else []
     calls = [
@@ -60,6 +62,12 @@ def _items(turn: UserTurn | ModelTurn) -> Iterator[Json]:
     yield from turn.as_it_arrived("function_call", calls) or said + calls
     for call in turn.calls:
         yield {"type": "function_call_output", "call_id": call.id, "output": call.result}
+
+
+def _file(file: Attachment) -> Json:
+    if file.is_image:
+        return {"type": "input_image", "image_url": file.url, "detail": "auto"}
+    return {"type": "input_file", "filename": file.name or "file.pdf", "file_data": file.url}
 
 
 class ResponsesReader(Reader):

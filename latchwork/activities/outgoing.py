@@ -1,0 +1,54 @@
+"""A request as it leaves, and what must be stored to rebuild it."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from latchwork.activities.window import BYTES_PER_TOKEN
+from latchwork.gateway import Model, Request
+from latchwork.redaction import Redactor
+from latchwork.store import transcripts
+from latchwork.store.ledger import Ledger
+from latchwork.store.rows import RequestPartRow
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The part of a request that is already stored: an epoch, and a transcript up to a number."""
+
+    epoch: str
+    messages: int
+    beyond: int = 0
+    """How many of the request's last messages are not in that transcript."""
+
+
+def redacted(request: Request, redactor: Redactor) -> Request:
+    messages = [redactor.message(message) for message in request.messages]
+    return replace(request, instructions=redactor.text(request.instructions), messages=messages)
+
+
+def weight(request: Request, body: bytes) -> int:
+    """The body's size, with each attachment counted as the text that would cost as much."""
+    files = (file for message in request.messages for file in message.attachments)
+    return len(body) + sum(file.tokens * BYTES_PER_TOKEN - len(file.base64) for file in files)
+
+
+def recipe(
+    ledger: Ledger, request: Request, pinned: Model, origin: Origin | None
+) -> dict[str, Any]:
+    """Store what no other row holds, for the step that comes next. Returns that step's detail."""
+    if origin is None or origin.beyond:
+        own = request.messages[-origin.beyond :] if origin else request.messages
+        body: dict[str, Any] = {
+            "messages": list(map(transcripts.dump, own)),
+            "output_schema": request.output_schema,
+        }
+        body |= {} if origin else {"instructions": request.instructions}
+        ledger.add(RequestPartRow(run=ledger.run.id, step=ledger.run.last_step + 1, body=body))
+    return {
+        "epoch": origin and origin.epoch,
+        "messages": origin and origin.messages,
+        "menu": request.menu,
+        "max_output": request.max_output,
+        "fallback": (pinned, *pinned.fallbacks).index(request.model) or None,
+        "sources": [source for message in request.messages for source in message.sources] or None,
+    }

@@ -1,0 +1,64 @@
+"""The exact request that a step sent, rebuilt from its stored parts and checked by its hash."""
+
+import hashlib
+import json
+from typing import Any
+
+from latchwork import views
+from latchwork.activities.outgoing import redacted
+from latchwork.activities.turn import assembly
+from latchwork.gateway import Model, Request, render
+from latchwork.redaction import Redactor
+from latchwork.store import definitions, queries, transcripts
+from latchwork.store.database import Queryable
+from latchwork.store.errors import NotFound
+from latchwork.store.principals import Principal
+from latchwork.store.rows import EpochRow, RequestPartRow, RunRow, StepRow
+from latchwork.store.unit import select
+from latchwork.text import digest
+
+
+async def sent_request(
+    db: Queryable, principal: Principal, run_id: str, number: int
+) -> views.SentRequest:
+    run = await queries.run_row(db, principal, run_id)
+    steps = await select(db, StepRow, "run = $1 and number = $2 and kind = 'model'", run_id, number)
+    if not steps or "request" not in (detail := steps[0].detail):
+        raise NotFound(f"Step {number} of {run_id} sent no request to a model.")
+    request = await rebuild(db, run, steps[0])
+    body = render(request)
+    return views.SentRequest(
+        body=json.loads(body),
+        sha256=detail["request"],
+        verified=hashlib.sha256(body).hexdigest() == detail["request"],
+        model=request.model.label,
+        model_version=detail.get("version"),
+        prompt_version=digest(request.instructions)[:16],
+        definition=run.definition,
+        menu=detail.get("menu", [tool.name for tool in request.tools]),
+        retrieved=detail.get("sources", []),
+    )
+
+
+async def rebuild(db: Queryable, run: RunRow, step: StepRow) -> Request:
+    detail, pinned = step.detail, await definitions.get(db, run.definition)
+    declared = pinned.models.get(detail["stage"]) or pinned.models["reasoning"]
+    main = Model.model_validate(declared).in_region(run.region)
+    parts = await select(db, RequestPartRow, "run = $1 and step = $2", run.id, step.number)
+    own: dict[str, Any] = parts[0].body if parts else {"output_schema": pinned.output}
+    instructions, tools, messages = own.get("instructions", ""), [], []
+    if "epoch" in detail:
+        [epoch] = await select(db, EpochRow, "id = $1", detail["epoch"])
+        since = await transcripts.read(db, run.id, epoch.first_message, detail["messages"])
+        instructions, tools = epoch.instructions, await definitions.specs(db, epoch.tools)
+        messages = assembly.for_the_wire(assembly.assemble(epoch, since))
+    request = Request(
+        (main, *main.fallbacks)[detail.get("fallback", 0)],
+        instructions,
+        tools,
+        [*messages, *map(transcripts.load, own.get("messages", ()))],
+        detail["max_output"],
+        menu=tuple(detail["menu"]) if "menu" in detail else None,
+        output_schema=own["output_schema"],
+    )
+    return redacted(request, Redactor(pinned.redact, run.salt))

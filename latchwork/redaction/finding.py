@@ -1,0 +1,109 @@
+"""Where the sensitive values in a text are. Libraries confirm each, so order ids and dates survive.
+
+They are imported on first use, as most agents redact nothing.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+
+from latchwork.agents.redact import Redact
+
+Span = tuple[int, int]
+
+_KEY = re.compile(
+    r"\b(?:(?:sk|rk)[-_][\w-]{20,}|lw_[\w-]{40,}|(?:AKIA|ASIA)[A-Z0-9]{16}\b|gh[pousr]_\w{30,}"
+    r"|github_pat_\w{30,}|glpat-[\w-]{20,}|xox[a-z]-[\w-]{10,}|AIza[\w-]{35}|hf_\w{30,}"
+    r"|whsec_[\w+/=]{20,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]{8,})"
+)
+_EMAIL = re.compile(r"(?<![\w.%+-])\w[\w.%+'-]{0,63}@[\w-]{1,63}(?:\.[\w-]{1,63}){1,8}")
+_IBAN = re.compile(r"(?i)\b(?=([A-Z]{2}\d\d(?:[ \xa0]?[A-Z0-9]){11,30}))")
+_DIGITS = re.compile(r"(?<!\w)(?=(\d(?:[ \xa0-]?\d){12,18}))")
+_ISSUERS = re.compile(
+    r"4\d{12}(\d{3}){0,2}|(5[1-5]|2[2-7])\d{14}|3[47]\d{13}|3[0689]\d{12}|(35|6[0245])\d{14,17}"
+)
+# One in ten numbers has a valid check digit, and most accounts have none, so these need a label.
+_ROUTING = re.compile(r"(?i)\b(?:routing|aba)\D{0,20}(\d{9})\b")
+_ACCOUNT = re.compile(r"(?i)\b(?:account|acct)[ _.]?(?:number|no\b|#)\W{0,5}(\d{6,17})\b")
+# In JSON, `\n` would lend its letter to the address that follows it.
+_ESCAPE = re.compile(r'\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])')
+
+
+def replace_all(
+    text: str, rules: Redact, kinds: Iterable[str], by: Callable[[str, str], str]
+) -> str:
+    """Replace each value with `by(kind, value)`. Of two that overlap, the first and longer wins."""
+    plain = _ESCAPE.sub(lambda escape: "\n" * len(escape[0]), text)
+    found = [(start, -end, kind) for kind in kinds for start, end in _spans(kind, plain, rules)]
+    pieces, done = [], 0
+    for start, negative_end, kind in sorted(found):
+        if done <= start < -negative_end:
+            pieces += [text[done:start], by(kind, text[start:-negative_end])]
+            done = -negative_end
+    return "".join([*pieces, text[done:]])
+
+
+def _spans(kind: str, text: str, rules: Redact) -> Iterable[Span]:
+    if kind in rules.patterns:
+        return (match.span() for match in re.finditer(rules.patterns[kind], text))
+    if kind == "phone":
+        return _phones(text, rules.country)
+    return {"key": _keys, "email": _emails, "bank": _accounts, "card": _cards}[kind](text)
+
+
+def _keys(text: str) -> Iterator[Span]:
+    return (match.span() for match in _KEY.finditer(text))
+
+
+def _emails(text: str) -> Iterator[Span]:
+    from email_validator import EmailNotValidError, validate_email
+
+    for match in _EMAIL.finditer(text) if "@" in text else ():
+        try:
+            validate_email(match[0], check_deliverability=False, test_environment=True)
+        except EmailNotValidError:
+            continue
+        yield match.span()
+
+
+def _accounts(text: str) -> Iterator[Span]:
+    from stdnum import iban
+    from stdnum.us import rtn
+
+    yield from _longest(_IBAN, text, lambda value: iban.is_valid(value.replace("\xa0", "")))
+    yield from (match.span(1) for match in _ROUTING.finditer(text) if rtn.is_valid(match[1]))
+    yield from (match.span(1) for match in _ACCOUNT.finditer(text))
+
+
+def _cards(text: str) -> Iterator[Span]:
+    from stdnum import luhn
+
+    def is_card(value: str) -> bool:
+        groups = re.split(r"\D", value)
+        digits = "".join(groups)
+        as_printed = len(groups) == 1 or len(groups[0]) == 4
+        return bool(as_printed and _ISSUERS.fullmatch(digits) and luhn.is_valid(digits))
+
+    return _longest(_DIGITS, text, is_card)
+
+
+def _phones(text: str, country: str) -> Iterator[Span]:
+    from phonenumbers import PhoneNumberMatcher
+
+    # Bare digits are as likely to be an id, unless something says that they are a phone number.
+    for match in PhoneNumberMatcher(text, country, max_tries=len(text)):
+        before = text[max(0, match.start - 25) : match.start]
+        if not match.raw_string.isdigit() or re.search(
+            r"(?i)phone|mobile|\b(tel|call|cell)\b", before
+        ):
+            yield match.start, match.end
+
+
+def _longest(
+    candidates: re.Pattern[str], text: str, valid: Callable[[str], bool]
+) -> Iterator[Span]:
+    """A number with spaces in it may run on into the next word, such as a card's expiry date."""
+    for match in candidates.finditer(text):
+        start, end = match.span(1)
+        ends = (stop for stop in range(end, start + 12, -1) if not text[stop : stop + 1].isalnum())
+        if stop := next((e for e in ends if text[e - 1].isalnum() and valid(text[start:e])), None):
+            yield start, stop

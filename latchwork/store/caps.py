@@ -1,0 +1,70 @@
+"""Daily spend caps, from `[caps]` in latchwork.toml. Days are UTC's."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Annotated
+
+from pydantic import BaseModel, Field
+
+from latchwork.config import read_table
+from latchwork.store.database import take_turns
+from latchwork.store.ledger import Ledger
+
+Dollars = Annotated[Decimal, Field(ge=0)]
+
+
+class Caps(BaseModel, frozen=True, extra="forbid"):
+    """Dollars a day for each principal, user and agent, with exceptions by name."""
+
+    principal: Dollars | None = None
+    user: Dollars | None = None
+    agent: Dollars | None = None
+    principals: dict[str, Dollars] = Field(default_factory=dict)
+    users: dict[str, Dollars] = Field(default_factory=dict)
+    agents: dict[str, Dollars] = Field(default_factory=dict)
+
+
+def read_caps() -> Caps:
+    caps: Caps = read_table("caps", Caps, {})
+    return caps
+
+
+@dataclass(frozen=True)
+class Allowance:
+    whose: str
+    cap: Decimal
+    spent: Decimal
+    in_flight: bool
+    """Some of what is spent is only reserved, and will mostly come back."""
+
+
+async def allowances(ledger: Ledger, caps: Caps) -> list[Allowance]:
+    """The caps on a run. Each is locked until the transaction ends, so runs reserve in turn."""
+    run, found = ledger.run, []
+    user_cap = None if run.end_user is None else caps.users.get(run.end_user, caps.user)
+    scopes = (
+        (f"agent {run.agent}", caps.agents.get(run.agent, caps.agent), "agent = $1", [run.agent]),
+        (
+            f"principal {run.principal}",
+            caps.principals.get(run.principal, caps.principal),
+            "principal = $1",
+            [run.principal],
+        ),
+        (
+            f"user {run.end_user}",
+            user_cap,
+            "principal = $1 and end_user = $2",
+            [run.principal, run.end_user],
+        ),
+    )
+    for whose, cap, where, values in scopes:
+        if cap is not None:
+            await take_turns(ledger.connection, "cap", where, *values)
+            [(spent, in_flight)] = await ledger.connection.fetch(
+                f"""select coalesce(sum(cost), 0),
+                           bool_or(not reported and created_at > now() - interval '10 minutes')
+                    from charges where {where} and created_at >= date_trunc('day', now(), 'UTC')""",
+                *values,
+            )
+            found.append(Allowance(whose, cap, spent, bool(in_flight)))
+    return found
