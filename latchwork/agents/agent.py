@@ -55,6 +55,7 @@ class Agent:
         cache: Duration | None = None,
         untrusted_input: bool = False,
         give_up: bool = True,
+        review: bool = False,
         lifespan: Lifespan | None = None,
         lifetime: Duration = timedelta(days=30),
     ) -> None:
@@ -79,6 +80,7 @@ class Agent:
         self.cache = None if cache is None else to_seconds(cache, self._its("cache"))
         self.untrusted_input = untrusted_input
         self.give_up = give_up
+        self.review = review
         self.lifespan = lifespan
         self.lifetime = to_seconds(lifetime, self._its("lifetime"))
         self.hooks = self._hooks(
@@ -114,6 +116,7 @@ class Agent:
             input=self.input.schema,
             output=self.output and self.output.schema,
             untrusted_input=self.untrusted_input,
+            review=self.review,
             tools={name: tool.definition for name, tool in self.toolbox.items()},
             listed=list(self.tools),
             budget=self.budget,

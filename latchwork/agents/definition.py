@@ -41,6 +41,8 @@ class Definition(BaseModel, frozen=True):
     input: dict[str, Any]
     output: dict[str, Any] | None
     untrusted_input: bool
+    review: bool = False
+    """Its finished runs wait for a person to read them."""
     tools: dict[str, ToolDefinition]
     listed: list[str]
     """The tools that the user listed. The others are built in, or undo a write."""

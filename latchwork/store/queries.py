@@ -15,11 +15,13 @@ from latchwork.store.unit import build
 T = TypeVar("T")
 
 # Each takes the principal's name as $1 and its permissions as $2.
-_OWN_OR_ADMIN = "'admin' = any($2) or (runs.principal = $1 and 'run' = any($2))"
-_SEES_APPROVAL = f"({_OWN_OR_ADMIN} or approvals.permission = any($2))"
-_SEES_RUN = f"""({_OWN_OR_ADMIN} or exists (
+OWN_OR_ADMIN = "'admin' = any($2) or (runs.principal = $1 and 'run' = any($2))"
+SEES_APPROVAL = f"({OWN_OR_ADMIN} or approvals.permission = any($2))"
+SEES_RUN = f"""({OWN_OR_ADMIN} or exists (
     select from approvals where run = runs.id and permission = any($2)
-    and decided_by is distinct from 'rule:auto_approve'))"""
+    and decided_by is distinct from 'rule:auto_approve') or (
+    'approve' = any($2) and runs.status in ('succeeded', 'failed', 'cancelled')
+    and exists (select from reviews where run = runs.id)))"""
 
 # The steps that are part of the conversation as its end user knows it.
 _SAID = """(kind in ('input', 'question') or steps.status = 'aside'
@@ -50,17 +52,17 @@ _RUNS = f"""
             and runs.stop_reason is not null
             order by message desc limit 20) as done
     ) as partial
-    from runs where {_SEES_RUN}
+    from runs where {SEES_RUN}
 """
 _APPROVALS = f"""
     select approvals.*, approvals.turn || '.' || position as call, agent, trace_id
     from approvals join runs on runs.id = approvals.run
-    where {_SEES_APPROVAL}
+    where {SEES_APPROVAL}
 """
 
 
 async def run_row(db: Queryable, principal: Principal, run_id: str) -> RunRow:
-    sql = f"select * from runs where {_SEES_RUN} and id = $3"
+    sql = f"select * from runs where {SEES_RUN} and id = $3"
     return build(RunRow, await _one(db, principal, sql, "run", run_id))
 
 
@@ -148,7 +150,7 @@ async def incidents(
                    steps.status, name as reason, text as detail, steps.created_at,
                    runs.status = 'halted' and status_since = steps.created_at as open
             from steps join runs on runs.id = steps.run
-            where kind = 'run' and steps.status in ('halted', 'failed') and {_SEES_RUN}
+            where kind = 'run' and steps.status in ('halted', 'failed') and {SEES_RUN}
             order by steps.created_at desc offset $3 limit $4""",
         *(principal.name, list(principal.permissions), after, limit + 1),
     )

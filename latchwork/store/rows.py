@@ -333,6 +333,16 @@ class RequestPartRow(Row):
 
 
 @dataclass(kw_only=True)
+class ReviewRow(Row):
+    table = "reviews"
+    primary_key = ("run",)
+
+    run: str
+    verdict: str | None = None
+    reviewed_by: str | None = None
+
+
+@dataclass(kw_only=True)
 class OutboxRow(Row):
     table = "outbox"
 

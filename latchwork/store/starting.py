@@ -17,7 +17,7 @@ from latchwork.store.database import Connection, Database, take_turns
 from latchwork.store.errors import Conflict, Invalid
 from latchwork.store.ledger import Ledger
 from latchwork.store.principals import Principal
-from latchwork.store.rows import RunRow, new_id
+from latchwork.store.rows import ReviewRow, RunRow, new_id
 from latchwork.store.unit import select
 from latchwork.text import as_text, digest, jsonable
 from latchwork.transcript import Message
@@ -106,6 +106,8 @@ async def new_ledger(
     )
     ledger = Ledger(connection, run, now)
     ledger.add(run)
+    if (await definitions.get(connection, run.definition)).review and not run.dry_run:
+        ledger.add(ReviewRow(run=run.id))
     return ledger
 
 
