@@ -17,7 +17,7 @@ from latchwork.attachment import Attachment
 
 if TYPE_CHECKING:
     from latchwork.api import create_app
-    from latchwork.client import ApiError, Client
+    from latchwork.client import ApiError, Client, SyncClient
     from latchwork.settings import Settings
     from latchwork.store.principals import Principal
     from latchwork.worker import Worker
@@ -38,6 +38,7 @@ __all__ = [
     "Retry",
     "Scripted",
     "Settings",
+    "SyncClient",
     "Tool",
     "Transcript",
     "Worker",
@@ -55,6 +56,7 @@ _ON_DEMAND = {
     "create_app": "api",
     "Principal": "store.principals",
     "Settings": "settings",
+    "SyncClient": "client",
     "Worker": "worker",
 }
 

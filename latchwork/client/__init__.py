@@ -1,5 +1,7 @@
 """A typed client for the REST API."""
 
-from latchwork.client.client import ApiError, Client
+from latchwork.client.client import Client
+from latchwork.client.errors import ApiError
+from latchwork.client.sync import SyncClient
 
-__all__ = ["ApiError", "Client"]
+__all__ = ["ApiError", "Client", "SyncClient"]

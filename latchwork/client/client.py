@@ -1,6 +1,6 @@
-"""The async client."""
+"""The async client. A new method also takes a line in `SyncClient`."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
@@ -8,24 +8,18 @@ import httpx2
 from pydantic import BaseModel
 
 from latchwork.agents.budget import Budget
+from latchwork.client import streaming
+from latchwork.client.errors import ApiError, refusal, unreachable
+from latchwork.events import Event, View
 from latchwork.machine.run import RunStatus
 from latchwork.settings import Settings
-from latchwork.text import jsonable, shorten
+from latchwork.text import jsonable
 from latchwork.views import AgentInfo, Approval, Incident, Page, Run, Step, ThreadMessage
 
 V = TypeVar("V", bound=BaseModel)
 Ceilings = Budget | Mapping[str, Any]
 
 _POLL_SECONDS = 25
-
-
-class ApiError(Exception):
-    """The API turned a request down, or could not be reached (`status` is then None)."""
-
-    def __init__(self, status: int | None, detail: str) -> None:
-        super().__init__(detail)
-        self.status = status
-        self.detail = detail
 
 
 class Client:
@@ -47,6 +41,7 @@ class Client:
             headers={"Authorization": f"Bearer {key}"} if key else {},
             transport=transport,
             timeout=_POLL_SECONDS + 10,
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
         )
 
     async def __aenter__(self) -> Self:
@@ -89,6 +84,15 @@ class Client:
         while (found := await self.get(run, wait=_POLL_SECONDS)).status is RunStatus.RUNNING:
             pass
         return found
+
+    def stream(
+        self, run: str, *, after: str | int = 0, view: View = "full", patience: float = 300
+    ) -> AsyncGenerator[Event]:
+        """The events until the run ends, from `after`: an event's id or a step's number.
+
+        A stream that breaks is resumed with no gap or repeat, for up to `patience` seconds.
+        """
+        return streaming.follow(self.http, _path("runs", run, "events"), str(after), view, patience)
 
     def runs(
         self, *, status: str | None = None, agent: str | None = None, thread: str | None = None
@@ -171,6 +175,12 @@ class Client:
     async def reject(self, approval: str, reason: str | None = None) -> Approval:
         return await self._post(Approval, _path("approvals", approval, "reject"), reason=reason)
 
+    async def decide(self, approval: str, *, approve: bool, reason: str | None = None) -> Approval:
+        """Approve or reject, where the verdict is a value."""
+        if not isinstance(approve, bool):  # Or the text "no" would approve.
+            raise TypeError(f"`approve` must be True or False, not {approve!r}.")
+        return await (self.approve if approve else self.reject)(approval, reason=reason)
+
     async def messages(self, thread: str, *, user: str | None = None) -> list[ThreadMessage]:
         pages = self._pages(Page[ThreadMessage], _path("threads", thread, "messages"), user=user)
         return [message async for message in pages]
@@ -197,13 +207,10 @@ class Client:
         try:
             response = await self.http.request(method, path, **options)
         except httpx2.TransportError as error:
-            raise ApiError(None, f"Cannot reach {self.http.base_url}: {error!r}") from None
+            raise unreachable(self.http.base_url, error) from None
         media_type = response.headers.get("content-type", "")
-        if "problem+json" in media_type:
-            raise ApiError(response.status_code, response.json()["detail"])
         if not response.is_success or (response.content and "json" not in media_type):
-            said = f"{response.status_code} {shorten(response.text, 200)}"
-            raise ApiError(response.status_code, f"{response.url} answered {said}")
+            raise refusal(response)
         return response
 
 

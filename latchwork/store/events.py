@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from latchwork import views
-from latchwork.machine.run import RunStatus
 from latchwork.store import deltas, queries
 from latchwork.store.database import Queryable
 from latchwork.store.deltas import Delta
@@ -44,8 +43,7 @@ async def read(db: Queryable, run_id: str, after: tuple[int, int]) -> Stretch:
     )
     if run is None:
         raise NotFound(f"There is no run {run_id}.")
-    stopping = run["cancel_reason"] is not None
-    pulse = Pulse(RunStatus(run["status"]), stopping, run["last_step"], run["last_delta"])
+    pulse = Pulse.of(run)
     # All that the row counts is committed. Reading past it could skip what commits in between.
     last_step = min(pulse.last_step, after[0] + STEPS_AT_ONCE)
     entries: list[Recorded | Delta] = []

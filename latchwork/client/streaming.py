@@ -1,0 +1,60 @@
+"""Reading a run's events, across as many connections as it takes."""
+
+import asyncio
+import random
+import time
+from collections.abc import AsyncGenerator
+from typing import get_args
+
+import httpx2
+from pydantic import TypeAdapter
+
+from latchwork.client.errors import ApiError, refusal, unreachable
+from latchwork.events import EndEvent, Event, View
+
+_EVENT = TypeAdapter[Event](Event)
+# A later release of the API may send more kinds.
+_KNOWN = {kind.model_fields["type"].default for kind in get_args(get_args(Event)[0])}
+_LONGEST_PAUSE_SECONDS = 5
+
+
+async def follow(
+    http: httpx2.AsyncClient, path: str, after: str, view: View, patience: float
+) -> AsyncGenerator[Event]:
+    lost_at: float | None = None
+    while True:
+        connected = False
+        try:
+            async with http.stream("GET", path, params={"view": view, "after": after}) as response:
+                if response.status_code == 204:
+                    return
+                await _require_stream(response)
+                connected = True
+                async for sent in httpx2.EventSource(response, max_event_size=None):
+                    after = sent.id
+                    if sent.event in _KNOWN:
+                        yield (event := _EVENT.validate_json(sent.data))
+                        if isinstance(event, EndEvent):
+                            return
+            failure = ApiError(None, f"{http.base_url} closed the stream.")
+        except httpx2.TransportError as error:
+            failure = unreachable(http.base_url, error)
+        except ApiError as error:
+            failure = error
+        lost_at = time.monotonic() if connected else lost_at
+        # An API that never answered is more likely a wrong address than an outage.
+        if lost_at is None or not _may_pass(failure):
+            raise failure
+        if (lost_for := time.monotonic() - lost_at) >= patience:
+            raise failure
+        await asyncio.sleep(min(0.2 + lost_for, _LONGEST_PAUSE_SECONDS) * random.uniform(0.5, 1))
+
+
+async def _require_stream(response: httpx2.Response) -> None:
+    if not response.is_success or "event-stream" not in response.headers.get("content-type", ""):
+        await response.aread()
+        raise refusal(response)
+
+
+def _may_pass(failure: ApiError) -> bool:
+    return failure.status is None or failure.status in (408, 429) or failure.status >= 500

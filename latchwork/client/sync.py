@@ -1,0 +1,112 @@
+"""The same client for code that does not await. Each method runs the async one."""
+
+import asyncio
+import os
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator
+from functools import cache, wraps
+from typing import Concatenate, ParamSpec, Self, TypeVar
+
+import httpx2
+
+from latchwork.client.client import Client
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+@cache
+def _loop_of(process: int) -> asyncio.AbstractEventLoop:
+    """One for each process, since a fork has none of its parent's threads."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="latchwork-client", daemon=True).start()
+    return loop
+
+
+_starting = threading.Lock()
+
+
+def _wait_for(work: Awaitable[T]) -> T:
+    async def awaited() -> T:
+        return await work
+
+    with _starting:
+        loop = _loop_of(os.getpid())
+    future = asyncio.run_coroutine_threadsafe(awaited(), loop)
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # For a wait that Ctrl-C cuts short.
+
+
+async def _next_of(items: AsyncIterator[T]) -> T:
+    return await anext(items)  # On the loop, which then knows the generator.
+
+
+def _blocking(
+    method: Callable[Concatenate[Client, P], Awaitable[T]],
+) -> Callable[Concatenate["SyncClient", P], T]:
+    @wraps(method)
+    def call(self: "SyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return _wait_for(method(self._client, *args, **kwargs))
+
+    return call
+
+
+def _iterating(
+    method: Callable[Concatenate[Client, P], AsyncIterator[T]],
+) -> Callable[Concatenate["SyncClient", P], Generator[T]]:
+    @wraps(method)
+    def call(self: "SyncClient", /, *args: P.args, **kwargs: P.kwargs) -> Generator[T]:
+        # Once it is dropped, the loop closes the async generator, and so its connection.
+        items = method(self._client, *args, **kwargs)
+        while True:
+            try:
+                yield _wait_for(_next_of(items))
+            except StopAsyncIteration:
+                return
+
+    return call
+
+
+class SyncClient:
+    """`url` and `key` default to `LATCHWORK_URL` and `LATCHWORK_API_KEY`. Threads may share one."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        key: str | None = None,
+        *,
+        transport: httpx2.AsyncBaseTransport | None = None,
+    ) -> None:
+        self._client = Client(url, key, transport=transport)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    close = _blocking(Client.aclose)
+
+    start = _blocking(Client.start)
+    get = _blocking(Client.get)
+    wait = _blocking(Client.wait)
+    stream = _iterating(Client.stream)
+    runs = _iterating(Client.runs)
+    steps = _blocking(Client.steps)
+    cancel = _blocking(Client.cancel)
+    resume = _blocking(Client.resume)
+    send = _blocking(Client.send)
+    undo = _blocking(Client.undo)
+    fork = _blocking(Client.fork)
+    incidents = _iterating(Client.incidents)
+    pause_tool = _blocking(Client.pause_tool)
+    resume_tool = _blocking(Client.resume_tool)
+    approvals = _blocking(Client.approvals)
+    approval = _blocking(Client.approval)
+    approve = _blocking(Client.approve)
+    reject = _blocking(Client.reject)
+    decide = _blocking(Client.decide)
+    messages = _blocking(Client.messages)
+    agents = _blocking(Client.agents)
