@@ -14,7 +14,7 @@ from latchwork.cli.terminal import err, plain
 _EXPECTED = {
     "latchwork.agents.errors.DeclarationError",
     "latchwork.cli.errors.CommandError",
-    "latchwork.client.client.ApiError",
+    "latchwork.client.errors.ApiError",
     "latchwork.embedded.errors.StackError",
     "latchwork.gateway.model.ConfigError",
     "latchwork.store.errors.RequestError",
