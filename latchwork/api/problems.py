@@ -17,7 +17,8 @@ from latchwork.store.errors import Conflict, Forbidden, Invalid, NotFound, Store
 from latchwork.text import clean
 
 MEDIA_TYPE = "application/problem+json"
-_STATUSES = {Forbidden: 403, NotFound: 404, Conflict: 409, Invalid: 422}
+STATUSES: dict[type[Exception], int] = {Forbidden: 403, NotFound: 404, Conflict: 409, Invalid: 422}
+EXPLAINED = (*STATUSES, HTTPException, RequestValidationError, StoreError, *UNREACHABLE, Exception)
 log = logging.getLogger(__name__)
 
 
@@ -46,19 +47,12 @@ def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) 
 
 
 def install(app: FastAPI) -> None:
-    for kind in (
-        *_STATUSES,
-        HTTPException,
-        RequestValidationError,
-        StoreError,
-        *UNREACHABLE,
-        Exception,
-    ):
-        app.add_exception_handler(kind, _explain)
+    for kind in EXPLAINED:
+        app.add_exception_handler(kind, explain)
 
 
-async def _explain(_: Request, error: Exception) -> JSONResponse:
-    if status := _STATUSES.get(type(error)):  # type: ignore[arg-type]
+async def explain(_: Request, error: Exception) -> JSONResponse:
+    if status := STATUSES.get(type(error)):
         return problem(status, str(error))
     if isinstance(error, HTTPException):
         return problem(error.status_code, error.detail, error.headers)

@@ -37,7 +37,7 @@ async def create(db: Queryable, name: str, permissions: Iterable[str]) -> str:
         """insert into principals (name, key_hash, permissions) values ($1, $2, $3)
            on conflict (name) do update set key_hash = $2, permissions = $3, revoked_at = null
            where principals.revoked_at is not null returning true""",
-        *(name, _hash(key), granted),
+        *(name, hash_of(key), granted),
     )
     if not created:
         raise Conflict(f"{name} already has a key. Revoke it first, or choose another name.")
@@ -52,7 +52,7 @@ async def revoke(db: Queryable, name: str) -> None:
 
 async def authenticate(db: Queryable, key: str) -> Principal | None:
     sql = "select * from principals where key_hash = $1 and revoked_at is null"
-    return _principal(await db.fetchrow(sql, _hash(key)))
+    return _principal(await db.fetchrow(sql, hash_of(key)))
 
 
 async def vouch_for(db: Queryable, principal: Principal) -> Principal | None:
@@ -88,6 +88,6 @@ def _principal(record: Any) -> Principal | None:
     return Principal(record["name"], frozenset(record["permissions"])) if record else None
 
 
-def _hash(key: str) -> str:
+def hash_of(key: str) -> str:
     # A key is 256 random bits, so a slow hash would add nothing.
     return hashlib.sha256(key.encode(errors="replace")).hexdigest()
