@@ -1,0 +1,72 @@
+"""Everything that waits on one person, across runs."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from latchwork.store import reviews
+from latchwork.store.database import Queryable
+from latchwork.store.principals import Principal
+from latchwork.store.queries import OWN_OR_ADMIN, SEES_APPROVAL, SEES_RUN
+
+Kind = Literal["approval", "unknown", "question", "halted", "review"]
+
+_CALLS = f"""
+    select id, runs.id, agent, end_user, input, {{since}}, tool, {{text}}
+    from calls join runs on runs.id = calls.run where ({OWN_OR_ADMIN})"""
+
+# Each yields an item's fields, for the principal whose name is $1 and permissions $2.
+_WAITING: dict[Kind, str] = {
+    "approval": f"""
+        select approvals.id, run, agent, end_user, input, approvals.created_at, tool, summary
+        from approvals join runs on runs.id = approvals.run
+        where approvals.status = 'pending' and {SEES_APPROVAL}""",
+    "unknown": _CALLS.format(since="started_at", text="arguments::text")
+    + " and calls.status = 'unknown' and effect = 'irreversible'",
+    "question": _CALLS.format(since="status_since", text="arguments->>'question'")
+    + " and calls.status = 'awaiting' and tool = 'ask_user'",
+    "halted": f"""
+        select id, id, agent, end_user, input, status_since, stop_reason, stop_detail from runs
+        where status = 'halted' and stop_reason <> 'unknown_outcome' and ({OWN_OR_ADMIN})""",
+    "review": f"""
+        select id, id, agent, end_user, input, status_since, status,
+               coalesce(stop_detail, output #>> '{{}}')
+        from reviews join runs on runs.id = reviews.run
+        where verdict is null and status in ('succeeded', 'failed', 'cancelled')
+        and $2 && array['{reviews.PERMISSION}', 'admin'] and end_user is distinct from $1
+        and {SEES_RUN}""",
+}
+
+
+class Item(BaseModel):
+    id: str
+    """The approval's, or else the run's."""
+    run: str
+    agent: str
+    user: str | None
+    input: Any
+    since: datetime
+    name: str
+    """The tool, the reason for a halt, or how the run ended."""
+    text: str | None
+
+
+async def counts(db: Queryable, principal: Principal) -> dict[Kind, int]:
+    """The most urgent kind first."""
+    columns = ", ".join(f"(select count(*) from ({sql}) as waiting)" for sql in _WAITING.values())
+    [record] = await db.fetch(f"select {columns}", principal.name, list(principal.permissions))
+    return dict(zip(_WAITING, record, strict=True))
+
+
+async def items(
+    db: Queryable, principal: Principal, kind: Kind, offset: int, limit: int
+) -> list[Item]:
+    """Oldest first."""
+    columns = ", ".join(f'"{name}"' for name in Item.model_fields)
+    records = await db.fetch(
+        f"""select * from ({_WAITING[kind]}) as waiting ({columns})
+            order by since, id offset $3 limit $4""",
+        *(principal.name, list(principal.permissions), offset, limit),
+    )
+    return [Item(**record) for record in records]

@@ -1,0 +1,45 @@
+"""Reading a finished run after the fact, for agents that are set to `review=True`."""
+
+from enum import StrEnum
+
+from latchwork.store import queries
+from latchwork.store.database import Database, Queryable
+from latchwork.store.errors import Conflict, Forbidden
+from latchwork.store.ledger import open_ledger
+from latchwork.store.principals import Principal
+from latchwork.store.rows import ReviewRow
+from latchwork.store.unit import select
+
+PERMISSION = "approve"
+VERDICT = "(select verdict from reviews where run = runs.id)"
+"""A column to filter runs by."""
+
+
+class Verdict(StrEnum):
+    ACCEPTED = "accepted"
+    FLAGGED = "flagged"
+
+
+async def record(
+    database: Database, principal: Principal, run_id: str, verdict: Verdict, note: str | None
+) -> None:
+    """The first verdict stands, and becomes a step of the run."""
+    await queries.run_row(database.pool, principal, run_id)
+    principal.require(PERMISSION, "Reviewing a run")
+    async with open_ledger(database, run_id) as ledger:
+        if principal.name == ledger.run.end_user:
+            raise Forbidden(f"This run acted for {principal.name}, so someone else must review it.")
+        found = await ledger.load(ReviewRow, "run = $1", run_id)
+        if not found or not ledger.run.status.ended:
+            raise Conflict(f"{run_id} is not up for review.")
+        [review] = found
+        if review.verdict:
+            raise Conflict(
+                f"{review.reviewed_by} reviewed this run first, and {review.verdict} it."
+            )
+        review.verdict, review.reviewed_by = verdict, principal.name
+        ledger.step("review", principal.name, note, status=verdict)
+
+
+async def of_run(db: Queryable, run_id: str) -> ReviewRow | None:
+    return next(iter(await select(db, ReviewRow, "run = $1", run_id)), None)

@@ -1,0 +1,80 @@
+"""What the console shows around a run: its relatives, its earlier calls and its incidents."""
+
+from collections import Counter
+from datetime import date
+from typing import Any
+
+from pydantic import BaseModel
+
+from latchwork import views
+from latchwork.agents.definition import ToolDefinition
+from latchwork.machine.call import Effect
+from latchwork.store import definitions
+from latchwork.store.database import Queryable
+from latchwork.store.principals import Principal
+from latchwork.store.queries import SEES_RUN
+
+
+class Child(BaseModel):
+    id: str
+    agent: str
+    status: str
+    relation: str
+
+
+class EarlierCall(BaseModel):
+    tool: str
+    effect: Effect
+    arguments: dict[str, Any]
+    status: str
+    result: str
+
+
+async def children(db: Queryable, principal: Principal, run_id: str) -> list[Child]:
+    """The runs that point at this one, oldest first."""
+    records = await db.fetch(
+        f"""select id, agent, status, case when undoes = $3 then 'undo' else 'fork' end as relation
+            from runs where (undoes = $3 or forked_from = $3) and {SEES_RUN} order by number""",
+        *(principal.name, list(principal.permissions), run_id),
+    )
+    return [Child(**record) for record in records]
+
+
+async def calls_before(
+    db: Queryable, principal: Principal, approval: views.Approval, limit: int
+) -> list[EarlierCall]:
+    """The last few whose results the model had when it proposed this call, oldest first."""
+    records = await db.fetch(
+        f"""select tool, effect, arguments, calls.status, coalesce(body->>'text', '') as result
+            from calls join runs on runs.id = calls.run
+            join messages on (messages.run, messages.number) = (calls.run, calls.message)
+            where calls.run = $3 and calls.turn < $4 and {SEES_RUN}
+            order by calls.turn desc, calls.position desc limit $5""",
+        *(principal.name, list(principal.permissions), approval.run, approval.turn, limit),
+    )
+    return [EarlierCall(**record) for record in reversed(records)]
+
+
+async def tool_of(db: Queryable, approval: views.Approval) -> ToolDefinition:
+    """As it was offered, which need not be as the run pinned it."""
+    sql = "select definition from calls where run = $1 and turn || '.' || position = $2"
+    digest = await db.fetchval(sql, approval.run, approval.call)
+    return (await definitions.get(db, digest)).tools[approval.tool]
+
+
+async def first_step_of(db: Queryable, run_id: str, turn: int) -> int | None:
+    sql = "select min(number) from steps where run = $1 and turn >= $2"
+    number: int | None = await db.fetchval(sql, run_id, turn)
+    return number
+
+
+async def incidents_by_day(db: Queryable, principal: Principal, since: date) -> Counter[date]:
+    """How often the runs that the principal may see halted or failed, by day in UTC."""
+    records = await db.fetch(
+        f"""select (steps.created_at at time zone 'utc')::date as day, count(*)
+            from steps join runs on runs.id = steps.run
+            where kind = 'run' and steps.status in ('halted', 'failed') and {SEES_RUN}
+            and steps.created_at >= $3::date::timestamp at time zone 'utc' group by day""",
+        *(principal.name, list(principal.permissions), since),
+    )
+    return Counter({record["day"]: record["count"] for record in records})
