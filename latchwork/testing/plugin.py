@@ -1,5 +1,6 @@
 """Fixtures. Turn them on in conftest.py: `pytest_plugins = ["latchwork.testing.plugin"]`."""
 
+import os
 from collections.abc import AsyncIterator, Iterator
 
 import pytest
@@ -24,7 +25,14 @@ def latchwork_stack(
 ) -> Iterator[Stack]:
     """Temporal and Postgres for the whole session."""
     opening = open_stack(tmp_path_factory.mktemp("latchwork"))
-    with _latchwork_portal.wrap_async_context_manager(opening) as stack:
+    with (
+        _latchwork_portal.wrap_async_context_manager(opening) as stack,
+        pytest.MonkeyPatch.context() as environment,
+    ):
+        # A developer's namespace, key and profile are meant for another Temporal.
+        for name in [name for name in os.environ if name.startswith("TEMPORAL_")]:
+            environment.delenv(name)
+        environment.setenv("TEMPORAL_CONFIG_FILE", os.devnull)
         yield stack
 
 

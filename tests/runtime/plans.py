@@ -56,6 +56,11 @@ async def until_ended(latchwork, run):
     return await run.wait()
 
 
+async def until_delivered(latchwork):
+    pool = (await latchwork.backend()).pool
+    await until(lambda: pool.fetchval("select count(*) = 0 from outbox"))
+
+
 async def until_step(run, name):
     async def named():
         return [step for step in await run.steps() if step.name == name]

@@ -61,6 +61,17 @@ async def test_a_changed_or_removed_tool_does_not_get_the_old_call(
     assert run.status == "succeeded"
 
 
+async def test_no_change_to_users_code_alters_the_replay_of_a_history(latchwork, shop):
+    run = await latchwork.run(shop.agent, plan(use("order_status", order="A"), refund(420)))
+    # Today, the read in its history would be another kind of activity.
+    slower = tool.read(shop.order_status.function, timeout=600)
+    await latchwork.serve(follower(slower, shop.start_refund, name="refunds"))
+
+    await run.approve()
+
+    assert (run.status, shop.looked_up, shop.paid) == ("succeeded", ["A"], [("A", 420)])
+
+
 async def test_a_tool_deployed_after_the_start_is_out_of_reach(latchwork, shop):
     @tool.write
     def wipe():

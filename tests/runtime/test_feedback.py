@@ -12,12 +12,16 @@ from tests.runtime.plans import follower, plan
 
 
 @tool.read(timeout=0.2)
+async def stall():
+    """Never answer."""
+    await asyncio.Event().wait()
+
+
+@tool.read
 async def lookup(order: int):
     """Look up an order."""
     if order == 1:
         raise Refused("That order is someone else's.")
-    if order == 2:
-        await asyncio.Event().wait()
     if order == 3:
         raise OSError('the disk is full\nTraceback (most recent call last):\n  File "db.py"')
     return "shipped"
@@ -41,7 +45,7 @@ MISHAPS = [
     (Use("lookup", {"order": "seven"}), "order: .*integer", NOTHING),
     (Use("lookup", {"order": 7, "call": {"user": "root"}}), "call: Extra", NOTHING),
     (Use("lookup", {"order": 1}), "someone else's", NOTHING),
-    (Use("lookup", {"order": 2}), "timeout.*0.2 s", "nothing changed"),
+    (Use("stall"), "timeout.*0.2 s", "nothing changed"),
     (Use("lookup", {"order": 3}), "OSError: the disk is full", "nothing changed"),
     (Use("save"), "OSError: the disk is full", "may or may not have been executed"),
 ]
@@ -51,7 +55,7 @@ async def test_each_mishap_becomes_a_short_result_that_says_what_to_do(
     latchwork, provider, subtests
 ):
     provider.queue([call for call, _, _ in MISHAPS], "Sorry.")
-    run = await latchwork.run(Agent("desk", provider.alias(), tools=[lookup, save]), "Go")
+    run = await latchwork.run(Agent("desk", provider.alias(), tools=[lookup, save, stall]), "Go")
 
     assert run.status == "succeeded"
     for told, (_, cause, executed) in zip(provider.requests[1].results, MISHAPS, strict=True):
@@ -110,7 +114,7 @@ async def test_a_run_narrowed_to_some_tools_cannot_reach_the_others(latchwork, p
     [told] = provider.requests[1].results
     assert "no tool named 'start_refund'" in told
     assert "order_status" in told
-    assert told.count("start_refund") <= 2  # Not among those that exist.
+    assert "start_refund" not in told.partition("Nothing was executed")[2]
     assert (await run.approvals(None), shop.paid) == ([], [])
 
 

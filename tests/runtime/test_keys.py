@@ -20,7 +20,7 @@ async def test_each_call_has_a_key_of_its_own(latchwork):
 async def test_an_idempotent_call_is_tried_again_with_the_same_key_and_no_checks(latchwork):
     keys = []
 
-    @tool.irreversible(idempotent=True, auto_approve=lambda: True, timeout=0.2)
+    @tool.irreversible(idempotent=True, auto_approve=lambda: True, timeout=1)
     async def charge(call: Call):
         keys.append(call.key)
         if len(keys) == 1:

@@ -2,9 +2,19 @@
 
 import json
 
+import pytest
+
 from latchwork import Agent, tool, use
 from tests.provider import Fail, Say, Stall, Use
-from tests.runtime.plans import Hold, follower, plan, until, until_ended, workflow_of
+from tests.runtime.plans import (
+    Hold,
+    follower,
+    plan,
+    until,
+    until_delivered,
+    until_ended,
+    workflow_of,
+)
 from tests.runtime.shop import Shop, refund
 
 
@@ -100,8 +110,7 @@ async def test_cancelling_a_workflow_that_no_worker_has_seen(latchwork, shop):
     await latchwork.serve(shop.agent)
     await latchwork.stop()
     run = await latchwork.client.start("refunds", plan(refund(1)))
-    pool = (await latchwork.backend()).pool
-    await until(lambda: pool.fetchval("select count(*) = 0 from outbox"))
+    await until_delivered(latchwork)
 
     await (await workflow_of(latchwork, run)).cancel()
     await latchwork.serve(shop.agent)
@@ -109,7 +118,10 @@ async def test_cancelling_a_workflow_that_no_worker_has_seen(latchwork, shop):
     assert ((await latchwork.client.wait(run.id)).status, shop.paid) == ("cancelled", [])
 
 
-async def test_a_run_whose_workflow_was_terminated_can_still_be_cancelled(latchwork):
+@pytest.mark.parametrize("cancelled_before", [False, True])
+async def test_a_run_whose_workflow_was_terminated_can_still_be_cancelled(
+    latchwork, cancelled_before
+):
     hold = Hold()
 
     @tool.write
@@ -119,6 +131,9 @@ async def test_a_run_whose_workflow_was_terminated_can_still_be_cancelled(latchw
     agent = follower(send)
     run = await latchwork.start(agent, plan(use("send")), thread="t")
     await hold.reached.wait()
+    if cancelled_before:
+        await latchwork.client.cancel(run.id)
+        await until_delivered(latchwork)
     await (await workflow_of(latchwork, run)).terminate()
 
     await latchwork.client.cancel(run.id)

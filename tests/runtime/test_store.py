@@ -8,7 +8,7 @@ from latchwork import Settings
 from latchwork.store.database import open_database
 from latchwork.store.errors import StoreError
 from latchwork.store.scratch import scratch_database
-from tests.runtime.plans import Hold, plan, until, workflow_of
+from tests.runtime.plans import Hold, plan, until_delivered, workflow_of
 from tests.runtime.shop import refund
 
 
@@ -26,7 +26,7 @@ async def test_a_start_and_a_decision_that_temporal_missed_are_sent_again(
     await backend.pool.execute(make_overdue)
 
     assert ((await run.wait()).status, shop.paid) == ("succeeded", [("A", 420)])
-    await until(lambda: backend.pool.fetchval("select count(*) = 0 from outbox"))
+    await until_delivered(latchwork)
 
 
 async def test_a_start_that_is_sent_twice_starts_one_workflow(latchwork, shop):
@@ -38,7 +38,7 @@ async def test_a_start_that_is_sent_twice_starts_one_workflow(latchwork, shop):
     resend = "insert into outbox (run, action, due_at) values ($1, 'start', now())"
     await backend.pool.execute(resend, run.id)
     backend.dispatcher.deliver_soon(run.id)
-    await until(lambda: backend.pool.fetchval("select count(*) = 0 from outbox"))
+    await until_delivered(latchwork)
 
     assert ((await workflow.describe()).run_id, shop.paid) == (first, [("A", 1)])
 
@@ -48,13 +48,14 @@ async def test_a_result_survives_the_loss_of_every_connection(latchwork, shop):
     run = await latchwork.start(shop.agent, plan(refund(1)))
     await hold.reached.wait()
 
-    await (await latchwork.backend()).pool.execute(
+    dropped = await (await latchwork.backend()).pool.fetch(
         """select pg_terminate_backend(pid, 5000) from pg_stat_activity
            where datname = current_database() and pid <> pg_backend_pid()
            and backend_start > (select min(created_at) from principals)"""
     )
     hold.release.set()
 
+    assert dropped
     assert ((await run.wait()).status, await run.results()) == ("succeeded", ["Receipt 1"])
 
 

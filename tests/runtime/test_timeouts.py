@@ -9,8 +9,6 @@ import pytest
 from latchwork import tool, use
 from tests.runtime.plans import Hold, follower, plan, until_step
 
-BY_RULE = {"auto_approve": lambda: True, "timeout": 0.1}
-
 
 @pytest.fixture
 def unblock():
@@ -22,14 +20,14 @@ def unblock():
 async def test_an_async_tool_is_cancelled_and_its_outcome_is_unknown(latchwork):
     stopped = asyncio.Event()
 
-    @tool.irreversible(**BY_RULE)
+    @tool.irreversible(timeout=0.3)
     async def wire():
         try:
             await Hold()()
         finally:
             stopped.set()
 
-    run = await latchwork.run(follower(wire), plan(use("wire")))
+    run = await (await latchwork.run(follower(wire), plan(use("wire")))).approve()
 
     await stopped.wait()
     assert run.stop.reason == "unknown_outcome"
@@ -49,7 +47,7 @@ async def test_a_hung_read_holds_up_neither_its_run_nor_the_workers_exit(latchwo
 
 
 async def test_a_hung_precondition_fails_closed(latchwork, unblock):
-    @tool.irreversible(**BY_RULE)
+    @tool.irreversible(timeout=0.3)
     def wire():
         return "wired"
 
@@ -60,14 +58,14 @@ async def test_a_hung_precondition_fails_closed(latchwork, unblock):
 
 
 async def test_a_late_result_is_recorded_and_shown(latchwork, unblock):
-    @tool.irreversible(**BY_RULE)
+    @tool.irreversible(timeout=0.3)
     def wire():
         unblock.wait()
         return "Transfer 9"
 
     # While the body still runs, "it has not happened" settles nothing.
     wire.reconcile(lambda: None)
-    run = await latchwork.run(follower(wire), plan(use("wire")))
+    run = await (await latchwork.run(follower(wire), plan(use("wire")))).approve()
     assert run.stop.reason == "unknown_outcome"
 
     unblock.set()
@@ -82,7 +80,7 @@ async def test_an_async_tool_that_outlives_its_cancellation_is_still_in_doubt(la
     """As one does that blocks, or that finishes its request before it gives way."""
     finishing = Hold()
 
-    @tool.irreversible(**BY_RULE)
+    @tool.irreversible(timeout=0.3)
     async def wire():
         with suppress(asyncio.CancelledError):
             await Hold()()
@@ -90,7 +88,7 @@ async def test_an_async_tool_that_outlives_its_cancellation_is_still_in_doubt(la
         return "Transfer 9"
 
     wire.reconcile(lambda: None)
-    run = await latchwork.run(follower(wire), plan(use("wire")))
+    run = await (await latchwork.run(follower(wire), plan(use("wire")))).approve()
     finishing.release.set()
 
     assert run.status == "halted"
