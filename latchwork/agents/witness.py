@@ -1,0 +1,96 @@
+"""Noting what users' code answered, where no other row would say, so that a run can be replayed.
+
+Values keep their types, since a rule that adds to a `Decimal` cannot be asked again about "60".
+"""
+
+import asyncio
+import dataclasses
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+from uuid import UUID
+
+from pydantic import BaseModel
+
+from latchwork.text import clean, jsonable, shorten
+
+SCALARS = {kind.__name__: kind for kind in (Decimal, datetime, date, time, timedelta, UUID)}
+COLLECTIONS = {kind.__name__: kind for kind in (tuple, set, frozenset)}
+_LONGEST_ERROR = 4100
+"""A little more than a model is ever shown."""
+
+
+class Notebook:
+    """One attempt's notes. What was last noted under the same name is not noted again."""
+
+    def __init__(self) -> None:
+        self.unwritten: list[tuple[str, str, Any]] = []
+        self._latest: dict[tuple[str, str], Any] = {}
+        _notebook.set(self)
+
+    def add(self, source: str, key: str, value: Any) -> None:
+        if self._latest.get((source, key), self) != value:
+            self._latest[source, key] = value
+            self.unwritten.append((clean(source), clean(key), value))
+
+
+_notebook: ContextVar[Notebook] = ContextVar("notebook")
+
+
+def note(source: str, key: str, value: Any) -> None:
+    if notebook := _notebook.get(None):
+        try:
+            tagged = tag(value)
+        except Exception:  # A cycle, or a property that raises. The run matters more.
+            tagged = jsonable(value)
+        notebook.add(source, key, tagged)
+
+
+@contextmanager
+def noting_errors(source: str, key: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        note(source, key, error)
+        raise
+    except asyncio.CancelledError:  # Which is how a timeout looks from the inside.
+        note(source, key, TimeoutError())
+        raise
+
+
+def tag(value: Any) -> Any:
+    """JSON data from which the value can be made again. `$` names a type that JSON lacks."""
+    kind = type(value)
+    if isinstance(value, Exception):
+        return {"$": "error", "value": _error(value)}
+    if isinstance(value, Enum):
+        return {"$": "enum", "class": _place(kind), "value": tag(value.value)}
+    if isinstance(value, BaseModel):
+        return {"$": "object", "class": _place(kind), "value": tag(dict(value))}
+    if dataclasses.is_dataclass(kind):
+        fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(kind)}
+        return {"$": "object", "class": _place(kind), "value": tag(fields)}
+    if kind in SCALARS.values():
+        return {"$": kind.__name__, "value": jsonable(value)}
+    if kind in COLLECTIONS.values():
+        return {"$": kind.__name__, "value": list(map(tag, value))}
+    if isinstance(value, Mapping):
+        if all(type(key) is str and key != "$" for key in value):
+            return {clean(key): tag(item) for key, item in value.items()}
+        return {"$": "dict", "value": [[tag(key), tag(item)] for key, item in value.items()]}
+    return list(map(tag, value)) if isinstance(value, list) else jsonable(value)
+
+
+def _error(error: Exception) -> dict[str, Any]:
+    return {
+        "classes": [kind.__name__ for kind in type(error).__mro__[:-3]] or ["Exception"],
+        "message": shorten(clean(str(error)), _LONGEST_ERROR),
+    } | ({"after": jsonable(after)} if (after := vars(error).get("after")) is not None else {})
+
+
+def _place(kind: type) -> str:
+    return f"{kind.__module__}:{kind.__qualname__}"
