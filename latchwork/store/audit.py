@@ -60,11 +60,13 @@ def salted(salt: str, content: Any) -> str:
     return hmac.new(salt.encode(), digest(content).encode(), "sha256").hexdigest()
 
 
-def extend(unit: Unit, run: RunRow, now: datetime) -> None:
+async def extend(unit: Unit, run: RunRow, now: datetime) -> None:
     """Add an entry for each change that the unit is about to write. Entries are derived from the
     rows, so that no path to a mutation or a decision can leave one out."""
     for event in list(_events(unit, run)):
         salt = run.audit_salt = run.audit_salt or secrets.token_hex(16)
+        # As it is stored, since a masked card number could be guessed from its digest.
+        content = await unit.masked(event.content)
         entry = AuditRow(
             chain=run.id,
             number=run.audit_length + 1,
@@ -72,9 +74,7 @@ def extend(unit: Unit, run: RunRow, now: datetime) -> None:
             event=event.name,
             actor=event.actor,
             detail={name: value for name, value in event.detail.items() if value is not None},
-            digests={
-                name: salted(salt, each) for name, each in event.content.items() if each is not None
-            },
+            digests={name: salted(salt, it) for name, it in content.items() if it is not None},
         )
         entry.hash = entry.hash_after(run.audit_head)
         run.audit_length, run.audit_head = unit.add(entry).number, entry.hash
@@ -108,7 +108,10 @@ def _events(unit: Unit, run: RunRow) -> Iterator[_Event]:
         yield from _of_run(run, before, steps)
     for approval, before in unit.pending(ApprovalRow):
         if approval.status not in (ApprovalStatus.PENDING, before.get("status")):
-            yield _of_approval(approval)
+            decided = approval.status in (ApprovalStatus.APPROVED, ApprovalStatus.REJECTED)
+            yield _of_approval(approval, approval.status, approval.decided_by if decided else None)
+        elif approval.votes != before.get("votes", []):
+            yield _of_approval(approval, "vote", approval.votes[-1])
     results = {result.message: result.text for result, _ in unit.pending(ResultRow)}
     for call, before in unit.pending(CallRow):
         if before and call.effect is not Effect.READ:
@@ -132,12 +135,11 @@ def _of_run(run: RunRow, before: dict[str, Any], steps: list[StepRow]) -> Iterat
         yield _Event("run.stopped", by, {"reason": run.cancel_reason})
 
 
-def _of_approval(approval: ApprovalRow) -> _Event:
-    decided = approval.status in (ApprovalStatus.APPROVED, ApprovalStatus.REJECTED)
+def _of_approval(approval: ApprovalRow, verdict: str, actor: str | None) -> _Event:
     call = f"{approval.turn}.{approval.position}"
     return _Event(
-        f"approval.{approval.status}",
-        approval.decided_by if decided else None,
+        f"approval.{verdict}",
+        actor,
         {"approval": approval.id, "call": call, "tool": approval.tool},
         {
             name: getattr(approval, name)

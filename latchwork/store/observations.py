@@ -13,16 +13,15 @@ _BOOKKEEPING = ("audit_", "idempotency_key", "request_digest")
 
 @dataclass(kw_only=True)
 class ObservationRow(Row):
-    """It is content, like a message."""
-
     table = "observations"
+    content = ("value",)
 
     run: str
     after_step: int
     source: str
     """Such as `start_refund.precondition`, or the tool's name for its body."""
     key: str
-    """What it was asked about: a call's key, or the digest of what it was given."""
+    """What it was asked about: a call's key, for one."""
     value: Any
 
 
