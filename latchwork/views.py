@@ -137,6 +137,30 @@ class ThreadMessage(BaseModel):
     run: str
 
 
+class AuditEntry(BaseModel):
+    chain: str = Field(description="A run's id, `key:NAME` or `tool:NAME`.")
+    number: int
+    at: datetime
+    event: str
+    actor: str | None
+    detail: dict[str, Any]
+    digests: dict[str, str] = Field(description="Of the content, salted per run.")
+    hash: str
+
+
+class AuditFault(BaseModel):
+    chain: str
+    number: int
+    problem: str
+
+
+class Verification(BaseModel):
+    chains: int
+    entries: int
+    faults: list[AuditFault]
+    next: str | None = Field(None, description="Pass it as `cursor` to check the next chains.")
+
+
 class ToolInfo(BaseModel):
     name: str
     description: str

@@ -4,7 +4,7 @@ import asyncio
 import json
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from importlib.resources import files
 from typing import Any, TypeAlias, TypeVar
 
@@ -36,10 +36,8 @@ class Database:
     def __init__(self, pool: "asyncpg.Pool[asyncpg.Record]") -> None:
         self.pool = pool
 
-    @asynccontextmanager
-    async def transaction(self) -> AsyncIterator[Connection]:
-        async with self.pool.acquire(timeout=30) as connection, connection.transaction():
-            yield connection
+    def transaction(self) -> AbstractAsyncContextManager[Connection]:
+        return atomically(self.pool)
 
     async def ping(self) -> None:
         await self.pool.execute("select 1")
@@ -92,6 +90,16 @@ async def open_database(settings: Settings) -> AsyncIterator[Database]:
         yield database
     finally:
         pool.terminate()
+
+
+@asynccontextmanager
+async def atomically(db: Queryable) -> AsyncIterator[Connection]:
+    """A transaction, or a savepoint on a connection that is in one."""
+    async with (
+        db.acquire(timeout=30) if isinstance(db, asyncpg.Pool) else nullcontext(db) as connection,
+        connection.transaction(),
+    ):
+        yield connection
 
 
 async def take_turns(connection: Connection, *name: str | None) -> None:

@@ -11,7 +11,7 @@ from latchwork.attachment import Attachment
 from latchwork.machine.call import CallStatus, Effect, has_result
 from latchwork.machine.run import RunStatus, StopReason
 from latchwork.redaction import mask
-from latchwork.store import definitions, progress, transcripts
+from latchwork.store import audit, definitions, observations, progress, transcripts
 from latchwork.store.database import Connection, Database
 from latchwork.store.errors import NotFound
 from latchwork.store.rows import (
@@ -70,6 +70,11 @@ class Ledger(Unit):
 
     async def masked(self, content: Any) -> Any:
         return mask(content, (await definitions.get(self.connection, self.run.definition)).redact)
+
+    async def flush(self) -> None:
+        observations.note_opening(self, self.run)
+        await audit.extend(self, self.run, self.now)
+        await super().flush()
 
     async def calls(self, turn: int) -> list[CallRow]:
         return await self.load(

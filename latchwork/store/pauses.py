@@ -1,7 +1,7 @@
 """Stopping a tool across all runs. Its calls wait, as they do for a resource in doubt."""
 
 from latchwork.agents.errors import suggest
-from latchwork.store import definitions, locks
+from latchwork.store import audit, definitions, locks
 from latchwork.store.database import Database, Queryable
 from latchwork.store.errors import NotFound
 from latchwork.store.principals import Principal
@@ -12,8 +12,10 @@ async def pause(database: Database, principal: Principal, tool: str) -> None:
     agents = (await definitions.published(database.pool)).values()
     if tool not in (names := sorted({name for agent in agents for name in agent.listed})):
         raise NotFound(f"No agent has a tool named {tool!r}. {suggest(tool, names)}")
-    sql = "insert into paused_tools values ($1, $2) on conflict do nothing"
-    await database.pool.execute(sql, tool, principal.name)
+    sql = "insert into paused_tools values ($1, $2) on conflict do nothing returning true"
+    async with database.transaction() as connection:
+        if await connection.fetchval(sql, tool, principal.name):
+            await audit.append(connection, f"tool:{tool}", "tool.paused", principal.name)
 
 
 async def resume(database: Database, principal: Principal, tool: str) -> list[str]:
@@ -23,7 +25,10 @@ async def resume(database: Database, principal: Principal, tool: str) -> list[st
         raise NotFound(
             f"Tool {tool!r} is not paused. Those that are: {', '.join(names) or 'none'}."
         )
-    await database.pool.execute("delete from paused_tools where name = $1", tool)
+    sql = "delete from paused_tools where name = $1 returning true"
+    async with database.transaction() as connection:
+        if await connection.fetchval(sql, tool):
+            await audit.append(connection, f"tool:{tool}", "tool.resumed", principal.name)
     return await locks.wake_blocked(database)
 
 

@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from latchwork.store.database import Queryable
+from latchwork.store import audit
+from latchwork.store.database import Queryable, atomically
 from latchwork.store.errors import Conflict, Forbidden, Invalid, NotFound
 
 
@@ -33,11 +34,14 @@ async def create(db: Queryable, name: str, permissions: Iterable[str]) -> str:
     if not granted or not all(re.fullmatch(r"[\w.:/-]{1,200}", word) for word in granted):
         raise Invalid("Give one or more permissions, each a word such as run, approve or admin.")
     key = f"lw_{secrets.token_urlsafe(32)}"
-    created = await db.fetchval(
+    created = await _change(
+        db,
+        "key.created",
         """insert into principals (name, key_hash, permissions) values ($1, $2, $3)
            on conflict (name) do update set key_hash = $2, permissions = $3, revoked_at = null
            where principals.revoked_at is not null returning true""",
         *(name, hash_of(key), granted),
+        permissions=granted,
     )
     if not created:
         raise Conflict(f"{name} already has a key. Revoke it first, or choose another name.")
@@ -45,8 +49,9 @@ async def create(db: Queryable, name: str, permissions: Iterable[str]) -> str:
 
 
 async def revoke(db: Queryable, name: str) -> None:
-    sql = "update principals set revoked_at = coalesce(revoked_at, now()) where name = $1"
-    if not await db.fetchval(f"{sql} returning true", name):
+    sql = "update principals set revoked_at = now() where name = $1 and revoked_at is null"
+    revoked = await _change(db, "key.revoked", f"{sql} returning true", name)
+    if not revoked and not await db.fetchval("select true from principals where name = $1", name):
         raise NotFound(f"There is no key named {name}.")
 
 
@@ -59,13 +64,21 @@ async def vouch_for(db: Queryable, principal: Principal) -> Principal | None:
     """Keep the row of someone whom the host application knows. It can be revoked like any other,
     and it cannot take the name of a key."""
     _check_name(principal.name)
-    record = await db.fetchrow(
-        """insert into principals (name, permissions) values ($1, $2)
-           on conflict (name) do update set permissions = $2
-           where principals.key_hash is null and principals.revoked_at is null returning *""",
-        *(principal.name, sorted(principal.permissions)),
-    )
-    return _principal(record)
+    granted = sorted(principal.permissions)
+    sql = "select * from principals where name = $1 and key_hash is null and revoked_at is null"
+    record = await db.fetchrow(sql, principal.name)
+    if record is None or record["permissions"] != granted:
+        await _change(
+            db,
+            "key.vouched",
+            """insert into principals (name, permissions) values ($1, $2)
+               on conflict (name) do update set permissions = $2 where principals.permissions <> $2
+               and principals.key_hash is null and principals.revoked_at is null returning true""",
+            *(principal.name, granted),
+            permissions=granted,
+        )
+        record = await db.fetchrow(sql, principal.name)
+    return Principal(principal.name, frozenset(granted)) if record else None
 
 
 async def find(db: Queryable, name: str) -> Principal | None:
@@ -77,6 +90,17 @@ async def find(db: Queryable, name: str) -> Principal | None:
 async def listing(db: Queryable) -> list[dict[str, Any]]:
     sql = "select name, permissions, created_at, revoked_at from principals order by name"
     return [dict(record) for record in await db.fetch(sql)]
+
+
+async def _change(
+    db: Queryable, event: str, sql: str, name: str, *values: Any, **detail: Any
+) -> bool:
+    """Keys are changed in the database, so the only actor known is its role."""
+    async with atomically(db) as connection:
+        if changed := bool(await connection.fetchval(sql, name, *values)):
+            role = await connection.fetchval("select session_user")
+            await audit.append(connection, f"key:{name}", event, f"database:{role}", **detail)
+    return changed
 
 
 def _check_name(name: str) -> None:

@@ -105,6 +105,9 @@ class RunRow(Row):
     learnt_at: int = 0
     """The message that last told the model something."""
     seen: list[str] = field(default_factory=list)
+    audit_salt: str | None = None
+    audit_length: int = 0
+    audit_head: str | None = None
 
     def __post_init__(self) -> None:
         self.status = RunStatus(self.status)

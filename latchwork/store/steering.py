@@ -30,10 +30,13 @@ async def cancel(database: Database, principal: Principal, run_id: str) -> None:
     async with open_ledger(database, run_id) as ledger:
         if ledger.run.status in (RunStatus.SUCCEEDED, RunStatus.FAILED):
             raise Conflict(f"{run_id} has already {ledger.run.status}.")
-        await request_stop(ledger, StopReason.CANCELLED, f"Cancelled by {principal.name}.")
+        said = f"Cancelled by {principal.name}."
+        await request_stop(ledger, StopReason.CANCELLED, said, by=principal.name)
 
 
-async def request_stop(ledger: Ledger, reason: StopReason, detail: str) -> None:
+async def request_stop(
+    ledger: Ledger, reason: StopReason, detail: str, *, by: str | None = None
+) -> None:
     """Nothing starts from here on. The workflow ends the run once started mutations settle."""
     run = ledger.run
     if run.status.ended:
@@ -42,7 +45,7 @@ async def request_stop(ledger: Ledger, reason: StopReason, detail: str) -> None:
         ledger.wake()  # Its workflow may have been terminated since.
         return
     run.cancel_reason, run.stop_reason, run.stop_detail = reason, reason, detail
-    ledger.step("run", reason, detail, status="stopping")
+    ledger.step("run", reason, detail, status="stopping", by=by)
     for approval in await ledger.pending_approvals():
         call = await ledger.call(approval.turn, approval.position)
         approvals.close(ledger, approval, call, ApprovalStatus.CANCELLED)
@@ -98,7 +101,8 @@ async def _release(ledger: Ledger, principal: Principal, budget: Budget | None) 
     run.stop_reason = run.stop_detail = None
     ledger.set_status(RunStatus.RUNNING)
     changes = budget and budget.model_dump(exclude_unset=True)
-    ledger.step("run", "resume", f"Resumed by {principal.name}.", status="running", budget=changes)
+    said = f"Resumed by {principal.name}."
+    ledger.step("run", "resume", said, status="running", budget=changes, by=principal.name)
 
 
 async def require_control(

@@ -1,5 +1,6 @@
 """Accepting an undo, which is a run of its own whose calls reverse another's writes."""
 
+from latchwork.agents.undo import undo_name
 from latchwork.machine.run import RunStatus, StopReason
 from latchwork.store import definitions, steering
 from latchwork.store.database import Database, Queryable
@@ -9,8 +10,6 @@ from latchwork.store.principals import Principal
 from latchwork.store.rows import CallRow, RunRow
 from latchwork.store.starting import NewRun, create
 from latchwork.store.unit import select
-
-_UNLIMITED = dict.fromkeys(("steps", "tool_calls", "seconds"))
 
 
 async def undo(database: Database, principal: Principal, run_id: str) -> str:
@@ -26,7 +25,7 @@ async def undo(database: Database, principal: Principal, run_id: str) -> str:
             raise Conflict(f"{run_id} is an undo or a dry run, so it has nothing to undo.")
         if source.status is RunStatus.HALTED:
             await steering.request_stop(
-                ledger, StopReason.CANCELLED, f"Undone by {principal.name}."
+                ledger, StopReason.CANCELLED, f"Undone by {principal.name}.", by=principal.name
             )
         elif not source.status.ended and not source.cancel_reason:
             raise Conflict(f"{run_id} is {source.status}. Cancel it, or let it finish, first.")
@@ -35,14 +34,16 @@ async def undo(database: Database, principal: Principal, run_id: str) -> str:
         new = NewRun(
             agent=source.agent, input=source.input, user=source.end_user, metadata=source.metadata
         )
+        # A turn for each call that there could be to reverse, and one for the account.
+        ceilings = {"steps": source.tool_calls + 1, "tool_calls": None, "seconds": None}
         undoer = await create(
             connection,
             principal,
             new,
             definition=pinned,
             task_queue=task_queue,
-            tools=[name for name in definition.tools if name.startswith("undo:")],
-            budget=definition.budget.model_dump(mode="json") | _UNLIMITED,
+            tools=[name for name in definition.tools if name.startswith(undo_name(""))],
+            budget=definition.budget.model_dump(mode="json") | ceilings,
             undoes=run_id,
         )
         ledger.step("run", "undo", f"{principal.name} asked to undo this run.", undone_by=undoer.id)

@@ -39,6 +39,11 @@ class Unit:
     async def load(self, kind: type[R], where: str, *values: Any) -> list[R]:
         return [self.track(row) for row in await select(self.connection, kind, where, *values)]
 
+    def pending(self, kind: type[R]) -> list[tuple[R, dict[str, Any]]]:
+        """The rows in hand, each with its columns as last written. A new row has none."""
+        rows = [*self._loaded.values(), *((row, {}) for row in self._added)]
+        return [(row, before) for row, before in rows if isinstance(row, kind)]
+
     async def flush(self) -> None:
         """Write everything in one statement, which costs one round trip."""
         statement = _Statement()
