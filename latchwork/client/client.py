@@ -1,6 +1,7 @@
 """The async client. A new method also takes a line in `SyncClient`."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from datetime import date
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
@@ -8,13 +9,24 @@ import httpx2
 from pydantic import BaseModel
 
 from latchwork.agents.budget import Budget
+from latchwork.attachment import Attachment
 from latchwork.client import streaming
 from latchwork.client.errors import ApiError, refusal, unreachable
 from latchwork.events import Event, View
 from latchwork.machine.run import RunStatus
 from latchwork.settings import Settings
 from latchwork.text import jsonable
-from latchwork.views import AgentInfo, Approval, Incident, Page, Run, Step, ThreadMessage
+from latchwork.views import (
+    AgentInfo,
+    Approval,
+    Incident,
+    Page,
+    Run,
+    SentRequest,
+    Spending,
+    Step,
+    ThreadMessage,
+)
 
 V = TypeVar("V", bound=BaseModel)
 Ceilings = Budget | Mapping[str, Any]
@@ -58,6 +70,7 @@ class Client:
         agent: str,
         input: Any,
         *,
+        attachments: Sequence[Attachment] | None = None,
         thread: str | None = None,
         user: str | None = None,
         budget: Ceilings | None = None,
@@ -72,6 +85,8 @@ class Client:
             thread=thread, user=user, budget=_stated(budget), tools=tools, metadata=metadata
         )
         options |= _given(dry_run=dry_run, region=region, untrusted=untrusted)
+        if attachments:
+            options["attachments"] = [{"data": f.base64, "name": f.name} for f in attachments]
         body = {"agent": agent, "input": input, **options}
         headers = _given(**{"Idempotency-Key": idempotency_key})
         return await self._request(Run, "POST", "/v1/runs", json=jsonable(body), headers=headers)
@@ -146,6 +161,17 @@ class Client:
 
     def incidents(self) -> AsyncIterator[Incident]:
         return self._pages(Page[Incident], "/v1/incidents")
+
+    async def usage(
+        self, *, by: Sequence[str] = (), since: date | None = None, until: date | None = None
+    ) -> list[Spending]:
+        pages = self._pages(Page[Spending], "/v1/usage", by=list(by), since=since, until=until)
+        return [spending async for spending in pages]
+
+    async def request(self, run: str, step: int) -> SentRequest:
+        """The exact request that a model step sent."""
+        path = _path("runs", run, "steps", str(step), "request")
+        return await self._request(SentRequest, "GET", path)
 
     async def pause_tool(self, tool: str) -> None:
         await self._send("POST", _path("tools", tool, "pause"))

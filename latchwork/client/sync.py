@@ -101,6 +101,8 @@ class SyncClient:
     undo = _blocking(Client.undo)
     fork = _blocking(Client.fork)
     incidents = _iterating(Client.incidents)
+    usage = _blocking(Client.usage)
+    request = _blocking(Client.request)
     pause_tool = _blocking(Client.pause_tool)
     resume_tool = _blocking(Client.resume_tool)
     approvals = _blocking(Client.approvals)
