@@ -13,6 +13,8 @@ from typing import Any
 from pydantic import BaseModel, JsonValue
 from pydantic_core import to_jsonable_python
 
+MAX_DEPTH = 32
+
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 # Control characters but tab and newline, and the marks that reorder or hide what is displayed.
 _DISGUISING = re.compile(
@@ -37,12 +39,14 @@ def shorten(text: str, limit: int) -> str:
 def jsonable(value: Any) -> JsonValue:
     """Any value as clean JSON data. What has no JSON form becomes its `repr`."""
     try:
-        return _convert(value)
+        return _convert(value, 2 * MAX_DEPTH)
     except Exception:  # A cycle, or a serialiser or `repr` that raises.
         return clean(reprlib.repr(value))
 
 
-def _convert(value: Any) -> JsonValue:
+def _convert(value: Any, room: int) -> JsonValue:
+    if room < 0:
+        return clean(reprlib.repr(value))
     match value:
         case str():
             return clean(value)
@@ -50,20 +54,28 @@ def _convert(value: Any) -> JsonValue:
             return clean(value.decode(errors="backslashreplace"))
         case float():
             return value if abs(value) < float("inf") else str(value)
-        case None | bool():
+        case int() if value.bit_length() > 10_000:
+            return hex(value)  # Too long for `str`.
+        case None | int():
             return value
-        case int():
-            return value if value.bit_length() < 10_000 else hex(value)  # Too long for `str`.
         case dict():
-            return {as_text(key): _convert(item) for key, item in value.items()}
+            return {as_text(key): _convert(item, room - 1) for key, item in value.items()}
         case list() | tuple():
-            return [_convert(item) for item in value]
+            return [_convert(item, room - 1) for item in value]
         case set() | frozenset():
-            return sorted(map(_convert, value), key=repr)
+            return sorted((_convert(item, room - 1) for item in value), key=repr)
     try:
-        return _convert(to_jsonable_python(value, by_alias=True, fallback=repr))
+        return _convert(to_jsonable_python(value, by_alias=True, fallback=repr), room)
     except ValueError:  # It holds bytes or text that pydantic will not write.
-        return _convert(dict(value) if isinstance(value, BaseModel) else vars(value))
+        return _convert(dict(value) if isinstance(value, BaseModel) else vars(value), room)
+
+
+def is_too_deep(data: Any, room: int = MAX_DEPTH) -> bool:
+    """Input nested deeper is refused. A tool's own values get twice the room, and are then cut."""
+    if not isinstance(data, dict | list):
+        return False
+    items = data.values() if isinstance(data, dict) else data
+    return room == 0 or any(is_too_deep(item, room - 1) for item in items)
 
 
 def as_text(value: Any) -> str:

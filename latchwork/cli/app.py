@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import typer
 
-from latchwork.cli import demo, dev, keys, production, reading, starting, steering
+from latchwork.cli import demo, dev, keys, operating, production, reading, starting, steering
 
 app = typer.Typer(
     help="Run LLM agents as durable state machines.",
@@ -17,11 +17,26 @@ app = typer.Typer(
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Start here": [demo.demo, starting.run, dev.dev],
-    "Look": [reading.runs, reading.show, reading.approvals, reading.agents],
-    "Decide": [steering.approve, steering.reject, steering.cancel, steering.resume],
+    "Look": [
+        reading.runs,
+        reading.show,
+        reading.approvals,
+        reading.agents,
+        operating.incidents,
+        operating.usage,
+    ],
+    "Decide": [
+        steering.approve,
+        steering.reject,
+        steering.cancel,
+        steering.resume,
+        steering.send,
+        steering.undo,
+    ],
     "Production": [production.worker, production.serve, production.migrate],
 }
 for panel, commands in _PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
 app.add_typer(keys.app, name="keys", rich_help_panel="Production")
+app.add_typer(operating.tools, name="tools", rich_help_panel="Production")

@@ -37,10 +37,13 @@ def load(app: str) -> list[Agent]:
 def unpriced(agents: Sequence[Agent]) -> Iterator[str]:
     """A complaint for each cost ceiling that cannot be enforced."""
     for agent in agents:
-        if agent.budget.cost is None or not isinstance(agent.model, str):
-            continue
-        first = gateway.resolve(agent.model)
-        for model in (first, *first.fallbacks):
+        named = {stage: spec for stage, spec in agent.models.items() if isinstance(spec, str)}
+        firsts = (
+            gateway.resolve_embedder(spec) if stage == "embedding" else gateway.resolve(spec)
+            for stage, spec in named.items()
+            if agent.budget.cost is not None
+        )
+        for model in (each for first in firsts for each in (first, *first.fallbacks)):
             if gateway.cost_of(model, gateway.Tokens(1, 1)) is None:
                 yield (
                     f"The price of {model.label} is unknown, so the cost ceiling of agent "

@@ -27,6 +27,9 @@ def print_approval(approval: Approval, console: Console = err) -> None:
     lines = [exact(approval.summary, "bold")]
     if approval.note:
         lines.append(exact(approval.note, "yellow"))
+    if approval.votes_needed > 1:
+        so_far = ", ".join(approval.votes) or "nobody"
+        lines.append(exact(f"Needs {approval.votes_needed} people. So far: {so_far}.", "yellow"))
     if approval.changes:
         lines.append(Text("What changed:", "dim"))
     for name, change in approval.changes.items():
@@ -60,10 +63,20 @@ async def ask(client: Client, approval: Approval) -> bool:
                 return error.status == 409
 
 
+async def answer_question() -> str:
+    """The question is the step that was just shown. Nothing leaves it for later."""
+    _discard_typeahead()
+    try:
+        return (await _answer("Your answer, or Enter to leave it for later: ")).strip()
+    except EOFError:
+        return ""
+
+
 async def _carry_out(client: Client, approval: Approval, decision: tuple[str, Any]) -> bool:
     match decision:
         case "approve", arguments:
-            await client.approve(approval.id, arguments=arguments)
+            # One of several votes leaves it pending, for someone else.
+            return (await client.approve(approval.id, arguments=arguments)).status == "approved"
         case "reject", reason:
             await client.reject(approval.id, reason or None)
     return decision[0] != "leave"

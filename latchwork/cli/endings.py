@@ -7,13 +7,13 @@ from rich.console import Console
 from rich.text import Text
 
 from latchwork.cli import terminal
-from latchwork.cli.asking import ask, print_approval
+from latchwork.cli.asking import answer_question, ask, print_approval
 from latchwork.cli.following import Follower, pending_approvals
 from latchwork.cli.steps import as_call
 from latchwork.cli.terminal import err, exact, plain
 from latchwork.client import ApiError, Client
 from latchwork.machine.run import RunStatus, StopReason
-from latchwork.text import as_text, visible
+from latchwork.text import as_text, shorten, visible
 from latchwork.views import OpenCall, Run
 
 EXIT_CODES = {
@@ -30,7 +30,7 @@ async def see_through(client: Client, run_id: str, *, after: int = 0, as_json: b
     follower = Follower(client, run_id, after=after)
     try:
         run = await (
-            follower.deciding(ask) if terminal.is_interactive() else follower.until_at_rest()
+            _converse(client, follower) if terminal.is_interactive() else follower.until_at_rest()
         )
     except (asyncio.CancelledError, ApiError):
         terminal.say(f"\nNo longer following {run_id}, which is not cancelled. To go back to it:")
@@ -40,9 +40,20 @@ async def see_through(client: Client, run_id: str, *, after: int = 0, as_json: b
     await print_standing(client, run, err)
     if as_json:
         terminal.print_json(run)
-    elif run.status is RunStatus.SUCCEEDED:
+    elif run.status is RunStatus.SUCCEEDED or run.output is not None:
         print(visible(as_text(run.output).replace("\r\n", "\n")))
     return run
+
+
+async def _converse(client: Client, follower: Follower) -> Run:
+    while True:
+        run = await follower.deciding(ask)
+        asked = run.status is RunStatus.WAITING and any(
+            call.tool == "ask_user" for call in run.open_calls
+        )
+        if not asked or not (answer := await answer_question()):
+            return run
+        await client.send(run.id, answer)
 
 
 async def print_standing(client: Client, run: Run, console: Console) -> None:
@@ -57,6 +68,11 @@ async def print_standing(client: Client, run: Run, console: Console) -> None:
         terminal.print_hanging(
             console, exact(f"{run.stop.reason}: ", "bold"), plain(run.stop.detail)
         )
+        for done in run.stop.partial:
+            line = f"Done so far: {as_call(done.tool, done.arguments)} gave {done.result}"
+            console.print(exact(shorten(line, 200), "dim"))
+    if any(call.tool == "ask_user" for call in run.open_calls):
+        _offer(console, f"send {run.id} 'YOUR ANSWER'")
     for approval in await pending_approvals(client, run):
         print_approval(approval, console)
         _offer(console, f"approve {approval.id}", f"reject {approval.id} --reason '...'")

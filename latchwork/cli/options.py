@@ -14,6 +14,10 @@ from latchwork.cli.errors import CommandError
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, as the API gives it.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Print the run's id, and do not wait.")]
+Untrusted = Annotated[
+    bool,
+    typer.Option("--untrusted", help="A stranger wrote it, so no rule approves in the thread."),
+]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
 Ceilings = Annotated[
     list[str] | None,

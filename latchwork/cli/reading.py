@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from latchwork.cli import terminal
+from latchwork.cli.errors import CommandError
 from latchwork.cli.options import AsJson, RunId, shape_of
 from latchwork.cli.remote import with_client
 from latchwork.cli.terminal import exact, out, print_json, print_table
@@ -58,9 +59,37 @@ def show(
     follow: Annotated[
         bool, typer.Option("--follow", help="Go on as `run` does, with its exit codes.")
     ] = False,
+    step: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only this step.")] = None,
+    request: Annotated[
+        bool,
+        typer.Option("--request", help="With --step: the exact request that it sent, as JSON."),
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Show a run: every step in full, and how it stands."""
+    if step is not None:
+        return _show_request(run_id, step) if request else _show_step(run_id, step, as_json)
+    if request:
+        raise CommandError("--request needs --step N, the number of a model step.")
+    return _show_run(run_id, follow, as_json)
+
+
+def _show_request(run_id: str, number: int) -> None:
+    sent = with_client(lambda client: client.request(run_id, number))
+    print_json(sent)
+    if not sent.verified:
+        raise CommandError("The rebuilt request does not match the hash that was stored for it.")
+
+
+def _show_step(run_id: str, number: int, as_json: bool) -> None:
+    from latchwork.cli.steps import print_step
+
+    if not (found := with_client(lambda client: client.steps(run_id, after=number - 1))):
+        raise CommandError(f"{run_id} has no step {number}.")
+    print_json(found[0]) if as_json else print_step(found[0], whole=True, console=out)
+
+
+def _show_run(run_id: str, follow: bool, as_json: bool) -> None:
     from latchwork.cli.endings import EXIT_CODES, print_standing, see_through
     from latchwork.cli.steps import print_step
 

@@ -1,9 +1,11 @@
 """`latchwork run`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from latchwork.attachment import Attachment
 from latchwork.cli import options, terminal
 from latchwork.cli.errors import CommandError
 from latchwork.cli.options import AsJson, Ceilings, Detach
@@ -36,6 +38,17 @@ def run(
     idempotency_key: Annotated[
         str | None, typer.Option(help="The same key and request give the same run.")
     ] = None,
+    attach: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE", exists=True, dir_okay=False, help="An image or a PDF. Repeatable."
+        ),
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check and record changes, but make none.")
+    ] = False,
+    region: Annotated[str | None, typer.Option(help="Reach only this region's endpoints.")] = None,
+    untrusted: options.Untrusted = False,
     detach: Detach = False,
     as_json: AsJson = False,
 ) -> None:
@@ -50,6 +63,10 @@ def run(
         raise CommandError("--idempotency-key travels in a header, so it must be printable ASCII.")
     text = options.text_of(input)
     choices: dict[str, Any] = {
+        "attachments": _attachments(attach or []) or None,
+        "dry_run": dry_run or None,
+        "region": region,
+        "untrusted": untrusted or None,
         "thread": thread,
         "user": user,
         "budget": options.budget_of(ceilings),
@@ -88,3 +105,10 @@ def _metadata_of(given: list[str]) -> dict[str, Any]:
             else options.pairs([each], "--metadata")
         )
     return metadata
+
+
+def _attachments(paths: list[Path]) -> list[Attachment]:
+    try:
+        return list(map(Attachment.from_path, paths))
+    except ValueError as error:
+        raise CommandError(f"--attach: {error}.") from None

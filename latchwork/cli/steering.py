@@ -1,4 +1,4 @@
-"""`approve`, `reject`, `cancel` and `resume`."""
+"""`approve`, `reject`, `cancel`, `resume`, `send` and `undo`."""
 
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -94,6 +94,36 @@ def resume(
         return EXIT_CODES[(await see_through(client, run.id, after=seen, as_json=as_json)).status]
 
     raise typer.Exit(with_client(go_on))
+
+
+def send(
+    run_id: RunId,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="`-` reads stdin.")],
+    untrusted: options.Untrusted = False,
+    as_json: AsJson = False,
+) -> None:
+    """Answer a run's question or steer its next turn, and follow it as `run` does."""
+    from latchwork.cli.endings import EXIT_CODES, see_through
+
+    said = options.text_of(text)
+
+    async def write(client: "Client") -> int:
+        seen = max((step.number for step in await client.steps(run_id)), default=0)
+        await client.send(run_id, said, untrusted=untrusted)
+        return EXIT_CODES[(await see_through(client, run_id, after=seen, as_json=as_json)).status]
+
+    raise typer.Exit(with_client(write))
+
+
+def undo(run_id: RunId, as_json: AsJson = False) -> None:
+    """Reverse a stopped run's writes, newest first, and list what could not be reversed."""
+    from latchwork.cli.endings import EXIT_CODES, see_through
+
+    async def reverse(client: "Client") -> int:
+        run = await see_through(client, (await client.undo(run_id)).id, as_json=as_json)
+        return EXIT_CODES[run.status]
+
+    raise typer.Exit(with_client(reverse))
 
 
 def _outcomes(happened: list[str], did_not_happen: list[str]) -> dict[str, dict[str, Any]]:

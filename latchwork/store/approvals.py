@@ -15,7 +15,7 @@ from latchwork.store.errors import Conflict, Forbidden, Invalid
 from latchwork.store.ledger import Ledger, open_ledger
 from latchwork.store.principals import Principal
 from latchwork.store.rows import ApprovalRow, ApprovalStatus, CallRow, new_id
-from latchwork.text import as_text, clean, jsonable
+from latchwork.text import MAX_DEPTH, as_text, clean, is_too_deep, jsonable
 
 
 async def decide(
@@ -137,6 +137,8 @@ async def _edit(
 ) -> None:
     """A slip against the schema leaves the approval pending. A worker checks the rest."""
     tool = (await definitions.get(ledger.connection, call.definition)).tools[call.tool]
+    if is_too_deep(arguments):
+        raise Invalid(f"The edited arguments are nested more than {MAX_DEPTH} deep.")
     try:
         check_against(tool.parameters, arguments)
     except InvalidValue as fault:

@@ -19,7 +19,7 @@ from latchwork.store.ledger import Ledger
 from latchwork.store.principals import Principal
 from latchwork.store.rows import ReviewRow, RunRow, new_id
 from latchwork.store.unit import select
-from latchwork.text import as_text, digest, jsonable
+from latchwork.text import MAX_DEPTH, as_text, digest, is_too_deep, jsonable
 from latchwork.transcript import Message
 
 MAX_INPUT_CHARACTERS, MAX_METADATA_CHARACTERS = 1_000_000, 16_000
@@ -183,8 +183,8 @@ def _inherited(previous: RunRow | None) -> dict[str, Any]:
 
 def check_input(definition: Definition, new: NewRun) -> None:
     for part, limit in (("input", MAX_INPUT_CHARACTERS), ("metadata", MAX_METADATA_CHARACTERS)):
-        if len(as_text(getattr(new, part))) > limit:
-            raise Invalid(f"The {part} is longer than {limit:,} characters.")
+        if is_too_deep(data := getattr(new, part)) or len(as_text(data)) > limit:
+            raise Invalid(f"The {part} is over {limit:,} characters, or {MAX_DEPTH} levels deep.")
     try:
         check_against(definition.input, jsonable(new.input))
     except InvalidValue as fault:

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from latchwork import Agent, Scripted, tool, use
+from latchwork.api.app import MAX_BODY_BYTES
 from latchwork.transcript import ToolCall
 from tests.api.problems import problem
 from tests.runtime.plans import follower, plan
@@ -52,10 +53,10 @@ async def test_a_run_that_cannot_start(latchwork, http, shop, subtests):
 
 async def test_an_oversized_body(http):
     async def of_no_stated_length():
-        for _ in range(30):
+        for _ in range(MAX_BODY_BYTES // 100_000 + 1):
             yield b" " * 100_000
 
-    for content in (of_no_stated_length(), b" " * 3_000_000):
+    for content in (of_no_stated_length(), b" " * (MAX_BODY_BYTES + 1)):
         problem(await http.post("/v1/runs", content=content, headers=JSON), 413)
 
 

@@ -18,7 +18,7 @@ from latchwork.machine.call import CallState, CallStatus, Effect
 from latchwork.machine.events import CallMoved
 from latchwork.store.ledger import Ledger
 from latchwork.store.rows import CallRow
-from latchwork.text import as_text, digest, jsonable, shorten
+from latchwork.text import MAX_DEPTH, as_text, digest, is_too_deep, jsonable, shorten
 from latchwork.transcript import ToolCall
 
 MAX_CALLS = 64
@@ -130,8 +130,8 @@ def _parse(said: ToolCall) -> dict[str, Any]:
             raise ValueError(f"they are longer than {MAX_ARGUMENT_CHARACTERS:,} characters")
         parsed = from_json(said.arguments.strip() or "{}", allow_inf_nan=False)
         json.dumps(parsed, allow_nan=False)  # 1e999 is JSON, but reads as infinity.
-        if not isinstance(parsed, dict):
-            raise ValueError("they are not an object")
+        if not isinstance(parsed, dict) or is_too_deep(parsed):
+            raise ValueError(f"they must be an object, nested at most {MAX_DEPTH} deep")
     except ValueError as fault:
         text = feedback.invalid_arguments(said.name, f"not usable as JSON ({fault})")
         raise Unusable("invalid_arguments", text, sent=shorten(said.arguments, 2000)) from None
