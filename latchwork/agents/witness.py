@@ -50,6 +50,21 @@ def note(source: str, key: str, value: Any) -> None:
         notebook.add(source, key, tagged)
 
 
+def refusal(source: str, given: Any, error: Exception) -> Exception:
+    """Note why a type did not take a value, and hand the error back to be raised."""
+    note(source, "refused", {"given": given, "error": error})
+    return error
+
+
+def note_conversions(source: str, given: Mapping[str, Any], values: Mapping[str, Any]) -> None:
+    """Of each argument that a type converted or a default filled in: what came, and what went."""
+    for name, value in values.items():
+        if name not in given:
+            note(source, f"default:{name}", value)
+        elif type(value) is not type(given[name]) or value != given[name]:
+            note(source, f"converted:{name}", {"given": given[name], "value": value})
+
+
 @contextmanager
 def noting_errors(source: str, key: str) -> Iterator[None]:
     try:

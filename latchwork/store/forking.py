@@ -93,6 +93,7 @@ def _inherited(source: RunRow, at: Boundary) -> dict[str, Any]:
         "turn": at.turn,
         "progress_turn": at.turn,
         "briefed_turn": at.turn if at.briefed else -1,
+        "salt": source.salt,
         "epoch": at.epoch,
         "has_handles": source.has_handles,
         # An earlier discard is already part of the epoch.

@@ -1,8 +1,11 @@
 """What a replay needs and no step says: how a run began, and what users' code answered."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import MISSING, dataclass, fields
 from typing import Any
 
+from latchwork.agents.witness import Notebook
 from latchwork.store.rows import Row, RunRow
 from latchwork.store.unit import Unit
 from latchwork.text import jsonable
@@ -19,10 +22,20 @@ class ObservationRow(Row):
     run: str
     after_step: int
     source: str
-    """Such as `start_refund.precondition`, or the tool's name for its body."""
+    """Such as `start_refund.precondition`, or `body` for a tool's own."""
     key: str
     """What it was asked about: a call's key, for one."""
     value: Any
+
+
+@contextmanager
+def observing(unit: Unit, run: RunRow, notebook: Notebook) -> Iterator[None]:
+    """Add the notes to the unit, as coming before any step that it writes."""
+    step = run.last_step
+    yield
+    for source, key, value in notebook.unwritten:
+        unit.add(ObservationRow(run=run.id, after_step=step, source=source, key=key, value=value))
+    notebook.unwritten.clear()
 
 
 def note_opening(unit: Unit, run: RunRow) -> None:
