@@ -2,9 +2,10 @@
 
 import json
 import re
-from typing import Any
+from typing import Any, Literal, get_args
 
 import pydantic
+from pydantic_core import SchemaError
 
 from latchwork.agents.errors import DeclarationError
 from latchwork.agents.parameters import InvalidValue, Untitled
@@ -37,13 +38,42 @@ class ResultShape:
     """A return annotation. A class that pydantic does not know is checked with `isinstance`."""
 
     def __init__(self, annotation: Any) -> None:
-        config = pydantic.ConfigDict(arbitrary_types_allowed=True)
-        # In a tuple, as a config cannot be given to a model that has its own.
-        self._adapter = pydantic.TypeAdapter[Any](tuple[annotation], config=config)
+        self._annotation = annotation
+        try:
+            self._adapter = _adapter(annotation, "never")
+            self._inspector = _adapter(annotation, "always")
+        except (pydantic.PydanticUserError, SchemaError) as error:
+            raise DeclarationError(
+                f"A tool's result cannot be checked against {annotation!r}. Annotate it with a "
+                f"pydantic model, a dataclass, a plain type or Any. ({str(error).splitlines()[0]})"
+            ) from None
 
     def check(self, result: Any) -> Any:
         try:
-            return self._adapter.validate_python((result,))[0]
+            checked = self._adapter.validate_python((result,))
         except pydantic.ValidationError as error:
-            faults = ((fault["loc"][1:], fault["msg"]) for fault in error.errors())
-            raise InvalidValue(faults) from None
+            raise InvalidValue(_faults(error)) from None
+        try:
+            # A dataclass holds whatever it was given, so its fields are checked too, on a copy.
+            self._inspector.validate_python(checked)
+        except pydantic.ValidationError as error:
+            if faults := _faults(error, but="missing"):  # An `InitVar` is not kept.
+                raise InvalidValue(faults) from None
+        return checked[0]
+
+    def mentions(self, kind: type) -> bool:
+        return _mentions(self._annotation, kind)
+
+
+def _adapter(annotation: Any, revalidate: Literal["never", "always"]) -> pydantic.TypeAdapter[Any]:
+    config = pydantic.ConfigDict(arbitrary_types_allowed=True, revalidate_instances=revalidate)
+    # In a tuple, as a config cannot be given to a model that has its own.
+    return pydantic.TypeAdapter[Any](tuple[annotation], config=config)
+
+
+def _faults(error: pydantic.ValidationError, but: str = "") -> list[tuple[Any, str]]:
+    return [(fault["loc"][1:], fault["msg"]) for fault in error.errors() if fault["type"] != but]
+
+
+def _mentions(annotation: Any, kind: type) -> bool:
+    return annotation is kind or any(_mentions(each, kind) for each in get_args(annotation))

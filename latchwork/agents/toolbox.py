@@ -7,7 +7,7 @@ from latchwork.agents.budget import Budget
 from latchwork.agents.builtins import AUTOMATIC, BUILTINS
 from latchwork.agents.errors import DeclarationError, suggest
 from latchwork.agents.tool import AnyTool, Tool
-from latchwork.agents.undo import undoing
+from latchwork.agents.undo import undo_name, undoing
 
 
 def toolbox(
@@ -38,7 +38,7 @@ def by_name(agent: str, listed: Iterable[AnyTool]) -> dict[str, AnyTool]:
             raise DeclarationError(
                 f"Agent {agent!r} has two tools named {tool.name!r}. Rename one of them."
             )
-        if tool.name in AUTOMATIC and tool is not BUILTINS[tool.name]:
+        if tool is not BUILTINS.get(tool.name, tool) or tool.name.startswith(undo_name("")):
             raise DeclarationError(
                 f"Agent {agent!r} has a tool named {tool.name!r}, as a built-in one is. Rename it."
             )

@@ -19,11 +19,10 @@ def undo_name(tool: str) -> str:
 
 
 def undoing(write: AnyTool) -> AnyTool:
-    async def undo(call: Call, arguments: dict[str, Any], result: str, **_: Any) -> Any:
+    async def undo(call: Call, arguments: dict[str, Any], result: str | None, **_: Any) -> Any:
         values = dict.fromkeys(write.argument_names) | write.parameters.validate(arguments)
-        return await write.hooks["undo"](
-            {"result": _restored(write, result), **values, "call": call}
-        )
+        returned = result and _restored(write, result)
+        return await write.hooks["undo"]({"result": returned, **values, "call": call})
 
     options = ToolOptions(timeout=write.timeout)
     if write.resource:
@@ -35,8 +34,9 @@ def undoing(write: AnyTool) -> AnyTool:
 
 def _restored(write: AnyTool, stored: str) -> Any:
     """The result as the write returned it, as far as its annotation tells."""
-    with suppress(ValueError, InvalidValue):
-        return write.result.check(json.loads(stored))
+    with suppress(ValueError):
+        if not isinstance(data := json.loads(stored), str):  # Text is stored without quotes.
+            return write.result.check(data)
     with suppress(InvalidValue):
         return write.result.check(stored)
     return stored

@@ -35,6 +35,7 @@ async def send(database: Database, principal: Principal, run_id: str, note: Note
         if questions:
             ledger.step("input", principal.name, text, status="answer", call=questions[0])
             await ledger.settle(questions[0], CallStatus.SUCCEEDED, Result(text))
+            run.shortlist = None  # The answer may call for other tools.
         else:
             ledger.step("input", principal.name, text, status="note")
             run.last_note = run.last_step

@@ -4,19 +4,24 @@ from latchwork.machine.call import CallStatus, Effect
 from latchwork.store.rows import CallRow, RunRow
 from latchwork.text import digest
 
-REMEMBERED_RESULTS = 32
+REMEMBERED_RESULTS = 64
+"""As many as one turn can have."""
 WARN_AFTER, HALT_AFTER = 2, 4
 """Stale turns in a row."""
 
 
 def observe(run: RunRow, call: CallRow, result: str) -> None:
     mark = digest([call.tool, call.fingerprint or call.arguments, result])[:12]
-    if is_new := mark not in run.seen:
-        run.seen = [*run.seen[1 - REMEMBERED_RESULTS :], mark]
-        run.progress_turn = call.turn
-    # A refusal is news, but it teaches nothing that would justify doing something twice.
-    if call.status is CallStatus.SUCCEEDED and (is_new or call.effect is not Effect.READ):
-        run.learnt_at = max(run.learnt_at, call.message)
+    succeeded = call.status is CallStatus.SUCCEEDED
+    if mark in run.seen and not (succeeded and call.tool == "ask_user"):  # A person is always news.
+        return
+    run.seen = [*run.seen[1 - REMEMBERED_RESULTS :], mark]
+    run.progress_turn = call.turn
+    # A refusal is news, but it teaches nothing that would justify doing something twice. Nor does
+    # a change justify repeating the others that were asked for along with it.
+    if succeeded:
+        learnt_at = call.message if call.effect is Effect.READ else call.message - call.position
+        run.learnt_at = max(run.learnt_at, learnt_at)
 
 
 def stale_turns(run: RunRow) -> int:

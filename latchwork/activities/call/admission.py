@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from latchwork import feedback
+from latchwork.activities.call.builtins import handle_of
 from latchwork.activities.call.proposals import Unusable
 from latchwork.activities.standing import Grant, Standing
 from latchwork.agents.gates import Proposal
@@ -70,7 +71,10 @@ async def answer_by_key(ledger: Ledger, call: CallRow, tool: AnyTool, *, own_onl
     if first.fingerprint != call.fingerprint:
         raise Unusable("key", feedback.key_reused(call.tool), done_in=first.run)
     mark_untrusted(ledger, tool)
-    result = Result(first.result[: tool.max_output])
+    result, total = Result(first.result), len(first.result)
+    if total > tool.max_output:
+        note = feedback.cut_short(tool.max_output, total, total, handle_of(call))
+        result = Result(first.result[: tool.max_output], note, first.result)
     await ledger.settle(call, CallStatus.SUCCEEDED, result, guard="key", done_in=first.run)
     return True
 

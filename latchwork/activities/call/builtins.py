@@ -49,9 +49,14 @@ class Builtins:
         self._ledger.step("question", "ask_user", question, status="pending", call=self._call)
 
     async def discard_result(self, tool: str) -> Result:
-        number = await precedents.latest_result(self._ledger.connection, self._run.id, tool)
+        # Not one of this very turn, which may be the fetch that replaces it.
+        turn_began = self._call.message - self._call.position
+        number = await precedents.latest_read(self._ledger.connection, self._run, tool, turn_began)
         if number is None:
-            raise Refused(f"{shorten(tool, 80)!r} has given no result")
+            raise Refused(
+                f"Your context holds no result of {shorten(tool, 80)!r} that can be discarded. "
+                "Only the result of a tool that reads can"
+            )
         self._run.discarded = [*self._run.discarded, number]
         return Result(f"The latest result of {tool} was removed from your context.")
 

@@ -85,8 +85,9 @@ async def _question(standing: Standing, grant: Grant) -> Question:
         menu=(),
     )
     origin = Origin(epoch.row.id, whole.next_message, len(provisional) + len(said))
+    # A new epoch is not stored for an aside, so the record cannot refer to it.
     return Question(
-        standing, "reasoning", request, transcript, origin=origin if run.epoch else None
+        standing, "reasoning", request, transcript, origin=None if epoch.reason else origin
     )
 
 

@@ -8,8 +8,9 @@ from latchwork.activities.attempt import Stopped
 from latchwork.activities.standing import HookFailed, Standing
 from latchwork.activities.turn.exchange import claim
 from latchwork.agents.context import Document
+from latchwork.agents.gates import as_call
 from latchwork.machine.run import StopReason
-from latchwork.store import notes, progress
+from latchwork.store import notes, precedents, progress
 from latchwork.store.ledger import Ledger
 from latchwork.store.rows import StepRow
 from latchwork.text import as_text
@@ -32,13 +33,16 @@ async def brief(standing: Standing) -> Standing:
     asked = [as_text(run.input)] if first_time and run.turn == 0 else []
     asked += [step.text or "" for step in unread if step.status == "note"]
     found = await _retrieve(standing, "\n".join(asked)) if asked else []
-    if not (warn or unread or found):
+    undone = await _undone(standing) if first_time and run.turn == 0 and run.extends else []
+    if not (warn or unread or found or undone):
         return standing
 
     async with standing.attempt.ledger() as ledger:
         claim(ledger, standing)
         ledger.run.briefed_turn = run.turn
         _deliver(ledger, unread)
+        if undone:
+            ledger.nudge("undone", f"These earlier calls have been undone: {'; '.join(undone)}.")
         if found:
             result = documents.fit(ledger, standing, found)
             number = ledger.append(
@@ -57,6 +61,11 @@ def _deliver(ledger: Ledger, unread: list[StepRow]) -> None:
         ledger.append(Message("user", text if step.status == "note" else f"(You replied: {text})"))
         run.read_through, run.shortlist = step.number, None
         run.progress_turn, run.learnt_at = run.turn, run.next_message
+
+
+async def _undone(standing: Standing) -> list[str]:
+    calls = await precedents.undone_lately(standing.attempt.pool, standing.run)
+    return [as_call(tool, arguments) for tool, arguments in calls]
 
 
 async def _retrieve(standing: Standing, query: str) -> list[Document]:

@@ -29,6 +29,11 @@ class Menu:
     def offered(self) -> dict[str, Offer]:
         return {name: offer for name, offer in self.declared.items() if name not in self.withheld}
 
+    @property
+    def held_back(self) -> dict[str, str]:
+        """What state keeps off the menu, as opposed to relevance."""
+        return {name: why for name, why in self.withheld.items() if name in self.declared}
+
     def within(self, shortlist: Collection[str]) -> "Menu":
         rest = dict.fromkeys(
             (name for name in self.declared if name not in shortlist),

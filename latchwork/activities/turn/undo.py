@@ -15,6 +15,10 @@ from latchwork.store.rows import CallRow
 from latchwork.transcript import Message
 
 _NOTHING_HAPPENED = (CallStatus.FAILED, CallStatus.REFUSED)
+_UNFINISHED = (
+    "A write that has an undo was not reversed, and `output` says why. Give `resume` the outcome "
+    "of any call that is unknown, then undo the original run again."
+)
 
 
 async def next_reversal(standing: Standing, source: str) -> Decided:
@@ -22,18 +26,17 @@ async def next_reversal(standing: Standing, source: str) -> Decided:
     if not (await queries.snapshot(pool, source))[0].status.ended:
         return Decided(retry_in=0.25)  # Its started mutations are still settling.
     latest = {call.arguments.get("of"): call for call in await undoing.attempts(pool, source)}
-    reversed_, left = [], []
+    reversed_: list[CallRow] = []
+    left: list[tuple[CallRow, str]] = []
     for write in await undoing.mutations(pool, source):
         tried = latest.get(write.label)
-        entry = {"call": write.label, "tool": write.tool, "arguments": write.arguments}
         if tried and tried.status is CallStatus.SUCCEEDED:
-            reversed_.append(entry)
-        elif why := _obstacle(standing, write, tried):
-            left.append(entry | {"why": why})
+            reversed_.append(write)
+        elif why := _obstacle(standing, write, tried) or _in_the_way(standing, write, left):
+            left.append((write, why))
         else:
             return await _reverse(standing, write)
-    mendable = any(call.status in _NOTHING_HAPPENED for call in latest.values())
-    return await _finish(standing, {"reversed": reversed_, "not_reversed": left}, failed=mendable)
+    return await _finish(standing, reversed_, left)
 
 
 def _obstacle(standing: Standing, write: CallRow, tried: CallRow | None) -> str | None:
@@ -45,12 +48,26 @@ def _obstacle(standing: Standing, write: CallRow, tried: CallRow | None) -> str 
         return f"the outcome of its undo is unknown (call {tried.label} of {tried.run})"
     if tried and tried.run == standing.run.id:
         return f"its undo did not go through (call {tried.label})"
-    return None if offer_of(standing, undo_name(write.tool)) else "its tool has no undo"
+    return None if _has_undo(standing, write) else "its tool has no undo"
+
+
+def _in_the_way(standing: Standing, write: CallRow, left: list[tuple[CallRow, str]]) -> str | None:
+    """If a newer write were reversed after this one, it would bring this one's effect back."""
+    for newer, _ in left:
+        if write.resource and newer.resource == write.resource and _has_undo(standing, newer):
+            return f"call {newer.label}, on the same resource, must be reversed first"
+    return None
+
+
+def _has_undo(standing: Standing, write: CallRow) -> bool:
+    return offer_of(standing, undo_name(write.tool)) is not None
 
 
 async def _reverse(standing: Standing, write: CallRow) -> Decided:
     name = undo_name(write.tool)
-    result = await precedents.whole_result(standing.attempt.pool, write.run, write.message)
+    result = None
+    if "result" in standing.agent.toolbox[write.tool].hooks["undo"].takes:
+        result = await precedents.whole_result(standing.attempt.pool, write.run, write.message)
     call = use(
         name, of=write.label, arguments=write.arguments, result=result, resource=write.resource
     )
@@ -59,14 +76,24 @@ async def _reverse(standing: Standing, write: CallRow) -> Decided:
     return await moves.play_for_code(standing, menu, move, "undo")
 
 
-async def _finish(standing: Standing, account: dict[str, Any], *, failed: bool) -> Decided:
+async def _finish(
+    standing: Standing, reversed_: list[CallRow], left: list[tuple[CallRow, str]]
+) -> Decided:
     async with standing.attempt.ledger() as ledger:
         require_alive(ledger.run)
         exchange.claim(ledger, standing)
-        ledger.run.output = account
-        if failed:
-            detail = "An undo did not go through. `output` lists it. Undo the run again to retry."
-            ledger.end(RunStatus.FAILED, StopReason.NOT_UNDONE, detail)
+        for write in reversed_:  # Some may have only a person's word for it, and no mark yet.
+            await undoing.mark_undone(ledger.connection, write.run, write.label)
+        ledger.run.output = {
+            "reversed": [_entry(write) for write in reversed_],
+            "not_reversed": [_entry(write) | {"why": why} for write, why in left],
+        }
+        if any(_has_undo(standing, write) for write, _ in left):
+            ledger.end(RunStatus.FAILED, StopReason.NOT_UNDONE, _UNFINISHED)
         else:
             ledger.end(RunStatus.SUCCEEDED)
     return Decided(ending=ledger.run.status)
+
+
+def _entry(write: CallRow) -> dict[str, Any]:
+    return {"call": write.label, "tool": write.tool, "arguments": write.arguments}
