@@ -4,16 +4,18 @@ import asyncio
 import logging
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 from temporalio import activity
 
 from latchwork import feedback
 from latchwork.activities.runtime import Runtime
+from latchwork.agents.witness import Notebook
 from latchwork.machine.run import StopReason
 from latchwork.store.database import UNREACHABLE
 from latchwork.store.ledger import Ledger, open_ledger
+from latchwork.store.observations import observing
 from latchwork.store.rows import CallRow, RunRow
 
 T = TypeVar("T")
@@ -46,9 +48,14 @@ class Attempt:
         # Grows from attempt to attempt and from command to command, unlike the attempt's number.
         self.fence = info.current_attempt_scheduled_time
         self._info = info
+        self._notebook = Notebook()
 
-    def ledger(self) -> AbstractAsyncContextManager[Ledger]:
-        return open_ledger(self.runtime.database, self.run_id)
+    @asynccontextmanager
+    async def ledger(self) -> AsyncIterator[Ledger]:
+        """What users' code has answered is written along with whatever comes of it."""
+        async with open_ledger(self.runtime.database, self.run_id) as ledger:
+            with observing(ledger, ledger.run, self._notebook):
+                yield ledger
 
     def claim(self, row: RunRow | CallRow) -> None:
         if row.fence and row.fence > self.fence:

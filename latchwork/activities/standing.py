@@ -9,6 +9,7 @@ from typing import Any
 from latchwork import feedback
 from latchwork.activities.attempt import Attempt, Stopped, trace_of
 from latchwork.activities.runtime import Served
+from latchwork.agents import witness
 from latchwork.agents.agent import Agent
 from latchwork.agents.call import Call
 from latchwork.agents.definition import Definition, Stage
@@ -34,6 +35,7 @@ class Grant:
     def allows(self, tool: AnyTool) -> bool:
         if tool.requires is None:
             return True
+        witness.note("permission", tool.requires, self.principal.can(tool.requires))
         within = self.narrowed is None or tool.requires in self.narrowed
         return within and self.principal.can(tool.requires)
 

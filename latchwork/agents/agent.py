@@ -11,6 +11,7 @@ from latchwork.agents.context import Context
 from latchwork.agents.definition import Definition, Stage
 from latchwork.agents.errors import DeclarationError, Duration, suggest, to_seconds
 from latchwork.agents.hook import Hook
+from latchwork.agents.outline import outline
 from latchwork.agents.redact import Redact
 from latchwork.agents.scripted import Scripted
 from latchwork.agents.shapes import JsonShape
@@ -122,6 +123,7 @@ class Agent:
             budget=self.budget,
             redact=self.redact,
             lifetime=self.lifetime,
+            outline=outline(self.tools, self.hooks, self.context),
         )
 
     def _checked(self, part: str, value: T, kind: type) -> T:
@@ -132,7 +134,9 @@ class Agent:
 
     def _hooks(self, **functions: Function | None) -> dict[str, Hook]:
         return {
-            name: Hook(function, (*_HOOK_VALUES[name], *_RUN_VALUES), self._its(f"{name} hook"))
+            name: Hook(
+                function, (*_HOOK_VALUES[name], *_RUN_VALUES), self._its(f"{name} hook"), name
+            )
             for name, function in functions.items()
             if function is not None
         }

@@ -49,6 +49,8 @@ class Definition(BaseModel, frozen=True):
     budget: Budget
     redact: Redact | None
     lifetime: float
+    outline: dict[str, Any]
+    """Its other options and the names of its hooks, for a replay without its code."""
 
     @cached_property
     def digest(self) -> str:

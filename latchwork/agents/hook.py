@@ -5,15 +5,19 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
 
-from latchwork.agents import user_code
+from latchwork.agents import user_code, witness
 from latchwork.agents.errors import DeclarationError, suggest
 
 
 class Hook:
-    def __init__(self, function: Callable[..., Any], offered: Collection[str], what: str) -> None:
+    def __init__(
+        self, function: Callable[..., Any], offered: Collection[str], what: str, source: str
+    ) -> None:
+        """`what` names it in errors, and `source` in the record."""
         if not callable(function):
             raise DeclarationError(f"{what} is {function!r}. Give a function.")
         self.function = function
+        self.source = source
         self.takes: set[str] = set()
         for name, parameter in inspect.signature(function).parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:
@@ -28,4 +32,8 @@ class Hook:
 
     async def __call__(self, values: Mapping[str, Any]) -> Any:
         taken = {name: values.get(name) for name in self.takes}
-        return await user_code.run(partial(self.function, **taken))
+        key = values["call"].key
+        with witness.noting_errors(self.source, key):
+            answer = await user_code.run(partial(self.function, **taken))
+        witness.note(self.source, key, answer)
+        return answer

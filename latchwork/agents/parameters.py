@@ -12,6 +12,7 @@ import pydantic
 import referencing
 from pydantic.json_schema import GenerateJsonSchema
 
+from latchwork.agents import witness
 from latchwork.agents.call import Call
 from latchwork.agents.errors import DeclarationError
 from latchwork.text import shorten
@@ -65,6 +66,7 @@ class SchemaParameters:
 
 class SignatureParameters:
     def __init__(self, tool: str, function: Callable[..., Any]) -> None:
+        self._source = f"{tool}.parameters"
         self._names: dict[str, str] = {}
         fields: dict[str, Any] = {}
         hints = type_hints(tool, function)
@@ -102,8 +104,10 @@ class SignatureParameters:
         try:
             parsed = self._model.model_validate_json(json.dumps(arguments))
         except pydantic.ValidationError as error:
-            raise InvalidValue.of(error) from None
-        return {name: getattr(parsed, field) for field, name in self._names.items()}
+            raise witness.refusal(self._source, arguments, InvalidValue.of(error)) from None
+        values = {name: getattr(parsed, field) for field, name in self._names.items()}
+        witness.note_conversions(self._source, arguments, values)
+        return values
 
 
 class Untitled(GenerateJsonSchema):

@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 import pydantic
 from pydantic_core import SchemaError
 
+from latchwork.agents import witness
 from latchwork.agents.errors import DeclarationError
 from latchwork.agents.parameters import InvalidValue, Untitled
 
@@ -31,7 +32,7 @@ class JsonShape:
         try:
             return self._adapter.validate_json(fenced[1] if fenced else text)
         except pydantic.ValidationError as error:
-            raise InvalidValue.of(error) from None
+            raise witness.refusal("shape", text, InvalidValue.of(error)) from None
 
 
 class ResultShape:

@@ -44,6 +44,7 @@ class Tool(Generic[P, R]):
         self.name = name
         self.description = description
         self.parameters = parameters
+        self.options = options
         self.gated = effect is Effect.IRREVERSIBLE or options.get("approval", False)
         self._call_parameter = call_parameter(name, function)
         if not (name.isprintable() and name.strip()):
@@ -169,7 +170,8 @@ class Tool(Generic[P, R]):
     def _hook(self, name: str, function: F, *extras: str) -> F:
         if name in self.hooks:
             raise DeclarationError(f"Tool {self.name!r} has two {name} hooks. Merge them.")
-        self.hooks[name] = Hook(function, [*self.argument_names, "call", *extras], self._its(name))
+        offered = [*self.argument_names, "call", *extras]
+        self.hooks[name] = Hook(function, offered, self._its(name), f"{self.name}.{name}")
         return function
 
     def _its(self, part: str) -> str:

@@ -14,7 +14,7 @@ from latchwork.activities.attempt import Attempt, Stopped, trace_of
 from latchwork.activities.call import admission, results
 from latchwork.activities.call.proposals import Unusable, bind, moved
 from latchwork.activities.standing import Standing
-from latchwork.agents import user_code
+from latchwork.agents import user_code, witness
 from latchwork.agents.errors import Refused, Retry
 from latchwork.agents.gates import Proposal
 from latchwork.agents.tool import AnyTool
@@ -105,7 +105,8 @@ class _Trial:
     async def run(self, proposal: Proposal) -> CallMoved:
         started = time.monotonic()
         try:
-            result = await self._await_body(proposal)
+            with witness.noting_errors("body", self.call.label):
+                result = await self._await_body(proposal)
         except Exception as error:
             cancelled = isinstance(error, Stopped) and error.reason is StopReason.CANCELLED
             if cancelled and self.call.effect is Effect.READ:

@@ -9,6 +9,7 @@ from latchwork.activities.call.builtins import handle_of
 from latchwork.activities.question import Answer, Question, consult
 from latchwork.activities.standing import Standing
 from latchwork.activities.turn.compaction import summarising
+from latchwork.agents import witness
 from latchwork.agents.context import Document
 from latchwork.agents.tool import AnyTool
 from latchwork.attachment import Attachment
@@ -40,6 +41,9 @@ class Returned:
     """With the number of characters that it covers."""
 
     async def settle(self, ledger: Ledger, call: CallRow, **detail: Any) -> None:
+        if self.fault or self.found or len(self.text) > self.tool.max_output:
+            lost = {"fault": self.fault, "documents": self.found, "length": len(self.text)}
+            witness.note("body", call.label, lost)
         if ledger.run.undoes:
             await undoing.mark_undone(ledger.connection, ledger.run.undoes, call.arguments["of"])
         if self.fault:

@@ -12,6 +12,7 @@ from latchwork.activities.turn.epochs import current_epoch, due_epoch
 from latchwork.activities.turn.menu import menu_for
 from latchwork.activities.turn.shortlist import shortlisted
 from latchwork.activities.turn.think import transcript_of
+from latchwork.agents import witness
 from latchwork.gateway import Reply, Request
 from latchwork.machine import commands
 from latchwork.machine.events import Decided
@@ -41,6 +42,7 @@ async def _reply(attempt: Attempt) -> Decided:
     asked = standing.run.last_note
     if asked <= max(standing.run.replied_through, standing.run.read_through):
         return Decided()
+    witness.note("aside", "", asked)
     question = await _question(standing, await standing.admit())
     answer = await consult(question)
     async with attempt.ledger() as ledger:

@@ -7,6 +7,7 @@ from latchwork.activities import documents
 from latchwork.activities.attempt import Stopped
 from latchwork.activities.standing import HookFailed, Standing
 from latchwork.activities.turn.exchange import claim
+from latchwork.agents import witness
 from latchwork.agents.context import Document
 from latchwork.agents.gates import as_call
 from latchwork.machine.run import StopReason
@@ -59,6 +60,7 @@ def _deliver(ledger: Ledger, unread: list[StepRow]) -> None:
     for step in unread:
         text = step.text or ""
         ledger.append(Message("user", text if step.status == "note" else f"(You replied: {text})"))
+        witness.note("delivered", "", step.number)
         run.read_through, run.shortlist = step.number, None
         run.progress_turn, run.learnt_at = run.turn, run.next_message
 
