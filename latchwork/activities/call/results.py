@@ -57,9 +57,12 @@ class Returned:
             return
         if self.summary:
             self.summary[0].account(ledger, self.summary[1])
-        result = (
-            documents.fit(ledger, self.standing, self.found) if self.found else self._sized(call)
-        )
+        if self.found:
+            sharers = await documents.sharers(ledger, self.standing, call)
+            result = documents.fit(ledger, self.standing, self.found, sharers)
+        else:
+            documents.distrust_nested(ledger, call.tool, self.text)
+            result = self._sized(call)
         result = replace(result, attachments=self.files)
         guard = "size" if result.note else None
         await ledger.settle(call, CallStatus.SUCCEEDED, result, guard=guard, **detail)

@@ -26,7 +26,7 @@ async def think(standing: Standing, grant: Grant) -> Decided:
     if "next" in standing.agent.hooks and (decided := await _code_moves(standing, epoch, menu)):
         return decided
 
-    menu = await most_relevant(standing, grant, menu, epoch.since)
+    menu = await most_relevant(standing, grant, menu)
     model = exchange.model_due(standing, "reasoning")
     epoch = await due_epoch(standing, epoch, model, menu)
     question = _question(standing, epoch, model, menu)
@@ -84,7 +84,9 @@ async def _record(
 ) -> Decided:
     run = ledger.run
     unchanged = round(min(1, run.sent_bytes / question.size), 3)
-    record = partial(question.account, ledger, reply, unchanged_prefix=unchanged)
+    record = partial(
+        question.account, ledger, reply, unchanged_prefix=unchanged, withheld=menu.held_back or None
+    )
     run.model_failures, run.sent_bytes = 0, question.size
     run.sent_tokens = reply.tokens.input if reply.tokens and reply.tokens.input else None
     if reply.outcome == "cut_off" and question.shortfall:
@@ -96,7 +98,7 @@ async def _record(
 
 async def _code_moves(standing: Standing, epoch: Epoch, menu: Menu) -> Decided | None:
     transcript = transcript_of(standing, epoch, list(menu.offered))
-    if (chosen := await standing.hook("next", transcript=transcript)) is None:
+    if (chosen := await moves.ask_hook(standing, "next", transcript)) is None:
         return None
     move = await moves.judge(standing, *_as_reply(standing, chosen), transcript)
     return await moves.play_for_code(standing, menu, move, "next")
