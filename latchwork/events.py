@@ -18,7 +18,7 @@ class StepEvent(Step, _Event):
     """A step of the trace. Only the full view has these."""
 
     type: Literal["step"] = "step"
-    attempt: int | None = Field(description="The attempt whose text this step completes.")
+    attempt: int | None = Field(description="The model attempt, if its text was streamed.")
 
 
 class MessageEvent(ThreadMessage, _Event):
@@ -26,7 +26,7 @@ class MessageEvent(ThreadMessage, _Event):
 
     type: Literal["message"] = "message"
     step: int
-    attempt: int | None = Field(description="The attempt whose text this message completes.")
+    attempt: int | None = Field(description="The model attempt, if its text was streamed.")
 
 
 class TextEvent(_Event):

@@ -75,17 +75,17 @@ class Reader:
             yield TextEvent(id=self._id, attempt=delta.attempt, text=delta.text)
 
     def _step(self, recorded: Recorded) -> Iterator[Event]:
-        step, completed = recorded.step, None
-        if step.kind == "model" and step.detail.get("attempt") == self.position.attempt:
-            if recorded.said:
-                completed = self.position.attempt
-            else:
-                yield from self._discard(step.status or "error")
-        elif _follows_every_attempt(step):
-            yield from self._discard("died")
-        self.position = Position(step.number, attempt=0 if completed else self.position.attempt)
+        step = recorded.step
+        attempt = step.detail.get("attempt") if step.kind == "model" else None
+        if attempt != self.position.attempt:
+            if _follows_every_attempt(step):
+                yield from self._discard("died")
+        elif not recorded.said:
+            yield from self._discard(step.status or "error")
+        still_open = 0 if attempt == self.position.attempt else self.position.attempt
+        self.position = Position(step.number, attempt=still_open)
         if self._view == "full":
-            yield StepEvent(**dict(step), id=self._id, attempt=completed)
+            yield StepEvent(**dict(step), id=self._id, attempt=attempt)
         elif recorded.said and step.text:
             yield MessageEvent(
                 id=self._id,
@@ -93,7 +93,7 @@ class Reader:
                 text=step.text,
                 run=self._run_id,
                 step=step.number,
-                attempt=completed,
+                attempt=attempt,
             )
 
     def _discard(self, reason: str) -> Iterator[Event]:

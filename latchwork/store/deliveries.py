@@ -1,0 +1,79 @@
+"""Webhooks that have yet to arrive. A trigger on `steps` adds them; they hold no content."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from latchwork.store.database import Database, Queryable, take_turns
+
+Subscription = tuple[str, Sequence[str], Sequence[str] | None]
+"""A webhook's name, its events, and its agents if it is not for all."""
+
+
+@dataclass(frozen=True)
+class Delivery:
+    id: str
+    tries: int
+    """With this one."""
+    event: str
+    happened_at: datetime
+    run: str
+    agent: str
+    thread: str | None
+    user: str | None
+    dry_run: bool
+    reason: str | None
+    detail: str | None
+    approval: dict[str, Any] | None
+
+
+async def subscribe(database: Database, task_queue: str, wanted: Iterable[Subscription]) -> None:
+    """Replace the queue's webhooks. Deliveries to one that is gone wait for it to come back."""
+    async with database.transaction() as connection:
+        await take_turns(connection, "webhooks", task_queue)
+        await connection.execute("delete from webhooks where task_queue = $1", task_queue)
+        await connection.executemany(
+            "insert into webhooks (task_queue, name, events, agents) values ($1, $2, $3, $4)",
+            [(task_queue, *each) for each in wanted],
+        )
+
+
+async def claim(
+    db: Queryable, task_queue: str, webhook: str, *, seconds: float, limit: int
+) -> list[Delivery]:
+    """Those that are due. Each comes due again in `seconds`, in case its worker dies."""
+    records = await db.fetch(
+        """with due as materialized (
+               select id from deliveries where task_queue = $1 and webhook = $2 and due_at <= now()
+               order by due_at limit $4 for update skip locked
+           ), claimed as (
+               update deliveries set tries = tries + 1, due_at = now() + make_interval(secs => $3)
+               where id in (select id from due) returning *)
+           select claimed.id, tries, event, steps.created_at as happened_at, claimed.run, agent,
+                  thread, end_user as "user", dry_run,
+                  case when kind = 'run' and steps.status <> 'succeeded' then name end as reason,
+                  case when kind = 'run' then text end as detail, (
+                      select to_json(approval) from (
+                          select id, tool, summary, note, permission, status, expires_at
+                          from approvals where id = detail->>'approval') as approval
+                  ) as approval
+           from claimed join runs on runs.id = claimed.run
+           join steps on (steps.run, steps.number) = (claimed.run, claimed.step)
+           order by steps.created_at, steps.number""",
+        *(task_queue, webhook, seconds, limit),
+    )
+    return [Delivery(**record) for record in records]
+
+
+async def arrived(db: Queryable, delivery: Delivery) -> None:
+    await db.execute("delete from deliveries where id = $1", delivery.id)
+
+
+async def failed(db: Queryable, delivery: Delivery, error: str, retry_in: float | None) -> None:
+    """With no `retry_in`, it is given up."""
+    await db.execute(
+        """update deliveries set error = $3, due_at = now() + make_interval(secs => $4)
+           where id = $1 and tries = $2""",
+        *(delivery.id, delivery.tries, error, retry_in),
+    )

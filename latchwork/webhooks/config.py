@@ -1,0 +1,123 @@
+"""The `[webhooks.NAME]` tables of latchwork.toml, and the variables that they name."""
+
+import base64
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Annotated, Literal, Self, get_args
+
+import httpx2
+from pydantic import AfterValidator, BaseModel, Field, model_validator
+from standardwebhooks import Webhook
+
+from latchwork.config import ConfigError, config_path, read_table
+
+EventName = Literal[
+    "approval.requested",
+    "approval.reminder",
+    "run.halted",
+    "run.succeeded",
+    "run.failed",
+    "run.cancelled",
+]
+
+LONGEST_DELAY = 24 * 3600
+_DELAYS = (5, 30, 120, 600, 1800, 3600, 7200, 18_000, 36_000, 72_000)
+_SHORTEST_SECRET = 24
+
+
+def _address(text: str) -> str:
+    with suppress(httpx2.InvalidURL):
+        url = httpx2.URL(text)
+        plain = not re.search(r"[\s<>|]", text) and (url.port or 0) < 2**16
+        if url.scheme in ("http", "https") and url.host and plain:
+            return text
+    raise ValueError("it must be an address that starts with https:// or http://")
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
+        raise ValueError("it must be a variable's name, in capitals, and not the value itself")
+    return name
+
+
+Address = Annotated[str, AfterValidator(_address)]
+Variable = Annotated[str, AfterValidator(_variable)]
+
+
+class Table(BaseModel, extra="forbid", frozen=True, str_strip_whitespace=True):
+    url: Address | None = Field(None, repr=False)
+    url_env: Variable | None = None
+    secret_env: Variable | None = None
+    format: Literal["standard", "slack"] = "standard"
+    events: tuple[EventName, ...] = get_args(EventName)
+    agents: tuple[str, ...] | None = None
+    timeout: float = Field(15, gt=0, le=60)
+    retry_after: tuple[Annotated[float, Field(ge=0, le=LONGEST_DELAY)], ...] = _DELAYS
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if (self.url is None) == (self.url_env is None):
+            raise ValueError("give one of `url` and `url_env`")
+        if self.format == "standard" and not self.secret_env:
+            raise ValueError("give `secret_env`, the variable that holds the signing secret")
+        return self
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    name: str
+    table: Table
+    console: str
+    url: str = field(repr=False)
+    """It can be a secret, as Slack's are."""
+    signer: Webhook | None
+
+
+def read_endpoints() -> list[Endpoint]:
+    tables: dict[str, Table] = read_table("webhooks", dict[str, Table], {})
+    if not tables:
+        return []
+    if not (public_url := read_table("public_url", Address | None, None)):
+        raise ConfigError(
+            f"{config_path()}: webhooks link to the console, so they need its address. "
+            'Write `public_url = "https://..."` above the first table.'
+        )
+    console = f"{public_url.rstrip('/')}/console"
+    return [
+        Endpoint(name, table, console, _url_of(name, table), _signer_of(name, table))
+        for name, table in tables.items()
+    ]
+
+
+def _url_of(name: str, table: Table) -> str:
+    url = _value_of(name, "url_env", table.url_env) if table.url_env else table.url
+    try:
+        return _address(url or "")
+    except ValueError as fault:
+        raise ConfigError(f"{table.url_env}, for webhooks.{name}: {fault}.") from None
+
+
+def _signer_of(name: str, table: Table) -> Webhook | None:
+    if not table.secret_env:
+        return None
+    secret = _value_of(name, "secret_env", table.secret_env).removeprefix("whsec_").rstrip("=")
+    # The library skips what is not base64, which would leave a passphrase weaker than it looks.
+    with suppress(ValueError):
+        key = base64.b64decode(secret + "=" * (-len(secret) % 4), validate=True)
+        if len(key) >= _SHORTEST_SECRET:
+            return Webhook(key)
+    raise ConfigError(
+        f"{table.secret_env}, for webhooks.{name}: it must hold {_SHORTEST_SECRET} or more random "
+        'bytes in base64. Make one with: echo "whsec_$(openssl rand -base64 32)"'
+    )
+
+
+def _value_of(name: str, key: str, variable: str) -> str:
+    if not (value := os.environ.get(variable, "").strip()):
+        raise ConfigError(
+            f"{config_path()}: webhooks.{name}.{key} names {variable}, which is not set. "
+            "Set it, or turn webhooks off here with LATCHWORK_WEBHOOKS=false."
+        )
+    return value

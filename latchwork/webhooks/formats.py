@@ -1,0 +1,79 @@
+"""What a delivery says, to a program or to Slack. Arguments, facts and answers stay behind."""
+
+import html
+from datetime import datetime
+from typing import Any
+
+from latchwork.store.deliveries import Delivery
+from latchwork.text import shorten, visible
+
+_HEADLINES = {
+    "approval.requested": "Approval needed",
+    "approval.reminder": "Approval about to expire",
+    "run.halted": "Run halted",
+    "run.succeeded": "Run succeeded",
+    "run.failed": "Run failed",
+    "run.cancelled": "Run cancelled",
+}
+_SLACK_CHARACTERS = 3000
+
+
+def standard(delivery: Delivery, console: str) -> dict[str, Any]:
+    data = {name: getattr(delivery, name) for name in ("run", "agent", "thread", "user", "dry_run")}
+    if delivery.approval:
+        data["approval"] = delivery.approval
+    else:
+        data |= {"reason": delivery.reason, "detail": delivery.detail}
+    data["url"] = _link(delivery, console)
+    return {"type": delivery.event, "timestamp": delivery.happened_at.isoformat(), "data": data}
+
+
+def slack(delivery: Delivery, console: str) -> dict[str, Any]:
+    """Outside text goes only where Slack reads no markup, so it cannot mention, link or format."""
+    headline, approval = _HEADLINES[delivery.event], delivery.approval
+    about = [f"Agent {delivery.agent}", delivery.run]
+    about += [f"for {delivery.user}"] if delivery.user else []
+    about += ["dry run"] if delivery.dry_run else []
+    action = f"<{html.escape(_link(delivery, console), quote=False)}|Open in the console>"
+    if approval:
+        lines = [approval["summary"], approval["note"]]
+        if approval["status"] == "pending":
+            action += f" · expires {_in_local_time(approval['expires_at'])}"
+        else:
+            headline = f"Approval requested, and since {approval['status']}"
+    else:
+        lines = [": ".join(filter(None, (delivery.reason, delivery.detail)))]
+    return {
+        # For a phone's lock screen. Slack would turn an address in here into a link.
+        "text": _escaped(f"{headline} ({delivery.agent})"),
+        "unfurl_links": False,
+        "blocks": [
+            {"type": "header", "text": _plain(headline)},
+            *({"type": "section", "text": _plain(line)} for line in lines if line and line.strip()),
+            {"type": "context", "elements": [_plain(" · ".join(about))]},
+            {"type": "section", "text": {"type": "mrkdwn", "text": action}},
+        ],
+    }
+
+
+def _link(delivery: Delivery, console: str) -> str:
+    if delivery.approval:
+        return f"{console}/approvals/{delivery.approval['id']}"
+    return f"{console}/runs/{delivery.run}"
+
+
+def _plain(text: str) -> dict[str, Any]:
+    return {
+        "type": "plain_text",
+        "text": shorten(_escaped(text), _SLACK_CHARACTERS),
+        "emoji": False,
+    }
+
+
+def _escaped(text: str) -> str:
+    return html.escape(visible(text), quote=False)
+
+
+def _in_local_time(moment: str) -> str:
+    time = datetime.fromisoformat(moment)
+    return f"<!date^{int(time.timestamp())}^{{date_short_pretty}} at {{time}}|{time:%F %R %Z}>"
