@@ -10,10 +10,12 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from latchwork.api.events_hub import Hub
+from latchwork.api.oidc import InvalidToken, read_issuer
 from latchwork.settings import Settings
 from latchwork.store import principals
 from latchwork.store.database import Database, Queryable, open_database
-from latchwork.store.principals import Principal
+from latchwork.store.errors import Forbidden
+from latchwork.store.principals import KEY_PREFIX, Principal
 from latchwork.store.watch import RunWatch
 from latchwork.workflows.dispatch import Dispatcher
 
@@ -38,6 +40,7 @@ class Connections:
     """Opened on first use, since an app that is mounted in another gets no start-up event."""
 
     def __init__(self, settings: Settings) -> None:
+        self.issuer = read_issuer()
         self._settings = settings
         self._exits = AsyncExitStack()
         self._opening = asyncio.Lock()
@@ -57,6 +60,8 @@ class Connections:
     async def aclose(self) -> None:
         self._backend = None
         await self._exits.aclose()
+        if self.issuer:
+            await self.issuer.keys.aclose()
 
 
 async def _backend(request: Request) -> Backend:
@@ -65,7 +70,9 @@ async def _backend(request: Request) -> Backend:
 
 
 Services = Annotated[Backend, Depends(_backend)]
-_bearer = HTTPBearer(auto_error=False, description="A key from `latchwork keys create`.")
+_bearer = HTTPBearer(
+    auto_error=False, description="A key from `latchwork keys create`, or the OIDC issuer's JWT."
+)
 
 
 async def _caller(
@@ -73,19 +80,50 @@ async def _caller(
     backend: Services,
     credentials: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)],
 ) -> Principal:
-    principal = None
+    token = credentials.credentials if credentials else None
+    if vouched := await _known_to_host(request, token) or await _known_to_issuer(request, token):
+        if principal := await principals.vouch_for(backend.pool, vouched):
+            return principal
+        raise _unauthorized(f"{vouched.name} was revoked, or is the name of a key.")
+    if token and (principal := await principals.authenticate(backend.pool, token)):
+        return principal
+    problem = "The key is unknown or was revoked." if token else "No valid key was sent."
+    raise _unauthorized(
+        f"{problem} Send `Authorization: Bearer KEY`, with one from `latchwork keys create`."
+    )
+
+
+async def _known_to_host(request: Request, token: str | None) -> Principal | None:
     authenticate: Authenticate | None = request.app.state.authenticate
-    if authenticate and (vouched := await authenticate(request)):
-        principal = await principals.vouch_for(backend.pool, vouched)
-    elif credentials:
-        principal = await principals.authenticate(backend.pool, credentials.credentials)
-    if not principal:
-        problem = "The key is unknown or was revoked." if credentials else "No valid key was sent."
-        detail = (
-            f"{problem} Send `Authorization: Bearer KEY`, with one from `latchwork keys create`."
-        )
-        raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
-    return principal
+    vouched = await authenticate(request) if authenticate else None
+    if vouched and not token and _could_be_forged(request):
+        raise Forbidden("A request from another origin must have `Content-Type: application/json`.")
+    return vouched
+
+
+def _could_be_forged(request: Request) -> bool:
+    """A host may go by a cookie, which a browser also sends with another site's form. JSON from
+    another origin must first pass the host's CORS policy."""
+    headers = request.headers
+    if request.method == "GET" or headers.get("content-type", "").startswith("application/json"):
+        return False
+    if site := headers.get("sec-fetch-site"):
+        return site != "same-origin"
+    return "origin" in headers and headers["origin"].partition("://")[2] != headers.get("host")
+
+
+async def _known_to_issuer(request: Request, token: str | None) -> Principal | None:
+    connections: Connections = request.app.state.connections
+    if not (connections.issuer and token) or token.startswith(KEY_PREFIX):
+        return None
+    try:
+        return await connections.issuer.principal(token)
+    except InvalidToken as error:
+        raise _unauthorized(str(error)) from None
+
+
+def _unauthorized(detail: str) -> HTTPException:
+    return HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
 
 
 Caller = Annotated[Principal, Depends(_caller)]

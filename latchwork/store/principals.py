@@ -4,18 +4,25 @@ import hashlib
 import re
 import secrets
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 from latchwork.store import audit
 from latchwork.store.database import Queryable, atomically
 from latchwork.store.errors import Conflict, Forbidden, Invalid, NotFound
 
+KEY_PREFIX = "lw_"
+PERMISSION = r"[\w.:/-]{1,200}"
+_VOUCHED = "principals.key_hash is null and principals.revoked_at is null"
+
 
 @dataclass(frozen=True)
 class Principal:
     name: str
     permissions: Collection[str]
+    vouched_at: datetime | None = field(default=None, compare=False)
+    """When an issuer or a host application stated these permissions. A key's do not age."""
 
     def can(self, permission: str) -> bool:
         return permission in self.permissions or "admin" in self.permissions
@@ -31,20 +38,24 @@ async def create(db: Queryable, name: str, permissions: Iterable[str]) -> str:
     """Return a new key. A revoked principal's name can be used again, which rotates its key."""
     _check_name(name)
     granted = sorted(set(permissions))
-    if not granted or not all(re.fullmatch(r"[\w.:/-]{1,200}", word) for word in granted):
+    if not granted or not all(re.fullmatch(PERMISSION, word) for word in granted):
         raise Invalid("Give one or more permissions, each a word such as run, approve or admin.")
-    key = f"lw_{secrets.token_urlsafe(32)}"
+    key = f"{KEY_PREFIX}{secrets.token_urlsafe(32)}"
     created = await _change(
         db,
         "key.created",
         """insert into principals (name, key_hash, permissions) values ($1, $2, $3)
-           on conflict (name) do update set key_hash = $2, permissions = $3, revoked_at = null
+           on conflict (name) do update
+           set key_hash = $2, permissions = $3, revoked_at = null, vouched_at = null
            where principals.revoked_at is not null returning true""",
         *(name, hash_of(key), granted),
         permissions=granted,
     )
     if not created:
-        raise Conflict(f"{name} already has a key. Revoke it first, or choose another name.")
+        raise Conflict(
+            f"{name} already has a key, or signs in by other means. "
+            "Revoke it first, or choose another name."
+        )
     return key
 
 
@@ -61,24 +72,45 @@ async def authenticate(db: Queryable, key: str) -> Principal | None:
 
 
 async def vouch_for(db: Queryable, principal: Principal) -> Principal | None:
-    """Keep the row of someone whom the host application knows. It can be revoked like any other,
-    and it cannot take the name of a key."""
+    """Refresh the row of someone whom an issuer or the host application knows. None if that row
+    was revoked, or is a key's. The newest word stands: an older token brings nothing back."""
     _check_name(principal.name)
-    granted = sorted(principal.permissions)
-    sql = "select * from principals where name = $1 and key_hash is null and revoked_at is null"
-    record = await db.fetchrow(sql, principal.name)
-    if record is None or record["permissions"] != granted:
-        await _change(
-            db,
-            "key.vouched",
-            """insert into principals (name, permissions) values ($1, $2)
-               on conflict (name) do update set permissions = $2 where principals.permissions <> $2
-               and principals.key_hash is null and principals.revoked_at is null returning true""",
-            *(principal.name, granted),
-            permissions=granted,
+    if isinstance(principal.permissions, str):
+        raise TypeError(f"Give permissions as a set, such as {{{principal.permissions!r}}}.")
+    granted = sorted(set(principal.permissions))
+    stated = (principal.name, granted, principal.vouched_at)
+    # `least` passes over a null, and keeps a clock that runs ahead from prolonging the claims.
+    same = f"""update principals set vouched_at = greatest(vouched_at, least($3, now()))
+               where name = $1 and permissions = $2 and {_VOUCHED} returning *"""
+    if record := await db.fetchrow(same, *stated):
+        return _principal(record)
+    await _change(
+        db,
+        "key.vouched",
+        f"""insert into principals (name, permissions, vouched_at) values ($1, $2, least($3, now()))
+            on conflict (name) do update set permissions = $2, vouched_at = excluded.vouched_at
+            where {_VOUCHED} and principals.permissions <> $2
+            and principals.vouched_at <= excluded.vouched_at returning true""",
+        *stated,
+        permissions=granted,
+    )
+    sql = f"select * from principals where name = $1 and {_VOUCHED}"
+    if not (newest := _principal(await db.fetchrow(sql, principal.name))):
+        return None
+    either = {*granted, *newest.permissions}
+    both = frozenset(each for each in either if principal.can(each) and newest.can(each))
+    return Principal(principal.name, both, newest.vouched_at)
+
+
+async def restore(db: Queryable, name: str) -> None:
+    """Let someone who has no key sign in again. A revoked key may have leaked, so it stays dead."""
+    sql = """update principals set revoked_at = null
+             where name = $1 and key_hash is null and revoked_at is not null returning true"""
+    if not await _change(db, "key.restored", sql, name):
+        raise NotFound(
+            f"Nobody named {name} signed in without a key and was revoked. "
+            "To replace a revoked key, create it again."
         )
-        record = await db.fetchrow(sql, principal.name)
-    return Principal(principal.name, frozenset(granted)) if record else None
 
 
 async def find(db: Queryable, name: str) -> Principal | None:
@@ -88,7 +120,8 @@ async def find(db: Queryable, name: str) -> Principal | None:
 
 
 async def listing(db: Queryable) -> list[dict[str, Any]]:
-    sql = "select name, permissions, created_at, revoked_at from principals order by name"
+    sql = """select name, permissions, created_at, vouched_at, revoked_at
+             from principals order by name"""
     return [dict(record) for record in await db.fetch(sql)]
 
 
@@ -104,12 +137,14 @@ async def _change(
 
 
 def _check_name(name: str) -> None:
-    if not re.fullmatch(r"[\w.@+|-]{1,200}", name):
+    if not re.fullmatch(r"[\w.@+|%-]{1,200}", name):
         raise Invalid(f"{name!r} cannot be a principal's name. Use letters, digits and . _ @ + | -")
 
 
 def _principal(record: Any) -> Principal | None:
-    return Principal(record["name"], frozenset(record["permissions"])) if record else None
+    if record is None:
+        return None
+    return Principal(record["name"], frozenset(record["permissions"]), record["vouched_at"])
 
 
 def hash_of(key: str) -> str:
