@@ -64,10 +64,14 @@ def _convert(value: Any, room: int) -> JsonValue:
             return [_convert(item, room - 1) for item in value]
         case set() | frozenset():
             return sorted((_convert(item, room - 1) for item in value), key=repr)
+    return _convert(_unpacked(value), room)
+
+
+def _unpacked(value: Any) -> Any:
     try:
-        return _convert(to_jsonable_python(value, by_alias=True, fallback=repr), room)
+        return to_jsonable_python(value, by_alias=True, fallback=repr)
     except ValueError:  # It holds bytes or text that pydantic will not write.
-        return _convert(dict(value) if isinstance(value, BaseModel) else vars(value), room)
+        return dict(value) if isinstance(value, BaseModel) else vars(value)
 
 
 def is_too_deep(data: Any, room: int = MAX_DEPTH) -> bool:

@@ -25,11 +25,24 @@ class ToolDefinition(BaseModel, frozen=True):
     @cached_property
     def signature(self) -> str:
         """What must not change between a call's proposal and its start."""
-        return digest([self.parameters, self.effect])
+        return digest([_without_prose(self.parameters), self.effect])
 
     @cached_property
     def spec(self) -> ToolSpec:
         return ToolSpec(self.name, self.description, self.parameters)
+
+
+def _without_prose(schema: Any) -> Any:
+    """Rewording an argument's description does not change what a call means."""
+    if isinstance(schema, list):
+        return [_without_prose(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        key: value if key in ("default", "const", "enum") else _without_prose(value)
+        for key, value in schema.items()
+        if not (key in ("description", "title") and isinstance(value, str))
+    }
 
 
 class Definition(BaseModel, frozen=True):
@@ -51,6 +64,16 @@ class Definition(BaseModel, frozen=True):
     lifetime: float
     outline: dict[str, Any]
     """Its other options and the names of its hooks, for a replay without its code."""
+
+    def lacks_region(self, region: str) -> str | None:
+        """The first stage that has no model there. Scripts and local models are in every region."""
+        for stage, model in self.models.items():
+            remote = model["api"] not in ("scripted", "local")
+            if remote and not any(
+                region in each["regions"] for each in (model, *model["fallbacks"])
+            ):
+                return stage
+        return None
 
     @cached_property
     def digest(self) -> str:

@@ -33,12 +33,11 @@ def create_app(
         summary="Start runs of agents, decide their approvals and read their traces.",
         version=version("latchwork"),
         lifespan=lifespan,
-        max_body_size=MAX_BODY_BYTES,
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.connections, app.state.authenticate = connections, authenticate
-    problems.install(app)
+    problems.install(app, MAX_BODY_BYTES)
     for router in (
         runs.router,
         events.router,

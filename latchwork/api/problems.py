@@ -10,6 +10,8 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from latchwork.agents.parameters import InvalidValue
 from latchwork.store.database import UNREACHABLE
@@ -46,7 +48,21 @@ def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) 
     return JSONResponse(body.model_dump(), status, headers, MEDIA_TYPE)
 
 
-def install(app: FastAPI) -> None:
+class _StatedLength:
+    """Starlette's own limit would refuse a body whose stated length is too long in plain text."""
+
+    def __init__(self, app: ASGIApp, limit: int) -> None:
+        self._app, self._limit = RequestBodyLimitMiddleware(app, limit), limit
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        stated = dict(scope.get("headers", ())).get(b"content-length", b"")[:20]
+        too_long = stated.isdigit() and int(stated) > self._limit
+        answer = problem(413, f"The body is over {self._limit:,} bytes.") if too_long else self._app
+        await answer(scope, receive, send)
+
+
+def install(app: FastAPI, max_body_bytes: int) -> None:
+    app.add_middleware(_StatedLength, limit=max_body_bytes)
     for kind in EXPLAINED:
         app.add_exception_handler(kind, explain)
 

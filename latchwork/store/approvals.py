@@ -38,7 +38,7 @@ async def decide(
         if await expire_overdue(ledger):
             ledger.wake()
         if on_time := approval.status is ApprovalStatus.PENDING:
-            approval.reason = clean(reason) if reason else approval.reason
+            approval.reason = clean(reason) if reason else None
             await _carry_out(ledger, approval, principal.name, verdict, arguments)
             ledger.wake()
     if not on_time:  # Raised out here, so that an expiry is committed.

@@ -185,6 +185,11 @@ def check_input(definition: Definition, new: NewRun) -> None:
     for part, limit in (("input", MAX_INPUT_CHARACTERS), ("metadata", MAX_METADATA_CHARACTERS)):
         if is_too_deep(data := getattr(new, part)) or len(as_text(data)) > limit:
             raise Invalid(f"The {part} is over {limit:,} characters, or {MAX_DEPTH} levels deep.")
+    if new.region and (stage := definition.lacks_region(new.region)):
+        raise Invalid(
+            f"The {stage} model of agent {new.agent!r} has no endpoint in the region "
+            f"{new.region!r}. Add one under `regions` in its alias in latchwork.toml."
+        )
     try:
         check_against(definition.input, jsonable(new.input))
     except InvalidValue as fault:

@@ -56,8 +56,7 @@ async def test_a_changed_or_removed_tool_does_not_get_the_old_call(
     [told] = provider.requests[1].results
     assert "changed or removed" in told
     assert "Nothing was executed" in told
-    if deploy is not with_another_effect:  # Which alters nothing that the model is sent.
-        assert "start_refund" in (await run.steps("epoch"))[1].text
+    assert "start_refund" in (await run.steps("epoch"))[1].text
     assert run.status == "succeeded"
 
 

@@ -66,6 +66,7 @@ async def due_epoch(standing: Standing, current: Epoch, model: Model, menu: Menu
     visible = assembly.in_view(current.row, current.since)
     discarded = [n for n in standing.run.discarded if n in visible and n not in current.row.hidden]
     crowded = documents.crowded_out(standing, visible)
+    reclassed = await _reclassed(standing, current.row, declared)
     reasons = {
         "the conversation begins": not current.row.id,
         f"the model changed to {model.label}": current.row.model != model.label,
@@ -74,6 +75,7 @@ async def due_epoch(standing: Standing, current: Epoch, model: Model, menu: Menu
         "the model discarded a result": discarded,
         "older documents made room for newer ones": crowded,
         _tool_changes(current.specs, specs): current.specs != specs,
+        f"the effect class changed ({', '.join(reclassed)})": reclassed,
     }
     reason = next((reason for reason, holds in reasons.items() if holds), None)
     if reason is None:
@@ -88,6 +90,18 @@ async def due_epoch(standing: Standing, current: Epoch, model: Model, menu: Menu
         tools={name: offer.definition for name, offer in declared.items()},
         hidden=sorted({*(n for n in current.row.hidden if n in visible), *discarded, *crowded}),
     )
+
+
+async def _reclassed(
+    standing: Standing, current: EpochRow, declared: dict[str, Offer]
+) -> list[str]:
+    pool = standing.attempt.pool
+    return [
+        name
+        for name, pin in current.tools.items()
+        if name in declared
+        and (await definitions.get(pool, pin)).tools[name].effect is not declared[name].tool.effect
+    ]
 
 
 def _tool_changes(before: list[ToolSpec], now: list[ToolSpec]) -> str:
