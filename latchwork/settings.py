@@ -25,6 +25,8 @@ class Settings(BaseSettings):
     """How long a stopping worker lets running calls finish."""
     history_events: PositiveInt = 2000
     """A workflow continues as new once its history is this long."""
+    webhooks: bool = True
+    """False makes a worker ignore the webhooks in latchwork.toml, as tests and the demo do."""
 
     home: Path = Field(default_factory=lambda: Path.home() / ".latchwork")
     """Where `latchwork dev` keeps its data."""

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import temporalio.worker
 
-from latchwork import gateway
+from latchwork import gateway, webhooks
 from latchwork.activities.registry import activities_of
 from latchwork.activities.runtime import Runtime, Served
 from latchwork.agents import user_code
@@ -44,6 +44,7 @@ class Worker:
                 raise DeclarationError(f"Two agents are named {agent.name!r}. Rename one of them.")
             self._agents[agent.name] = (agent, agent.define(_models_of(agent)))
         self._caps = read_caps()
+        self._endpoints = webhooks.read_endpoints() if self._settings.webhooks else None
         self._exits = AsyncExitStack()
         self._stop: Future[None] = _uncancellable()
         self._stopped: Future[None] = _uncancellable()
@@ -105,6 +106,9 @@ class Worker:
             for each in served.values():
                 for model in each.definition.models.values():
                     await runtime.gateway.prepare(gateway.Model.model_validate(model))
+            if self._endpoints is not None:
+                delivering = webhooks.delivering(database, settings.task_queue, self._endpoints)
+                await exits.enter_async_context(delivering)
             published = [each.definition for each in served.values()]
             await definitions.publish(database, settings.task_queue, published)
             await exits.enter_async_context(Dispatcher(settings, database, client).sweeping())

@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from latchwork.api import approvals, events, problems, record, runs, service, spending
+from latchwork.api import agui, approvals, events, problems, record, runs, service, spending
 from latchwork.api.backend import Authenticate, Connections
 from latchwork.settings import Settings
 
@@ -41,6 +41,7 @@ def create_app(
     for router in (
         runs.router,
         events.router,
+        agui.router,
         approvals.router,
         record.router,
         service.router,

@@ -54,7 +54,7 @@ async def _perform(model: str | None, notes: Path | None, unpriced: bool) -> Non
     interactive = is_interactive()
     demo_scenes.introduce(model, unpriced=unpriced, interactive=interactive)
     with TemporaryDirectory(prefix="latchwork-demo-") as home:
-        os.environ["LATCHWORK_HOME"] = home
+        os.environ.update(LATCHWORK_HOME=home, LATCHWORK_WEBHOOKS="false")
         if notes is None:
             notes = shutil.copytree(SAMPLE_NOTES, Path(home) / "notes")
         async with Stage.open(APP, interactive=interactive) as stage:

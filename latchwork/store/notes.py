@@ -20,12 +20,18 @@ class Note(BaseModel, extra="forbid"):
     untrusted: bool = Field(False, description="No rule approves anything in the thread after it.")
 
 
-async def send(database: Database, principal: Principal, run_id: str, note: Note) -> None:
+async def send(
+    database: Database, principal: Principal, run_id: str, note: Note, *, key: str | None = None
+) -> None:
+    """A second note with the same `key` is dropped."""
     await steering.require_control(database, principal, run_id, "Writing to")
     if not (text := clean(note.text)).strip():
         raise Invalid("The message is blank.")
     async with open_ledger(database, run_id) as ledger:
         run = ledger.run
+        keyed = "run = $1 and kind = 'input' and detail->>'key' = $2"
+        if key and await select(ledger.connection, StepRow, keyed, run_id, key):
+            return
         if run.status.ended or run.cancel_reason or run.undoes:
             raise Conflict(f"{run_id} takes no more messages. Start a new run on its thread.")
         if note.untrusted:
@@ -33,11 +39,11 @@ async def send(database: Database, principal: Principal, run_id: str, note: Note
         calls = await ledger.calls(run.turn)
         questions = [c for c in calls if c.tool == "ask_user" and c.status is CallStatus.AWAITING]
         if questions:
-            ledger.step("input", principal.name, text, status="answer", call=questions[0])
+            ledger.step("input", principal.name, text, status="answer", call=questions[0], key=key)
             await ledger.settle(questions[0], CallStatus.SUCCEEDED, Result(text))
             run.shortlist = None  # The answer may call for other tools.
         else:
-            ledger.step("input", principal.name, text, status="note")
+            ledger.step("input", principal.name, text, status="note", key=key)
             run.last_note = run.last_step
         ledger.wake()
 

@@ -58,6 +58,7 @@ class Harness:
                 task_queue=new_id("test"),
                 migrate=True,
                 drain_seconds=0,
+                webhooks=False,
             )
             harness = cls(settings, exits)
             await exits.enter_async_context(harness.app.router.lifespan_context(harness.app))
