@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, TomlConfigSettingsSource
 
-TABLES = ("models", "caps", "webhooks")
+TABLES = ("models", "caps", "webhooks", "oidc")
 
 
 class ConfigError(ValueError):

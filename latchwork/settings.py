@@ -23,6 +23,8 @@ class Settings(BaseSettings):
     """A worker that is silent for this long is taken for dead."""
     drain_seconds: float = Field(default=30, ge=0)
     """How long a stopping worker lets running calls finish."""
+    claims_seconds: PositiveFloat = 24 * 3600
+    """How long runs go on what an issuer or a host application last said of their principal."""
     history_events: PositiveInt = 2000
     """A workflow continues as new once its history is this long."""
     webhooks: bool = True

@@ -101,7 +101,9 @@ class Worker:
             database = await exits.enter_async_context(open_database(settings))
             client = await connect(settings)
             watch = await exits.enter_async_context(RunWatch(database).beating(CANCEL_POLL_SECONDS))
-            runtime = Runtime(database, gateway.Gateway(), served, watch, self._caps)
+            runtime = Runtime(
+                database, gateway.Gateway(), served, watch, self._caps, settings.claims_seconds
+            )
             exits.push_async_callback(runtime.aclose)
             for each in served.values():
                 for model in each.definition.models.values():

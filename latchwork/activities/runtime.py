@@ -33,6 +33,7 @@ class Runtime:
     served: Mapping[str, Served]
     watch: RunWatch
     caps: Caps
+    claims_seconds: float = float("inf")
     transcripts: TranscriptCache = field(default_factory=TranscriptCache)
     indexes: dict[tuple[str, bool], ToolIndex] = field(default_factory=dict)
     """By definition, and by whether it holds embeddings."""

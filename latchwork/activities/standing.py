@@ -105,12 +105,26 @@ class Standing:
             raise Stopped(
                 StopReason.UNAUTHORIZED,
                 f"{self.run.principal}, who started this run, may no longer run agents. "
-                "Create that key again, then resume the run.",
+                "Give that permission back, or create that key again, then resume the run.",
             )
         allowed, spent = self.run.ceilings.seconds, self.run.seconds_at(self.now)
         if allowed is not None and spent >= allowed:
             raise out_of_budget("seconds", f"has run for {spent:.1f} of its {allowed:g} seconds")
-        return Grant(self.principal, await self._narrowed())
+        narrowed = await self._narrowed()
+        self._require_fresh(self.principal, narrowed)
+        return Grant(self.principal, narrowed)
+
+    def _require_fresh(self, principal: Principal, narrowed: frozenset[str] | None) -> None:
+        """Nobody tells us when an issuer drops someone. A hook vouches by answering `run`."""
+        if principal.vouched_at is None or "run" in (narrowed or ()):
+            return
+        if (self.now - principal.vouched_at).total_seconds() > self.attempt.runtime.claims_seconds:
+            raise Stopped(
+                StopReason.UNAUTHORIZED,
+                f"The permissions of {principal.name} were last confirmed on "
+                f"{principal.vouched_at:%Y-%m-%d at %H:%M} UTC, which is too long ago. "
+                "They can sign in again, then resume the run.",
+            )
 
     async def _narrowed(self) -> frozenset[str] | None:
         if "permissions" not in self.agent.hooks:

@@ -44,6 +44,15 @@ def revoke(name: Name) -> None:
     terminal.say(f"Revoked {name}.")
 
 
+@app.command()
+def restore(name: Name) -> None:
+    """Undo the revoking of someone who signs in with no key."""
+    from latchwork.store import principals
+
+    _in_database(lambda db: principals.restore(db, name))
+    terminal.say(f"Restored {name}.")
+
+
 @app.command("list")
 def list_keys(as_json: AsJson = False) -> None:
     """List who has a key, and what each may do."""

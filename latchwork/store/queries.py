@@ -69,14 +69,16 @@ async def run_row(db: Queryable, principal: Principal, run_id: str) -> RunRow:
 async def snapshot(db: Queryable, run_id: str) -> tuple[RunRow, Principal | None, datetime]:
     """For a worker: a run, its principal unless revoked, and the database's time."""
     record = await db.fetchrow(
-        """select runs.*, permissions, clock_timestamp() as now from runs
+        """select runs.*, permissions, vouched_at, clock_timestamp() as now from runs
            left join principals on name = principal and revoked_at is null where id = $1""",
         run_id,
     )
     if record is None:
         raise NotFound(f"There is no run {run_id}.")
-    granted = record["permissions"]
-    principal = None if granted is None else Principal(record["principal"], frozenset(granted))
+    name, granted = record["principal"], record["permissions"]
+    principal = (
+        None if granted is None else Principal(name, frozenset(granted), record["vouched_at"])
+    )
     return build(RunRow, record), principal, record["now"]
 
 
