@@ -179,6 +179,31 @@ class AgentInfo(BaseModel):
     budget: Budget
 
 
+class Firing(BaseModel):
+    due_at: datetime
+    fired_at: datetime
+    triggered_by: str | None = Field(description="Null where it was the clock.")
+    outcome: Literal["started", "skipped", "missed", "refused"]
+    detail: str | None = Field(description="Why no run started.")
+    run: str | None
+
+
+class Schedule(BaseModel):
+    id: str
+    name: str
+    principal: str = Field(description="Its creator, as whom its runs act.")
+    status: Literal["active", "paused", "unauthorized"]
+    run: dict[str, Any] = Field(description="The body with which each run is started.")
+    cron: str | None
+    every: int | None
+    time_zone: str
+    overlap: Literal["skip", "allow"]
+    catch_up: int
+    next_times: list[datetime] | None = Field(description="Null if Temporal does not answer.")
+    firings: list[Firing] = Field(description="The last 20, newest first.")
+    created_at: datetime
+
+
 class Spending(BaseModel):
     group: dict[str, str | None]
     calls: int

@@ -45,31 +45,38 @@ async def start(
     database: Database, principal: Principal, new: NewRun, idempotency_key: str | None = None
 ) -> tuple[str, bool]:
     """Return the run's id, and whether this request created it."""
+    async with database.transaction() as connection:
+        return await accept(connection, principal, new, idempotency_key)
+
+
+async def accept(
+    connection: Connection, principal: Principal, new: NewRun, idempotency_key: str | None = None
+) -> tuple[str, bool]:
+    """The same, in the caller's transaction."""
     principal.require("run", "Starting a run")
     request_digest = digest(jsonable(new.model_dump(exclude_unset=True)))
-    async with database.transaction() as connection:
-        if earlier := await _started_before(connection, principal, idempotency_key):
-            if earlier.request_digest != request_digest:
-                raise Invalid(
-                    f"This Idempotency-Key started {earlier.id} with another body. "
-                    "Use a new key for a new request."
-                )
-            return earlier.id, False
-        pinned, task_queue = await definitions.current(connection, new.agent)
-        definition = await definitions.get(connection, pinned)
-        check_input(definition, new)
-        run = await create(
-            connection,
-            principal,
-            new,
-            definition=pinned,
-            task_queue=task_queue,
-            tools=_capabilities(definition, new),
-            budget=changed_budget(principal, definition, definition.budget, new.budget),
-            idempotency_key=idempotency_key,
-            request_digest=request_digest,
-            **_inherited(await _head_of_thread(connection, principal, new)),
-        )
+    if earlier := await _started_before(connection, principal, idempotency_key):
+        if earlier.request_digest != request_digest:
+            raise Invalid(
+                f"This Idempotency-Key started {earlier.id} with another body. "
+                "Use a new key for a new request."
+            )
+        return earlier.id, False
+    pinned, task_queue = await definitions.current(connection, new.agent)
+    definition = await definitions.get(connection, pinned)
+    check_input(definition, new)
+    run = await create(
+        connection,
+        principal,
+        new,
+        definition=pinned,
+        task_queue=task_queue,
+        tools=_capabilities(definition, new),
+        budget=changed_budget(principal, definition, definition.budget, new.budget),
+        idempotency_key=idempotency_key,
+        request_digest=request_digest,
+        **_inherited(await _head_of_thread(connection, principal, new)),
+    )
     return run.id, True
 
 
