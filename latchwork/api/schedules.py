@@ -1,0 +1,147 @@
+"""Routes for schedules.
+
+The row is paused first and resumed last, so a request that dies between Postgres and Temporal
+leaves a paused schedule, which the same request mends.
+"""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Header, HTTPException, Query
+from temporalio.service import RPCError
+
+from latchwork import views
+from latchwork.api.backend import Backend, Caller, Services
+from latchwork.api.parameters import Cursor, Id
+from latchwork.store import definitions, firings, principals, queries, schedules
+from latchwork.store.errors import Conflict, Invalid
+from latchwork.store.principals import Principal
+from latchwork.store.schedules import NewSchedule, ScheduleRow
+from latchwork.workflows.connection import TemporalUnreachable
+from latchwork.workflows.schedules import Clock
+
+router = APIRouter(tags=["schedules"])
+log = logging.getLogger(__name__)
+
+TEMPORAL_SECONDS = 10
+
+
+@router.post("/schedules", status_code=201)
+async def create_schedule(new: NewSchedule, caller: Caller, backend: Services) -> views.Schedule:
+    """Start `run` at set times, as the caller."""
+    row = await schedules.create(backend.database, caller, new)
+    try:
+        await _activate(backend, caller, row)
+        if (created := await _view(backend, row)).next_times == []:
+            raise Invalid(f"The time `{row.cron}` never comes.")
+    except (Invalid, HTTPException):
+        with suppress(HTTPException):  # A clock with no row starts nothing.
+            async with _clock(backend, row) as clock:
+                await clock.remove()
+        await schedules.delete(backend.database, caller, row)
+        raise
+    return created
+
+
+@router.get("/schedules")
+async def list_schedules(
+    caller: Caller,
+    backend: Services,
+    cursor: Cursor = None,
+    limit: Annotated[int, Query(ge=1, le=100)] = 50,
+) -> views.Page[views.Schedule]:
+    """The caller's own, or all of them for an admin, oldest first."""
+    rows = await schedules.listing(backend.pool, caller, cursor or 0, limit + 1)
+    return views.Page(
+        items=await asyncio.gather(*(_view(backend, row) for row in rows[:limit])),
+        next=str(rows[limit - 1].number) if len(rows) > limit else None,
+    )
+
+
+@router.get("/schedules/{id}")
+async def get_schedule(id: Id, caller: Caller, backend: Services) -> views.Schedule:
+    """Here and below, `id` can also be the name of one of the caller's own."""
+    return await _view(backend, await schedules.get(backend.pool, caller, id))
+
+
+@router.post("/schedules/{id}/pause")
+async def pause_schedule(id: Id, caller: Caller, backend: Services) -> views.Schedule:
+    """The clock starts no more runs. Those under way carry on."""
+    row = await schedules.get(backend.pool, caller, id)
+    await schedules.set_paused(backend.database, caller, row, True)
+    with suppress(HTTPException):  # The row is enough: a firing looks at it.
+        async with _clock(backend, row) as clock:
+            await clock.stop()
+    return await _view(backend, row)
+
+
+@router.post("/schedules/{id}/resume")
+async def resume_schedule(id: Id, caller: Caller, backend: Services) -> views.Schedule:
+    """Times that passed while it was paused are not made up for."""
+    row = await schedules.get(backend.pool, caller, id)
+    await _activate(backend, caller, row)
+    return await _view(backend, row)
+
+
+@router.post("/schedules/{id}/trigger", status_code=201)
+async def trigger_schedule(
+    id: Id,
+    caller: Caller,
+    backend: Services,
+    idempotency_key: Annotated[
+        str | None, Header(min_length=1, max_length=255, pattern=r"^[^\x00]+$")
+    ] = None,
+) -> views.Run:
+    """Start its run now, as its creator, even if it is paused. 409 says why none started."""
+    row = await schedules.get(backend.pool, caller, id)
+    key = idempotency_key or secrets.token_hex(16)
+    firing = await firings.by_hand(backend.database, row.id, caller.name, key)
+    if firing.run is None:
+        raise Conflict(f"No run was started. {firing.detail or 'Its run has been erased.'}")
+    backend.dispatcher.deliver_soon(firing.run)
+    return await queries.run(backend.pool, caller, firing.run)
+
+
+@router.delete("/schedules/{id}", status_code=204)
+async def delete_schedule(id: Id, caller: Caller, backend: Services) -> None:
+    """Its input and its firings go too. Its runs stay."""
+    row = await schedules.get(backend.pool, caller, id)
+    await schedules.set_paused(backend.database, caller, row, True)
+    async with _clock(backend, row) as clock:
+        await clock.remove()
+    await schedules.delete(backend.database, caller, row)
+
+
+async def _activate(backend: Backend, caller: Principal, row: ScheduleRow) -> None:
+    _, task_queue = await definitions.current(backend.pool, row.run["agent"])
+    async with _clock(backend, row) as clock:
+        await clock.start(task_queue)
+    await schedules.set_paused(backend.database, caller, row, False)
+
+
+async def _view(backend: Backend, row: ScheduleRow) -> views.Schedule:
+    next_times = [] if row.paused else None
+    if not row.paused:
+        with suppress(HTTPException):
+            async with _clock(backend, row) as clock:
+                next_times = await clock.next_times()
+    status: Literal["active", "paused", "unauthorized"] = "paused" if next_times == [] else "active"
+    creator = await principals.find(backend.pool, row.principal)
+    if not (creator and creator.can("run")):
+        status = "unauthorized"
+    recent = await schedules.firings(backend.pool, row)
+    return views.Schedule(**vars(row), status=status, next_times=next_times, firings=recent)
+
+
+@asynccontextmanager
+async def _clock(backend: Backend, row: ScheduleRow) -> AsyncIterator[Clock]:
+    try:
+        async with asyncio.timeout(TEMPORAL_SECONDS):
+            yield Clock(await backend.dispatcher.client(), row)
+    except (TemporalUnreachable, RPCError, TimeoutError) as error:
+        log.warning("Cannot reach the clock of %s: %r", row.id, error)
+        raise HTTPException(503, "Temporal does not answer. Try again.") from None
