@@ -13,11 +13,16 @@ async def provider(latchwork):
         yield mock
     assert [request.refusal for request in mock.refused] == []
     pool = (await latchwork.backend()).pool
-    sql = (
-        "select kind, detail->>'request' from steps where kind = 'epoch' or detail->>'aside' <> ''"
+    sent = "select detail->>'request' from steps where detail->>'aside'"
+    asides = {sha for (sha,) in await pool.fetch(f"{sent} is not null")}
+    # An epoch's step names its first request, unless the epoch began with a summary.
+    firsts = await pool.fetch(
+        """select detail->>'request' from steps where kind = 'epoch' union (
+           select distinct on (detail->>'epoch') detail->>'request' from steps
+           where detail->>'epoch' is not null and detail->>'aside' is null
+           order by detail->>'epoch', created_at)"""
     )
-    steps = await pool.fetch(sql)
-    epochs, asides = ({sha for kind, sha in steps if kind == each} for each in ("epoch", "model"))
+    epochs = {sha for (sha,) in firsts}
     # An aside branches off its conversation, which then goes on without it.
     breaks = find_breaks(request for request in mock.requests if request.sha256 not in asides)
     assert [request for request in breaks if request.sha256 not in epochs] == []

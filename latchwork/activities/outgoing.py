@@ -1,6 +1,6 @@
 """A request as it leaves, and what must be stored to rebuild it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from latchwork.activities.window import BYTES_PER_TOKEN
@@ -42,7 +42,11 @@ def recipe(
             "messages": list(map(transcripts.dump, own)),
             "output_schema": request.output_schema,
         }
-        body |= {} if origin else {"instructions": request.instructions}
+        if origin is None:
+            body |= {
+                "instructions": request.instructions,
+                "tools": list(map(asdict, request.tools)),
+            }
         ledger.add(RequestPartRow(run=ledger.run.id, step=ledger.run.last_step + 1, body=body))
     return {
         "epoch": origin and origin.epoch,

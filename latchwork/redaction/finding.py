@@ -21,6 +21,8 @@ _DIGITS = re.compile(r"(?<!\w)(?=(\d(?:[ \xa0-]?\d){12,18}))")
 _ISSUERS = re.compile(
     r"4\d{12}(\d{3}){0,2}|(5[1-5]|2[2-7])\d{14}|3[47]\d{13}|3[0689]\d{12}|(35|6[0245])\d{14,17}"
 )
+_PHONE = re.compile(r"(?<![\w+])(?<!\d[-./])(?=(\+?\(?\d[\d ().\xa0/-]{5,22}\d))")
+_PHONE_LABEL = re.compile(r"(?i)phone|mobile|\b(tel|call|cell)\b")
 # One in ten numbers has a valid check digit, and most accounts have none, so these need a label.
 _ROUTING = re.compile(r"(?i)\b(?:routing|aba)\D{0,20}(\d{9})\b")
 _ACCOUNT = re.compile(r"(?i)\b(?:account|acct)[ _.]?(?:number|no\b|#)\W{0,5}(\d{6,17})\b")
@@ -87,23 +89,38 @@ def _cards(text: str) -> Iterator[Span]:
 
 
 def _phones(text: str, country: str) -> Iterator[Span]:
-    from phonenumbers import PhoneNumberMatcher
+    import phonenumbers
 
-    # Bare digits are as likely to be an id, unless something says that they are a phone number.
-    for match in PhoneNumberMatcher(text, country, max_tries=len(text)):
-        before = text[max(0, match.start - 25) : match.start]
-        if not match.raw_string.isdigit() or re.search(
-            r"(?i)phone|mobile|\b(tel|call|cell)\b", before
+    def is_phone(value: str) -> bool:
+        try:
+            number = phonenumbers.parse(value, country)
+        except phonenumbers.NumberParseException:
+            return False
+        if not phonenumbers.is_valid_number(number) or value.count("(") != value.count(")"):
+            return False
+        # With no country code, only its grouping tells it from a date and an hour.
+        grouped = phonenumbers.Leniency.STRICT_GROUPING
+        return "+" in value or phonenumbers.PhoneNumberMatcher(value, country, grouped).has_next()
+
+    for start, end in _longest(_PHONE, text, is_phone, shortest=7):
+        # Bare digits are as likely to be an id, unless something calls them a phone number.
+        labelled = _PHONE_LABEL.search(text, max(0, start - 25), start)
+        if (labelled or not text[start:end].isdigit()) and not re.match(
+            r"[-./]\d", text[end : end + 2]
         ):
-            yield match.start, match.end
+            yield start, end
 
 
 def _longest(
-    candidates: re.Pattern[str], text: str, valid: Callable[[str], bool]
+    candidates: re.Pattern[str], text: str, valid: Callable[[str], bool], shortest: int = 13
 ) -> Iterator[Span]:
     """A number with spaces in it may run on into the next word, such as a card's expiry date."""
     for match in candidates.finditer(text):
         start, end = match.span(1)
-        ends = (stop for stop in range(end, start + 12, -1) if not text[stop : stop + 1].isalnum())
+        ends = (
+            stop
+            for stop in range(end, start + shortest - 1, -1)
+            if not text[stop : stop + 1].isalnum()
+        )
         if stop := next((e for e in ends if text[e - 1].isalnum() and valid(text[start:e])), None):
             yield start, stop

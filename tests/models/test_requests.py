@@ -59,7 +59,7 @@ async def test_every_request_is_rebuilt_byte_for_byte(latchwork, provider, api):
         provider.alias(api, retries=0, fallbacks=[provider.alias(api, model="spare")]),
         lambda user: f"You serve {user}.",
         [lookup, publish],
-        context=Context(window=6000, keep_turns=1),
+        context=Context(window=4000, keep_turns=1),
         retriever=lambda query: [Document("House style.", "style.md")] if "Read" in query else [],
         redact=True,
     )
@@ -108,7 +108,7 @@ async def test_storage_is_linear_in_the_length_of_the_run(latchwork, provider):
     )
     tables = await pool.fetch(
         "select table_name from information_schema.columns "
-        "where table_schema = 'latchwork' and column_name = 'run'"
+        "where table_schema = 'latchwork' and column_name = 'run' and data_type = 'text'"
     )
 
     async def stored(turns):

@@ -16,6 +16,7 @@ from latchwork.store.principals import Principal
 from latchwork.store.rows import EpochRow, RequestPartRow, RunRow, StepRow
 from latchwork.store.unit import select
 from latchwork.text import digest
+from latchwork.transcript import ToolSpec
 
 
 async def sent_request(
@@ -46,7 +47,8 @@ async def rebuild(db: Queryable, run: RunRow, step: StepRow) -> Request:
     main = Model.model_validate(declared).in_region(run.region)
     parts = await select(db, RequestPartRow, "run = $1 and step = $2", run.id, step.number)
     own: dict[str, Any] = parts[0].body if parts else {"output_schema": pinned.output}
-    instructions, tools, messages = own.get("instructions", ""), [], []
+    instructions, messages = own.get("instructions", ""), []
+    tools = [ToolSpec(**spec) for spec in own.get("tools", ())]
     if "epoch" in detail:
         [epoch] = await select(db, EpochRow, "id = $1", detail["epoch"])
         since = await transcripts.read(db, run.id, epoch.first_message, detail["messages"])
