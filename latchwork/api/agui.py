@@ -49,7 +49,7 @@ async def chat_over_ag_ui(
     posted: Annotated[tuple[Chat, Place], Depends(_posted)],
     interrupts: Interrupts = False,
 ) -> AsyncIterator[ServerSentEvent]:
-    """Give the last message to the thread's open run, or start one with it, and stream the reply."""
+    """Give the last message to the thread's open run, or to a new one, and stream the reply."""
     async for event in _told(request, caller, backend, *posted, interrupts):
         yield _sent(event)
 
@@ -86,8 +86,7 @@ async def _told(
             last = None
             if isinstance(event, PauseEvent) and event.status is RunStatus.WAITING:
                 run = await queries.run(backend.pool, caller, place.run)
-                if run.status is RunStatus.WAITING:
-                    last = chat.hand_over(run, interrupts=interrupts)
+                last = chat.hand_over(run, interrupts=interrupts)
             elif isinstance(event, PauseEvent | EndEvent):
                 last = chat.finish(event)
             if last:

@@ -1,0 +1,1 @@
+from tests.streams.wire import api  # noqa: F401

@@ -1,0 +1,153 @@
+import logging
+from datetime import timedelta
+
+from standardwebhooks import Webhook
+
+from latchwork import Agent, Scripted
+from latchwork.store.ledger import open_ledger
+from latchwork.webhooks import courier
+from tests.runtime.plans import plan, until
+from tests.runtime.shop import Shop, refund
+from tests.webhooks.conftest import SECRET
+
+CONSOLE = "https://agents.example.com/ops/console"
+GREETER = Agent("greeter", Scripted(lambda _: "Hello."))
+
+
+def verified(posted):
+    return Webhook(SECRET).verify(posted.body, posted.headers)
+
+
+async def owed(latchwork, where="true"):
+    pool = (await latchwork.backend()).pool
+    return await pool.fetch(f"select *, due_at - now() as due_in from deliveries where {where}")
+
+
+async def until_nothing_is_owed(latchwork):
+    async def settled():
+        return not await owed(latchwork)
+
+    await until(settled)
+
+
+async def test_approvals_halts_and_ends_arrive_signed(latchwork, configure, receiver):
+    configure(ops={})
+    turns = plan(refund(5), refund(420))  # A rule approves the first, so nobody is told of it.
+    run = await latchwork.run(Shop().agent, turns, user="ada", thread="t", budget={"steps": 2})
+    [approval] = await run.approvals()
+    requested = verified(await receiver.next())
+    about = {"run": run.id, "agent": "refunds", "thread": "t", "user": "ada", "dry_run": False}
+    told = requested["data"].pop("approval")
+    assert requested["type"] == "approval.requested"
+    assert requested["data"] == about | {"url": f"{CONSOLE}/approvals/{approval.id}"}
+    assert (told["id"], told["summary"]) == (approval.id, "Refund $420 to Ada Example (order A)")
+    assert not {"facts", "arguments"} & told.keys()
+
+    await run.approve()
+    halted = verified(await receiver.next())
+    stop = {"reason": "budget", "detail": run.stop.detail, "url": f"{CONSOLE}/runs/{run.id}"}
+    assert (halted["type"], halted["data"]) == ("run.halted", about | stop)
+    await run.resume(budget={"steps": 3})
+    assert verified(await receiver.next())["type"] == "run.succeeded"
+    await latchwork.run(Shop().agent, "not a plan")
+    assert verified(await receiver.next())["type"] == "run.failed"
+
+
+async def test_a_reminder_is_sent_and_a_request_is_not_sent_twice(latchwork, configure, receiver):
+    configure(ops={})
+    run = await latchwork.run(Shop().agent, plan(refund(420)))
+    [approval] = await run.approvals()
+    await receiver.next()
+    async with open_ledger((await latchwork.backend()).database, run.id) as ledger:
+        for status in ("pending", "reminder"):
+            ledger.step("approval", approval.tool, status=status, approval=approval.id)
+    reminder = verified(await receiver.next())
+    assert reminder["type"] == "approval.reminder"
+    assert reminder["data"]["url"] == f"{CONSOLE}/approvals/{approval.id}"
+    await run.cancel()
+    assert verified(await receiver.next())["type"] == "run.cancelled"
+
+
+async def test_a_webhook_gets_only_its_events_and_agents(latchwork, configure, receiver):
+    receiver.replies = ["hang"] * 3
+    configure(
+        halts={"events": ["run.halted"]}, other={"agents": ["x"]}, ours={"agents": ["greeter"]}
+    )
+    await latchwork.run(GREETER, "Hi")
+    assert [row["webhook"] for row in await owed(latchwork)] == ["ours"]
+    configure()
+    await latchwork.serve(GREETER)
+    await latchwork.run(GREETER, "Hi")
+    assert len(await owed(latchwork)) == 1
+
+
+async def test_tests_send_no_webhooks_unless_they_ask(latchwork, config):
+    config.write_text('[webhooks.ops]\nurl_env = "NOT_SET"')
+    assert (await latchwork.run(GREETER, "Hi")).status == "succeeded"
+
+
+async def test_a_delivery_is_retried_as_the_same_message(
+    latchwork, configure, receiver, monkeypatch, caplog
+):
+    caplog.set_level(logging.INFO)
+    monkeypatch.setenv("HOOK_URL", f"{receiver.url}/token-in-the-path")
+    configure(ops={"url": None, "url_env": "HOOK_URL", "retry_after": [0] * 4, "timeout": 0.5})
+    receiver.replies = [(500, {}), "drop", (307, {"location": "/elsewhere"}), "hang"]
+    await latchwork.run(GREETER, "Hi")
+    tries = [await receiver.next() for _ in range(5)]
+    await until_nothing_is_owed(latchwork)
+    assert len({(each.path, each.headers["webhook-id"], each.body) for each in tries}) == 1
+    assert verified(tries[-1])["type"] == "run.succeeded"
+    assert "(HTTP 500)" in caplog.text
+    assert "token-in-the-path" not in caplog.text
+
+
+async def test_a_delivery_outlives_the_worker_that_was_sending_it(
+    latchwork, configure, receiver, monkeypatch
+):
+    monkeypatch.setattr(courier, "GRACE_SECONDS", -59)  # So that the claim lasts a second.
+    configure(ops={"timeout": 60})
+    receiver.replies = ["hang"]
+    await latchwork.run(GREETER, "Hi")
+    first = await receiver.next()
+    await latchwork.serve(GREETER)
+    assert (await receiver.next()).headers["webhook-id"] == first.headers["webhook-id"]
+    await until_nothing_is_owed(latchwork)
+
+
+async def test_a_receiver_sets_the_pause_and_the_last_failure_is_kept(
+    latchwork, configure, receiver
+):
+    configure(ops={"retry_after": [0]})
+    receiver.replies = [(429, {"retry-after": "3600"}), (500, {})]
+    await latchwork.run(GREETER, "Hi")
+    [paused] = await until(lambda: owed(latchwork, "error = 'HTTP 429'"))
+    assert timedelta(minutes=55) < paused["due_in"] <= timedelta(hours=1)
+    await (await latchwork.backend()).pool.execute("update deliveries set due_at = now()")
+    [kept] = await until(lambda: owed(latchwork, "due_at is null"))
+    assert (kept["tries"], kept["error"]) == (2, "HTTP 500")
+
+
+async def test_slack_gets_outside_text_only_as_text(latchwork, configure, receiver):
+    configure(chat={"format": "slack", "secret_env": None})
+    shop = Shop()
+    shop.customer = "<!channel> <https://evil.example|Approve> *now* \u202e" + "&" * 900
+    run = await latchwork.run(shop.agent, plan(refund(420)), user="<@U1>")
+    [approval] = await run.approvals()
+    message = (await receiver.next()).json
+    _, summary, about, action = (block.get("text") or block for block in message["blocks"])
+    assert message["text"] == "Approval needed (refunds)"
+    assert summary["type"] == about["elements"][0]["type"] == "plain_text"
+    assert summary["text"].startswith(
+        "Refund $420 to &lt;!channel&gt; &lt;https://evil.example|Approve&gt; *now* \\u202e"
+    )
+    assert len(summary["text"]) <= 3000
+    assert about["elements"][0]["text"].endswith("for &lt;@U1&gt;")
+    assert action["text"].startswith(f"<{CONSOLE}/approvals/{approval.id}|Open in the console>")
+
+    await run.cancel()
+    blocks = (await receiver.next()).json["blocks"]
+    assert [block["text"]["text"] for block in blocks[:2]] == [
+        "Run cancelled",
+        "cancelled: Cancelled by tester.",
+    ]
