@@ -21,7 +21,7 @@ from latchwork.text import jsonable
 FIRINGS_SHOWN = 20
 
 _YEAR = 366 * 24 * 3600
-# Temporal takes more, such as a zone or a comment in the line, which would go round the other fields.
+# Temporal also takes a zone or a comment in the line, which would bypass the other fields.
 _CRON = r"@(hourly|daily|weekly|monthly|yearly)|[\w*/,-]+( [\w*/,-]+){4}"
 _VISIBLE = "('admin' = any($2) or (principal = $1 and 'run' = any($2)))"
 
