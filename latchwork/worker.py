@@ -25,6 +25,7 @@ from latchwork.store.watch import RunWatch
 from latchwork.workflows.connection import connect
 from latchwork.workflows.dispatch import Dispatcher
 from latchwork.workflows.run import RunWorkflow
+from latchwork.workflows.schedules import FiringWorkflow
 
 CANCEL_POLL_SECONDS = 0.25
 
@@ -117,7 +118,7 @@ class Worker:
             async with temporalio.worker.Worker(
                 client,
                 task_queue=settings.task_queue,
-                workflows=[RunWorkflow],
+                workflows=[RunWorkflow, FiringWorkflow],
                 activities=activities_of(runtime),
                 graceful_shutdown_timeout=timedelta(seconds=settings.drain_seconds),
                 max_heartbeat_throttle_interval=timedelta(seconds=settings.heartbeat_seconds / 5),

@@ -6,12 +6,13 @@ from typing import Any
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from latchwork.activities import look
+from latchwork.activities import look, scheduled
 from latchwork.activities.attempt import Attempt, Superseded, log
 from latchwork.activities.call import act
 from latchwork.activities.runtime import Runtime
 from latchwork.activities.turn import aside, decide
 from latchwork.machine.commands import Check, Close, Decide, Look, Reply, Start, Withdraw
+from latchwork.store.firings import Fire
 
 Work = Callable[[Attempt, Any], Awaitable[Any]]
 
@@ -23,6 +24,7 @@ _WORK: dict[type, Work] = {
     Look: look.look,
     Close: look.close,
     Withdraw: look.withdraw,
+    Fire: scheduled.fire,
 }
 
 

@@ -6,7 +6,17 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from latchwork.api import agui, approvals, events, problems, record, runs, service, spending
+from latchwork.api import (
+    agui,
+    approvals,
+    events,
+    problems,
+    record,
+    runs,
+    schedules,
+    service,
+    spending,
+)
 from latchwork.api.backend import Authenticate, Connections
 from latchwork.settings import Settings
 
@@ -44,6 +54,7 @@ def create_app(
         agui.router,
         approvals.router,
         record.router,
+        schedules.router,
         service.router,
         spending.router,
     ):

@@ -1,7 +1,7 @@
 """The async client. A new method also takes a line in `SyncClient`."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
-from datetime import date
+from datetime import date, timedelta
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
@@ -22,6 +22,7 @@ from latchwork.views import (
     Incident,
     Page,
     Run,
+    Schedule,
     SentRequest,
     Spending,
     Step,
@@ -214,6 +215,47 @@ class Client:
     async def agents(self) -> list[AgentInfo]:
         return [agent async for agent in self._pages(Page[AgentInfo], "/v1/agents")]
 
+    async def create_schedule(
+        self,
+        agent: str,
+        input: Any,
+        *,
+        cron: str | None = None,
+        every: int | timedelta | None = None,
+        time_zone: str | None = None,
+        name: str | None = None,
+        overlap: str | None = None,
+        catch_up: int | timedelta | None = None,
+        budget: Ceilings | None = None,
+        **options: Any,
+    ) -> Schedule:
+        """Lengths are in seconds. `options` are further fields of each run, such as `user`."""
+        run = {"agent": agent, "input": input, **_given(budget=_stated(budget), **options)}
+        when = {"cron": cron, "every": _seconds(every), "time_zone": time_zone}
+        rules = {"overlap": overlap, "catch_up": _seconds(catch_up)}
+        return await self._post(Schedule, "/v1/schedules", run=run, name=name, **when, **rules)
+
+    async def schedules(self) -> list[Schedule]:
+        return [each async for each in self._pages(Page[Schedule], "/v1/schedules")]
+
+    async def schedule(self, schedule: str) -> Schedule:
+        """By its id, or by the name of one of the caller's own."""
+        return await self._request(Schedule, "GET", _path("schedules", schedule))
+
+    async def pause_schedule(self, schedule: str) -> Schedule:
+        return await self._post(Schedule, _path("schedules", schedule, "pause"))
+
+    async def resume_schedule(self, schedule: str) -> Schedule:
+        return await self._post(Schedule, _path("schedules", schedule, "resume"))
+
+    async def trigger_schedule(self, schedule: str, *, idempotency_key: str | None = None) -> Run:
+        path = _path("schedules", schedule, "trigger")
+        headers = _given(**{"Idempotency-Key": idempotency_key})
+        return await self._request(Run, "POST", path, headers=headers)
+
+    async def delete_schedule(self, schedule: str) -> None:
+        await self._send("DELETE", _path("schedules", schedule))
+
     async def _pages(self, kind: type[Page[V]], path: str, **query: Any) -> AsyncIterator[V]:
         while True:
             page = await self._request(kind, "GET", path, params=_given(**query))
@@ -247,6 +289,10 @@ def _path(collection: str, name: str, *rest: str) -> str:
 
 def _given(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
+
+
+def _seconds(length: int | timedelta | None) -> float | None:
+    return length.total_seconds() if isinstance(length, timedelta) else length
 
 
 def _stated(budget: Ceilings | None) -> Mapping[str, Any] | None:

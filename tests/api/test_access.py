@@ -15,6 +15,7 @@ PUBLIC = {"/healthz", "/readyz"}
 # A valid body for each route that needs one, so that it is the key that gets turned down.
 BODIES = {
     "/v1/runs": {"agent": "refunds", "input": plan()},
+    "/v1/schedules": {"run": {"agent": "nobody", "input": "Hello."}, "cron": "@yearly"},
     "/v1/runs/{id}/messages": {"text": "Any news?"},
 }
 
