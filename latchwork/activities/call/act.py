@@ -122,7 +122,8 @@ class _Passage:
         if await admission.answer_by_key(ledger, call, tool, own_only=False):
             return None
         if self._only_pretends:
-            text = feedback.dry_run(verdict.summary, tool.gated and not verdict.rule_approves)
+            by_rule = verdict.rule_approves and not ledger.run.untrusted
+            text = feedback.dry_run(verdict.summary, tool.gated and not by_rule)
             detail = {"guard": "dry_run", "summary": verdict.summary, "facts": verdict.facts}
             return await ledger.settle(call, CallStatus.SUCCEEDED, Result("", text), **detail)
         await authorise(ledger, call, proposal, verdict)

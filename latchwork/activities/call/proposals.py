@@ -53,7 +53,7 @@ async def record(
             offer = _from_menu(menu, said.name)
             call.effect, call.signature = offer.tool.effect, offer.tool.signature
             call.definition = offer.definition
-            call.arguments = _parse(said)
+            call.arguments = _parse(said, limited=not ledger.run.undoes)
             if not bind(standing, call).tool.gated:
                 call.move(CallStatus.CLEARED)
         except Unusable as unusable:
@@ -124,9 +124,10 @@ def _is_brief(standing: Standing, call: CallRow) -> bool:
     return call.effect is Effect.READ and call.resource is None and quick
 
 
-def _parse(said: ToolCall) -> dict[str, Any]:
+def _parse(said: ToolCall, *, limited: bool) -> dict[str, Any]:
+    """The limit is for models. An undo carries the whole result of its write."""
     try:
-        if len(said.arguments) > MAX_ARGUMENT_CHARACTERS:
+        if limited and len(said.arguments) > MAX_ARGUMENT_CHARACTERS:
             raise ValueError(f"they are longer than {MAX_ARGUMENT_CHARACTERS:,} characters")
         parsed = from_json(said.arguments.strip() or "{}", allow_inf_nan=False)
         json.dumps(parsed, allow_nan=False)  # 1e999 is JSON, but reads as infinity.
