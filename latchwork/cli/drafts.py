@@ -1,5 +1,7 @@
 """A model's text while it is generated. It is wiped when its step, which has all of it, comes."""
 
+from typing import Self
+
 from rich.console import Console
 from rich.live import Live
 from rich.padding import Padding
@@ -18,6 +20,12 @@ class Draft:
         self._console = console
         self._text = ""
         self._live: Live | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.wipe()
 
     def add(self, text: str) -> None:
         console = self._console
