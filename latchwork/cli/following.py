@@ -1,16 +1,19 @@
 """Showing a run's steps as they happen."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import aclosing
 
+from latchwork.cli.drafts import Draft
 from latchwork.cli.steps import print_step
 from latchwork.client import Client
+from latchwork.events import EndEvent, PauseEvent, StepEvent, TextEvent
 from latchwork.machine.run import RunStatus
 from latchwork.views import Approval, Run, Step
 
 Decide = Callable[[Client, Approval], Awaitable[bool]]
 """Decides an approval and returns True, or leaves it for later. `asking.ask` is one."""
 
-_REFRESH_SECONDS = 0.2
+_PATIENCE_SECONDS = 10  # Enough for the API to restart.
 
 
 async def pending_approvals(client: Client, run: Run) -> list[Approval]:
@@ -38,12 +41,8 @@ class Follower:
     async def until_at_rest(self) -> Run:
         """Return once the run has ended, has halted or waits for a person."""
         while True:
-            # In this order, so that every step up to the run's rest is shown.
-            run = await self._client.get(self._run, wait=_REFRESH_SECONDS)
-            for step in await self._client.steps(self._run, after=self._shown):
-                self._show(step)
-                self._shown = step.number
-            if run.status is not RunStatus.RUNNING:
+            status = await self._show_until_rest()
+            if (run := await self._client.get(self._run)).status is status:
                 return run
 
     async def deciding(self, decide: Decide) -> Run:
@@ -57,3 +56,19 @@ class Follower:
             elif (await self._client.get(run.id)).status is RunStatus.WAITING:
                 break
         return run
+
+    async def _show_until_rest(self) -> RunStatus | None:
+        events = self._client.stream(self._run, after=self._shown, patience=_PATIENCE_SECONDS)
+        with Draft() as draft:
+            async with aclosing(events):
+                async for event in events:
+                    if isinstance(event, PauseEvent | EndEvent):
+                        return event.status
+                    if isinstance(event, TextEvent):
+                        draft.add(event.text)
+                        continue
+                    draft.wipe()
+                    if isinstance(event, StepEvent):
+                        self._show(event)
+                        self._shown = event.number
+        return None
