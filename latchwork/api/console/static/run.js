@@ -1,0 +1,124 @@
+// A run's page: stepping through turns, and keeping up with a run that is under way.
+// Markup comes only from the server's templates. Streamed text is only ever set as text.
+
+import { showTimes } from "./page.js";
+
+const steps = document.getElementById("steps");
+const draft = document.getElementById("draft");
+
+let turn = document.querySelector(".turn:target");
+
+function move(by) {
+  const turns = [...steps.querySelectorAll(".turn")];
+  const next = turn ? turns[turns.indexOf(turn) + by] : turns.at(by > 0 ? 0 : -1);
+  if (next) {
+    turn = next;
+    next.focus({ preventScroll: true });
+    next.scrollIntoView();
+  } else if (turn && document.querySelector(by > 0 ? "[rel=next]" : "[rel=prev]")) {
+    goTo(Number(turn.id.slice("turn-".length)) + by);
+  }
+}
+
+function goTo(number) {
+  location.assign(`${document.getElementById("jump").action}?turn=${number}#turn-${number}`);
+}
+
+for (const button of document.querySelectorAll("[data-move]")) {
+  button.addEventListener("click", () => move(Number(button.dataset.move)));
+}
+document.addEventListener("keydown", (event) => {
+  const by = { j: 1, k: -1 }[event.key];
+  const isTyping = event.target.matches("input, textarea, select");
+  if (by && !isTyping && !event.ctrlKey && !event.metaKey && !event.altKey) move(by);
+});
+document.getElementById("jump")?.addEventListener("submit", (event) => {
+  event.preventDefault();
+  goTo(event.target.elements.turn.valueAsNumber);
+});
+
+const served = new Map();
+
+function replacePanel(panel) {
+  if (served.get(panel.id) === panel.outerHTML) return;
+  served.set(panel.id, panel.outerHTML);
+  const old = document.getElementById(panel.id);
+  // A form that is still on offer stays as it is, with what was typed in it.
+  const focused = document.activeElement;
+  for (const form of panel.querySelectorAll("form")) {
+    const kept = [...old.querySelectorAll("form")].find((each) => isSame(each, form));
+    if (kept) (form.closest("details") ?? form).replaceWith(kept.closest("details") ?? kept);
+  }
+  old.replaceWith(panel);
+  if (panel.contains(focused)) focused.focus({ preventScroll: true });
+}
+
+function isSame(one, other) {
+  return one.action === other.action && one.textContent === other.textContent;
+}
+
+async function fetchNews() {
+  const response = await fetch(steps.dataset.news, { redirect: "manual" });
+  if (response.type === "opaqueredirect") return location.assign(location.pathname);
+  if (!response.ok) throw new Error(`The server answered ${response.status}.`);
+  const news = new DOMParser().parseFromString(await response.text(), "text/html");
+  const fresh = news.getElementById("steps");
+  const isAtEnd = scrollY > 0 && innerHeight + scrollY > document.body.scrollHeight - 80;
+  steps.append(...fresh.children);
+  steps.dataset.news = fresh.dataset.news;
+  news.querySelectorAll("[data-panel]").forEach(replacePanel);
+  showTimes();
+  if (isAtEnd) document.getElementById("now").scrollIntoView({ block: "nearest" });
+  if ("more" in fresh.dataset) isBehind = true;
+}
+
+let isBehind = false;
+let isFetching = false;
+
+async function catchUp() {
+  isBehind = true;
+  if (isFetching) return;
+  isFetching = true;
+  while (isBehind) {
+    isBehind = false;
+    let pause = 200;
+    await fetchNews().catch(() => ([isBehind, pause] = [true, 3000]));
+    await new Promise((resume) => setTimeout(resume, pause));
+  }
+  isFetching = false;
+}
+
+let stream;
+let attempt;
+
+function listen() {
+  stream?.close();
+  // A browser has few connections for each server, so a hidden tab holds none.
+  if (document.hidden || !draft?.dataset.events) return;
+  stream = new EventSource(draft.dataset.events);
+  const on = (name, react) => stream.addEventListener(name, (e) => react(JSON.parse(e.data)));
+  const drop = (event) => event.attempt === attempt && draft.replaceChildren();
+  stream.onopen = () => (draft.replaceChildren(), catchUp());
+  stream.onerror = () => {
+    if (stream.readyState !== EventSource.CLOSED) return;
+    catchUp();
+    setTimeout(listen, 3000);
+  };
+  on("text", (event) => {
+    if (event.attempt !== attempt) draft.replaceChildren();
+    attempt = event.attempt;
+    draft.append(event.text);
+  });
+  on("discard", drop);
+  on("step", (event) => (drop(event), catchUp()));
+  on("pause", catchUp);
+  on("end", () => {
+    delete draft.dataset.events;
+    stream.close();
+    draft.replaceChildren();
+    catchUp();
+  });
+}
+
+listen();
+document.addEventListener("visibilitychange", listen);
