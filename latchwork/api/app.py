@@ -9,6 +9,7 @@ from fastapi import FastAPI
 from latchwork.api import (
     agui,
     approvals,
+    console,
     events,
     problems,
     record,
@@ -26,11 +27,12 @@ MAX_BODY_BYTES = 8 * 1024 * 1024
 def create_app(
     settings: Settings | None = None, *, authenticate: Authenticate | None = None
 ) -> FastAPI:
-    """The REST API, to serve or to mount in another app.
+    """The REST API and the console, to serve or to mount in another app.
 
     `authenticate` turns a request into a `Principal`. Where it returns None, a key is looked for.
     """
-    connections = Connections(settings or Settings())
+    settings = settings or Settings()
+    connections = Connections(settings)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -60,4 +62,5 @@ def create_app(
     ):
         app.include_router(router, prefix="/v1", responses=problems.DOCUMENTED)
     app.include_router(service.probes)
+    console.install(app, settings)
     return app

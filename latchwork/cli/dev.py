@@ -48,7 +48,7 @@ def dev(
         listener = listen(port)
         say(f"Starting Temporal, Postgres and a worker on {local.home()}", "dim")
         async with Hosted.open(app, listener, "dev") as hosted:
-            _welcome(hosted, agents, _TRY_EXAMPLES if app == EXAMPLES else _try(agents))
+            await _welcome(hosted, agents, _TRY_EXAMPLES if app == EXAMPLES else _try(agents))
             try:
                 await hosted.supervise(asyncio.Event().wait())
             finally:
@@ -59,10 +59,11 @@ def dev(
     say("Stopped. Unfinished runs carry on at the next start.")
 
 
-def _welcome(hosted: "Hosted", agents: Sequence[Agent], first_command: str) -> None:
+async def _welcome(hosted: "Hosted", agents: Sequence[Agent], first_command: str) -> None:
     from latchwork.cli.hosted import key_file
 
     facts = {
+        "Console": await hosted.sign_in_link(),
         "API": hosted.local.url,
         "OpenAPI docs": f"{hosted.local.url}/docs",
         "Temporal UI": hosted.stack.temporal_ui,

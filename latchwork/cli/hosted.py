@@ -19,7 +19,7 @@ from latchwork.cli.terminal import say, warn
 from latchwork.embedded import Stack, open_stack
 from latchwork.embedded.processes import Program
 from latchwork.settings import Settings
-from latchwork.store import principals
+from latchwork.store import principals, sessions
 from latchwork.store.database import open_database
 from latchwork.store.errors import NotFound
 
@@ -72,6 +72,12 @@ class Hosted:
                 )
                 with local.announced(hosted.local):
                     yield hosted
+
+    async def sign_in_link(self) -> str:
+        """It opens the console as the dev key would, once."""
+        async with open_database(self.settings) as database:
+            code = await sessions.link(database.pool, self.local.key)
+        return f"{self.local.url}/console/sign-in?code={code}"
 
     async def replace_worker(self) -> None:
         await self._worker_exit.aclose()
