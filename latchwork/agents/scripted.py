@@ -46,10 +46,13 @@ class Transcript:
         return None
 
 
-class Scripted:
-    """Takes a function from the transcript to the next move, or a list of moves, one a turn."""
+Policy = Callable[[Transcript], Move | Awaitable[Move]]
 
-    def __init__(self, policy: Callable[[Transcript], Move | Awaitable[Move]] | Sequence[Move]):
+
+class Scripted:
+    """Takes a function from the transcript to the next move, or a list of either, one a turn."""
+
+    def __init__(self, policy: Policy | Sequence[Move | Policy]):
         self._policy = policy if callable(policy) else partial(_play, policy)
 
     async def reply(self, transcript: Transcript) -> Message:
@@ -68,9 +71,10 @@ def as_message(move: Any) -> Message:
     )
 
 
-async def _play(moves: Sequence[Move], transcript: Transcript) -> Move:
+def _play(moves: Sequence[Move | Policy], transcript: Transcript) -> Move | Awaitable[Move]:
     if transcript.purpose != "turn":
         return ""
     if transcript.turn > len(moves):
         raise IndexError(f"The script has {len(moves)} moves, and this is turn {transcript.turn}.")
-    return moves[transcript.turn - 1]
+    move = moves[transcript.turn - 1]
+    return move(transcript) if callable(move) else move
