@@ -4,7 +4,18 @@ from collections.abc import Callable
 
 import typer
 
-from latchwork.cli import demo, dev, keys, operating, production, reading, starting, steering
+from latchwork.cli import (
+    demo,
+    dev,
+    init,
+    keys,
+    operating,
+    production,
+    reading,
+    schedules,
+    starting,
+    steering,
+)
 
 app = typer.Typer(
     help="Run LLM agents as durable state machines.",
@@ -16,7 +27,7 @@ app = typer.Typer(
 )
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
-    "Start here": [demo.demo, starting.run, dev.dev],
+    "Start here": [demo.demo, init.init, starting.run, dev.dev],
     "Look": [
         reading.runs,
         reading.show,
@@ -38,5 +49,6 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
 for panel, commands in _PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
+app.add_typer(schedules.app, name="schedules", rich_help_panel="Production")
 app.add_typer(keys.app, name="keys", rich_help_panel="Production")
 app.add_typer(operating.tools, name="tools", rich_help_panel="Production")

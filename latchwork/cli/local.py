@@ -20,7 +20,7 @@ class Local(BaseModel):
     pid: int
     app: str
     """A module's name, or a file's whole path."""
-    app_modified: float | None
+    reloads: bool = False
     url: str
     key: str = Field(repr=False)
     database_url: str = Field(repr=False)
@@ -45,6 +45,16 @@ def announced(local: Local) -> Iterator[None]:
             yield
         finally:
             path.unlink(missing_ok=True)
+
+
+def note_loaded(modified: int) -> None:
+    """When the file that the worker loaded was saved. As a file's time, it changes atomically."""
+    (marker := home() / "dev.loaded").touch()
+    os.utime(marker, ns=(modified, modified))
+
+
+def has_loaded(file: Path) -> bool:
+    return (home() / "dev.loaded").stat().st_mtime_ns == file.stat().st_mtime_ns
 
 
 def find() -> Local | None:

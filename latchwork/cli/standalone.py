@@ -3,6 +3,7 @@
 import asyncio
 import shlex
 import sys
+import time
 from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from latchwork.client import Client
 from latchwork.views import Run
 
 Start = Callable[[Client, str], Coroutine[Any, Any, Run]]
+
+_RELOAD_SECONDS = 30
 
 
 def run_file(target: str, text: str, start: Start, *, detach: bool) -> Run:
@@ -92,7 +95,10 @@ def _require_serving(running: local.Local, file: str) -> None:
         )
     if running.app != str(path):
         raise CommandError(f"{other} serves {running.app}, not {file}. Stop it, {elsewhere}")
-    if running.app_modified != path.stat().st_mtime:
+    deadline = time.monotonic() + (_RELOAD_SECONDS if running.reloads else 0)
+    while not local.has_loaded(path) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    if not local.has_loaded(path):
         raise CommandError(f"{file} has changed since {other} loaded it. Restart it, {elsewhere}")
 
 

@@ -22,6 +22,7 @@ _STATUS_STYLES = {
     **dict.fromkeys(("succeeded", "approved"), "green"),
     **dict.fromkeys(("waiting", "pending", "halted", "stale", "unknown", "refused"), "yellow"),
     **dict.fromkeys(("failed", "error", "rejected", "expired", "cancelled", "revoked"), "red"),
+    **dict.fromkeys(("skipped", "missed", "unauthorized"), "yellow"),
 }
 
 
