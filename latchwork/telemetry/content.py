@@ -1,0 +1,113 @@
+"""Users' and models' words on spans: only on request, and no more than a provider may see."""
+
+import json
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from latchwork.agents.redact import Redact
+from latchwork.redaction import Redactor, mask
+from latchwork.store import definitions, transcripts
+from latchwork.store.database import Queryable
+from latchwork.store.rows import EpochRow, RunRow, StepRow
+from latchwork.store.tracing import Change
+from latchwork.store.unit import select
+from latchwork.telemetry import conventions
+from latchwork.telemetry.conventions import Attributes
+from latchwork.text import as_text, shorten
+from latchwork.transcript import Message
+
+VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+LONGEST_TEXT = 16_000
+MOST_MESSAGES = 64
+
+
+def is_wanted() -> bool:
+    return os.environ.get(VARIABLE, "").strip().lower() in ("true", "span_only", "span_and_event")
+
+
+async def of(db: Queryable, change: Change, step: StepRow) -> Attributes:
+    run = change.run
+    words = _Words(db, run, (await definitions.get(db, run.definition)).redact)
+    if conventions.stops_run(step):
+        return await words.of_run(step)
+    if step.kind == "model":
+        return await words.of_model(step)
+    message = await words.message_of(step)
+    text = words.fit(message.text if message else step.text)
+    attributes = {"exception.stacktrace": words.fit(step.detail.get("traceback"))}
+    if call := change.call_settled_by(step):
+        attributes["gen_ai.tool.call.arguments"] = words.fit(call.arguments)
+        return attributes | {"gen_ai.tool.call.result": text}
+    return attributes | {"latchwork.text": text}
+
+
+@dataclass
+class _Words:
+    db: Queryable
+    run: RunRow
+    rules: Redact | None
+
+    def fit(self, value: Any) -> str | None:
+        """Cut last, as half a card number is no longer recognised."""
+        if value is None:
+            return None
+        masked = as_text(mask(value, self.rules))
+        return shorten(Redactor(self.rules, self.run.salt).text(masked), LONGEST_TEXT)
+
+    async def message_of(self, step: StepRow) -> Message | None:
+        if step.message is None:
+            return None
+        return (await transcripts.read(self.db, self.run.id, step.message, step.message + 1))[0]
+
+    async def of_run(self, step: StepRow) -> Attributes:
+        asked = Message("user", as_text(mask(self.run.input, self.rules)))
+        attributes = {
+            "gen_ai.input.messages": _json([self._message(asked)]),
+            "latchwork.text": self.fit(step.text),
+        }
+        for epoch in await select(self.db, EpochRow, "id = $1", self.run.epoch):
+            attributes["gen_ai.system_instructions"] = _json([self._text(epoch.instructions)])
+        if step.status == "succeeded":
+            answer = Message("assistant", as_text(mask(self.run.output, self.rules)))
+            attributes["gen_ai.output.messages"] = self._output(answer, step, "stop")
+        return attributes
+
+    async def of_model(self, step: StepRow) -> Attributes:
+        attributes: Attributes = {}
+        if "error" in step.detail or step.status == "error":
+            attributes["exception.message"] = self.fit(step.text)
+            attributes["exception.stacktrace"] = self.fit(step.detail.get("traceback"))
+        elif step.message is not None or step.text:
+            reply = await self.message_of(step) or Message("assistant", step.text or "")
+            reason = step.detail.get("stop_reason", step.status)
+            attributes["gen_ai.output.messages"] = self._output(reply, step, reason)
+        if step.message is not None:
+            attributes["gen_ai.input.messages"] = await self._news(step.message, step.turn - 1)
+        return attributes
+
+    async def _news(self, before: int, turn: int) -> str:
+        """What was added since the last turn. Whole requests would grow with the run's square."""
+        said = await transcripts.read(self.db, self.run.id, max(0, before - MOST_MESSAGES), before)
+        last = max((at for at, each in enumerate(said) if each.role == "assistant"), default=-1)
+        return _json([self._message(each, turn, at) for at, each in enumerate(said[last + 1 :])])
+
+    def _output(self, message: Message, step: StepRow, reason: str | None) -> str:
+        return _json([self._message(message, step.turn) | {"finish_reason": reason}])
+
+    def _message(self, message: Message, turn: int = 0, position: int = 0) -> dict[str, Any]:
+        parts = [self._text(message.text)] if message.text else []
+        if message.role == "tool":
+            result = {"id": f"{turn}.{position}", "response": self.fit(message.text)}
+            parts = [{"type": "tool_call_response", **result}]
+        for at, call in enumerate(message.calls):
+            fields = {"name": self.fit(call.name), "arguments": self.fit(call.arguments)}
+            parts.append({"type": "tool_call", "id": f"{turn}.{at}", **fields})
+        return {"role": message.role, "parts": parts}
+
+    def _text(self, text: str) -> dict[str, Any]:
+        return {"type": "text", "content": self.fit(text)}
+
+
+def _json(data: Any) -> str:
+    return json.dumps(data, ensure_ascii=False)

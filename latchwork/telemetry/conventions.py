@@ -1,0 +1,96 @@
+"""Names and attributes, after the GenAI conventions 0.1.0. None of them holds content."""
+
+from typing import Any
+
+from latchwork.store.rows import CallRow, RunRow, StepRow
+
+Attributes = dict[str, Any]
+
+AGENT = "gen_ai.agent.name"
+OPERATION = "gen_ai.operation.name"
+MODEL = "gen_ai.request.model"
+TOOL = "gen_ai.tool.name"
+ERROR = "error.type"
+GUARD = "latchwork.guard"
+STATUS = "latchwork.status"
+
+TOKENS = {
+    "input": "input_tokens",
+    "output": "output_tokens",
+    "cached": "cache_read.input_tokens",
+    "cache_write": "cache_write.input_tokens",
+    "reasoning": "reasoning.output_tokens",
+}
+"""From a step's words to the conventions'."""
+
+_PROVIDERS = {"openai-chat": "openai"}
+
+
+def run_name(run: RunRow) -> str:
+    return f"invoke_agent {run.agent}"
+
+
+def stops_run(step: StepRow) -> bool:
+    return step.kind == "run" and step.status in ("succeeded", "failed", "cancelled", "halted")
+
+
+def guard_of(step: StepRow) -> str | None:
+    return step.name if step.kind == "guard" else step.detail.get("guard")
+
+
+# What follows has few enough values to label a metric.
+
+
+def outcome(run: RunRow, step: StepRow) -> Attributes:
+    reason = None if step.status == "succeeded" else step.name
+    return present(
+        {
+            AGENT: run.agent,
+            STATUS: step.status,
+            "latchwork.stop.reason": reason,
+            "latchwork.dry_run": run.dry_run or None,
+            ERROR: reason if step.status in ("failed", "halted") else None,
+        }
+    )
+
+
+def model(run: RunRow, step: StepRow) -> Attributes:
+    provider, _, name = step.name.partition(":")
+    stage = step.detail["stage"]
+    return present(
+        {
+            AGENT: run.agent,
+            OPERATION: "embeddings" if stage == "embedding" else "chat",
+            "gen_ai.provider.name": _PROVIDERS.get(provider, provider),
+            MODEL: name or provider,
+            "gen_ai.response.model": step.detail.get("version"),
+            "latchwork.stage": stage,
+            "latchwork.estimated": step.detail.get("estimated"),
+            "latchwork.cache_hit": step.detail.get("cache_hit"),
+            ERROR: step.detail.get("error", "_OTHER" if step.status == "error" else None),
+        }
+    )
+
+
+def tool(run: RunRow, step: StepRow, call: CallRow) -> Attributes:
+    return present(
+        {
+            AGENT: run.agent,
+            # A name that the model made up is content.
+            TOOL: call.tool if call.signature else "_OTHER",
+            "gen_ai.tool.type": "function",
+            "latchwork.effect": call.effect.value if call.signature else None,
+            STATUS: step.status,
+            GUARD: guard_of(step),
+            ERROR: None if step.status == "succeeded" else step.status,
+        }
+    )
+
+
+def present(attributes: Attributes) -> Attributes:
+    """Without what is None, and with enums as plain strings."""
+    return {
+        name: str(value) if isinstance(value, str) else value
+        for name, value in attributes.items()
+        if value is not None
+    }

@@ -1,0 +1,128 @@
+"""A span for each committed step."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from opentelemetry import trace
+from opentelemetry.trace import SpanContext, SpanKind, StatusCode
+
+from latchwork.store.rows import ApprovalRow, CallRow, RunRow, StepRow
+from latchwork.store.tracing import Change
+from latchwork.telemetry import context, conventions, tracer
+from latchwork.telemetry.conventions import AGENT, ERROR, GUARD, OPERATION, STATUS, TOOL, Attributes
+
+
+@dataclass(frozen=True)
+class _Span:
+    name: str
+    start: datetime
+    attributes: Attributes
+    ids: SpanContext | None = None
+    kind: SpanKind = SpanKind.INTERNAL
+
+
+def emit(using: trace.Tracer, change: Change, step: StepRow, content: Attributes) -> None:
+    run, span = change.run, _describe(change, step)
+    is_the_runs = conventions.stops_run(step)
+    attributes = {
+        AGENT: run.agent,
+        "gen_ai.conversation.id": run.thread,
+        "latchwork.run.id": run.id,
+        "latchwork.step": step.number,
+        STATUS: step.status,
+    }
+    started = tracer.start_span(
+        using,
+        span.name,
+        span.ids,
+        context=context.origin_of(run) if is_the_runs else context.under(run, context.span_of(run)),
+        kind=span.kind,
+        attributes=conventions.present(attributes | span.attributes | content),
+        links=_cause_outside(run),
+        start_time=_nanoseconds(min(span.start, step.created_at)),
+    )
+    if ERROR in span.attributes:
+        started.set_status(StatusCode.ERROR)
+    started.end(_nanoseconds(step.created_at))
+
+
+def _describe(change: Change, step: StepRow) -> _Span:
+    if conventions.stops_run(step):
+        return _run(change.run, step)
+    if step.kind == "model":
+        return _model(change.run, step)
+    if call := change.call_settled_by(step):
+        return _tool(change.run, step, call)
+    if approval := change.approval_closed_by(step):
+        return _wait(approval)
+    return _moment(step)
+
+
+def _run(run: RunRow, step: StepRow) -> _Span:
+    totals = {
+        OPERATION: "invoke_agent",
+        "latchwork.turns": run.turn,
+        "latchwork.tool_calls": run.tool_calls,
+        # Not under `gen_ai.usage`, where backends would add them to those of the model's spans.
+        "latchwork.tokens": run.tokens,
+        "latchwork.cost": None if run.cost is None else float(run.cost),
+    }
+    return _Span(
+        conventions.run_name(run),
+        run.revived_at or run.created_at,
+        conventions.outcome(run, step) | totals,
+        context.span_of(run),
+    )
+
+
+def _model(run: RunRow, step: StepRow) -> _Span:
+    attributes, detail = conventions.model(run, step), step.detail
+    for ours, theirs in conventions.TOKENS.items():
+        attributes[f"gen_ai.usage.{theirs}"] = detail["tokens"][ours]
+    if "cost" in detail:
+        attributes["latchwork.cost"] = float(detail["cost"])
+    if "stop_reason" in detail:
+        attributes["gen_ai.response.finish_reasons"] = [detail["stop_reason"]]
+    return _Span(
+        f"{attributes[OPERATION]} {attributes[conventions.MODEL]}",
+        step.created_at - timedelta(seconds=step.seconds or 0),
+        attributes,
+        kind=SpanKind.CLIENT,
+    )
+
+
+def _tool(run: RunRow, step: StepRow, call: CallRow) -> _Span:
+    attributes = conventions.tool(run, step, call) | {
+        OPERATION: "execute_tool",
+        "gen_ai.tool.call.id": call.label,
+        "latchwork.tries": call.tries,
+    }
+    start = call.started_at or step.created_at
+    return _Span(f"execute_tool {attributes[TOOL]}", start, attributes, context.span_of(run, call))
+
+
+def _wait(approval: ApprovalRow) -> _Span:
+    attributes = {TOOL: approval.tool, "latchwork.approval.id": approval.id}
+    return _Span(f"wait_for_approval {approval.tool}", approval.created_at, attributes)
+
+
+def _moment(step: StepRow) -> _Span:
+    """Other steps take no time. Their names can be people's, so only a guard's is used."""
+    guard = conventions.guard_of(step)
+    attributes = {
+        GUARD: guard,
+        "gen_ai.tool.call.id": None if step.position is None else f"{step.turn}.{step.position}",
+        "latchwork.approval.id": step.detail.get("approval"),
+    }
+    return _Span(f"{step.kind} {guard or step.status or ''}".strip(), step.created_at, attributes)
+
+
+def _cause_outside(run: RunRow) -> list[trace.Link]:
+    """The request that approved, cancelled or resumed has a trace of its own."""
+    cause = trace.get_current_span().get_span_context()
+    is_outside = cause.is_valid and trace.format_trace_id(cause.trace_id) != run.trace_id
+    return [trace.Link(cause)] if is_outside else []
+
+
+def _nanoseconds(time: datetime) -> int:
+    return round(time.timestamp() * 1e6) * 1000
