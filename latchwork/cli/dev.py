@@ -1,7 +1,7 @@
 """`latchwork dev`."""
 
-import asyncio
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -25,6 +25,9 @@ def dev(
     port: Annotated[
         int, typer.Option(min=0, max=65535, help="The API's. 0 takes any free one.")
     ] = 8000,
+    reload: Annotated[
+        bool, typer.Option(help="Load APP's Python files and latchwork.toml when they change.")
+    ] = True,
 ) -> None:
     """Serve APP's agents on this machine, with Temporal, Postgres and the API.
 
@@ -43,14 +46,18 @@ def dev(
 
     from latchwork.cli.hosted import Hosted
     from latchwork.cli.hosting import listen
+    from latchwork.cli.reloading import Edits, reload_on, watching
 
     async def until_stopped() -> None:
         listener = listen(port)
         say(f"Starting Temporal, Postgres and a worker on {local.home()}", "dim")
-        async with Hosted.open(app, listener, "dev") as hosted:
+        async with (
+            watching(app) if reload else nullcontext(Edits()) as edits,
+            Hosted.open(app, listener, "dev", reloads=reload) as hosted,
+        ):
             await _welcome(hosted, agents, _TRY_EXAMPLES if app == EXAMPLES else _try(agents))
             try:
-                await hosted.supervise(asyncio.Event().wait())
+                await hosted.supervise(reload_on(edits, hosted))
             finally:
                 say("Stopping.", "dim")
 

@@ -46,14 +46,19 @@ class Hosted:
         )
         self._app = app
         self._worker_exit = AsyncExitStack()
+        self._replacing = asyncio.Lock()
 
     @classmethod
     @asynccontextmanager
     async def open(
-        cls, app: str, listener: socket.socket, command: Literal["dev", "run"]
+        cls,
+        app: str,
+        listener: socket.socket,
+        command: Literal["dev", "run"],
+        *,
+        reloads: bool = False,
     ) -> AsyncIterator[Self]:
         _forget_other_temporals()
-        modified = Path(app).stat().st_mtime if app.endswith(".py") else None
         async with open_stack(
             local.home(), temporal_port=_if_free(TEMPORAL_PORT), ui_port=_if_free(TEMPORAL_UI_PORT)
         ) as stack:
@@ -64,8 +69,8 @@ class Hosted:
                 hosted.local = local.Local(
                     command=command,
                     pid=os.getpid(),
-                    app=app if modified is None else str(Path(app).resolve()),
-                    app_modified=modified,
+                    app=str(Path(app).resolve()) if app.endswith(".py") else app,
+                    reloads=reloads,
                     url=url,
                     key=key,
                     database_url=stack.database_url,
@@ -80,9 +85,14 @@ class Hosted:
         return f"{self.local.url}/console/sign-in?code={code}"
 
     async def replace_worker(self) -> None:
-        await self._worker_exit.aclose()
-        starting = worker_process(self._app, self.settings)
-        self.worker = await self._worker_exit.enter_async_context(starting)
+        """The old one stops only once the new one is ready, so a failure changes nothing."""
+        async with self._replacing:
+            file, new = Path(self._app), AsyncExitStack()
+            modified = file.stat().st_mtime_ns if file.is_file() else 0
+            self.worker = await new.enter_async_context(worker_process(self._app, self.settings))
+            async with self._worker_exit.pop_all():
+                self._worker_exit.push_async_exit(new)
+            local.note_loaded(modified)
 
     async def supervise(self, work: Coroutine[Any, Any, T]) -> T:
         """Do `work`. Meanwhile a worker that dies is replaced, and a server's death is an error."""
@@ -90,7 +100,9 @@ class Hosted:
 
     async def _keep_a_worker(self) -> NoReturn:
         while True:
-            status = await self.worker.exit_status()
+            status = await (watched := self.worker).exit_status()
+            if watched is not self.worker:  # It was replaced.
+                continue
             warn(f"The worker died (exit status {status}). Starting another.")
             await self.replace_worker()
             say("The new worker is ready.")
