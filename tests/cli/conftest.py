@@ -16,7 +16,7 @@ def dev(tmp_path_factory):
     """A shell on whose home `latchwork dev desk.py` is running, until a Ctrl-C at the end."""
     shell = Shell(tmp_path_factory.mktemp("dev"))
     elsewhere = {"TEMPORAL_NAMESPACE": "production", "TEMPORAL_API_KEY": "not-for-dev"}
-    with shell.service("dev desk.py --port 0", **elsewhere) as shell.server:
+    with shell.service("dev desk.py --port 0 --no-reload", **elsewhere) as shell.server:
         shell.server.expect("Ready")
         yield shell
         shell.server.process.send_signal(signal.SIGINT)
