@@ -2,12 +2,16 @@
 
 import secrets
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self, TypeVar
 
 from opentelemetry import trace
 
 from latchwork.machine.call import CallStatus
 from latchwork.store.rows import ApprovalRow, ApprovalStatus, CallRow, RunRow, StepRow
+
+R = TypeVar("R")
+Rows = list[tuple[R, dict[str, Any]]]
+"""Each with its columns as they were before."""
 
 
 def place_in_trace() -> dict[str, Any]:
@@ -26,21 +30,28 @@ class Change:
 
     run: RunRow
     steps: list[StepRow]
-    calls: list[tuple[CallRow, dict[str, Any]]]
-    """Each with its columns as they were before."""
-    approvals: list[tuple[ApprovalRow, dict[str, Any]]]
+    calls: list[CallRow]
+    """Those that had no outcome before, not even an unknown one."""
+    approvals: list[ApprovalRow]
+    """Those that were pending before."""
+
+    @classmethod
+    def of(
+        cls, run: RunRow, steps: list[StepRow], calls: Rows[CallRow], approvals: Rows[ApprovalRow]
+    ) -> Self:
+        return cls(
+            run,
+            steps,
+            [call for call, before in calls if before.get("status") != CallStatus.UNKNOWN],
+            [each for each, before in approvals if before.get("status") == ApprovalStatus.PENDING],
+        )
 
     def call_settled_by(self, step: StepRow) -> CallRow | None:
         """None unless the step is the first word on a call's outcome."""
-        for call, before in self.calls if step.kind == "tool" else ():
-            if (call.turn, call.position) == (step.turn, step.position):
-                return None if before.get("status") is CallStatus.UNKNOWN else call
-        return None
+        said = (step.turn, step.position) if step.kind == "tool" else None
+        return next((call for call in self.calls if (call.turn, call.position) == said), None)
 
     def approval_closed_by(self, step: StepRow) -> ApprovalRow | None:
         """None unless the step ends a wait for a person."""
-        for approval, before in self.approvals if step.kind == "approval" else ():
-            if (approval.id, approval.status) == (step.detail["approval"], step.status):
-                waited = before.get("status") is ApprovalStatus.PENDING
-                return approval if waited and approval.decided_at else None
-        return None
+        said = (step.detail.get("approval"), step.status) if step.kind == "approval" else None
+        return next((a for a in self.approvals if a.decided_at and (a.id, a.status) == said), None)
