@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import temporalio.worker
 
-from latchwork import gateway, webhooks
+from latchwork import gateway, telemetry, webhooks
 from latchwork.activities.registry import activities_of
 from latchwork.activities.runtime import Runtime, Served
 from latchwork.agents import user_code
@@ -100,6 +100,7 @@ class Worker:
         settings = self._settings
         async with AsyncExitStack() as exits:
             database = await exits.enter_async_context(open_database(settings))
+            await exits.enter_async_context(telemetry.observing(database))
             client = await connect(settings)
             watch = await exits.enter_async_context(RunWatch(database).beating(CANCEL_POLL_SECONDS))
             runtime = Runtime(

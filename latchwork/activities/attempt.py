@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from temporalio import activity
 
-from latchwork import feedback
+from latchwork import feedback, telemetry
 from latchwork.activities.runtime import Runtime
 from latchwork.agents.witness import Notebook
 from latchwork.machine.run import StopReason
@@ -54,6 +54,7 @@ class Attempt:
     async def ledger(self) -> AsyncIterator[Ledger]:
         """What users' code has answered is written along with whatever comes of it."""
         async with open_ledger(self.runtime.database, self.run_id) as ledger:
+            telemetry.enter(ledger.run)
             with observing(ledger, ledger.run, self._notebook):
                 yield ledger
 

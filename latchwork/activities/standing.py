@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from latchwork import feedback
+from latchwork import feedback, telemetry
 from latchwork.activities.attempt import Attempt, Stopped, trace_of
 from latchwork.activities.runtime import Served
 from latchwork.agents import witness
@@ -146,6 +146,7 @@ class HookFailed(Stopped):
 
 async def read_standing(attempt: Attempt) -> Standing:
     run, principal, now = await queries.snapshot(attempt.pool, attempt.run_id)
+    telemetry.enter(run)
     pinned = await definitions.get(attempt.pool, run.definition)
     return Standing(run, principal, now, pinned, attempt)
 

@@ -20,6 +20,7 @@ from latchwork.api import (
 )
 from latchwork.api.backend import Authenticate, Connections
 from latchwork.settings import Settings
+from latchwork.telemetry import http
 
 MAX_BODY_BYTES = 8 * 1024 * 1024
 
@@ -46,10 +47,12 @@ def create_app(
         version=version("latchwork"),
         lifespan=lifespan,
         redoc_url=None,
+        telemetry=http.CONFIG,
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.connections, app.state.authenticate = connections, authenticate
     problems.install(app, MAX_BODY_BYTES)
+    app.add_middleware(http.RequestContext)
     for router in (
         runs.router,
         events.router,

@@ -9,6 +9,7 @@ from typing import Annotated
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
+from latchwork import telemetry
 from latchwork.api.events_hub import Hub
 from latchwork.api.oidc import InvalidToken, read_issuer
 from latchwork.settings import Settings
@@ -51,6 +52,7 @@ class Connections:
             if self._backend is None:
                 enter = self._exits.enter_async_context
                 database = await enter(open_database(self._settings))
+                await enter(telemetry.observing(database))
                 dispatcher = await enter(Dispatcher(self._settings, database).sweeping())
                 watch = await enter(RunWatch(database).beating(WAIT_POLL_SECONDS))
                 streams = await enter(Hub(database).serving())

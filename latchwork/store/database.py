@@ -4,7 +4,7 @@ import asyncio
 import json
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager, nullcontext
 from importlib.resources import files
 from typing import Any, TypeAlias, TypeVar
 
@@ -12,6 +12,7 @@ import asyncpg
 
 from latchwork.settings import Settings
 from latchwork.store.errors import StoreError
+from latchwork.store.tracing import Change
 from latchwork.text import digest
 
 T = TypeVar("T")
@@ -30,14 +31,25 @@ UNREACHABLE = (
 """Errors that pass by themselves."""
 
 log = logging.getLogger(__name__)
+_uncommitted: dict[Connection, list[Change]] = {}
 
 
 class Database:
     def __init__(self, pool: "asyncpg.Pool[asyncpg.Record]") -> None:
         self.pool = pool
+        self.on_commit: Callable[[Change], Awaitable[None]] | None = None
 
-    def transaction(self) -> AbstractAsyncContextManager[Connection]:
-        return atomically(self.pool)
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Connection]:
+        async with atomically(self.pool) as connection:
+            changes = _uncommitted[connection] = []
+            try:
+                yield connection
+            finally:
+                del _uncommitted[connection]
+        if self.on_commit:
+            for change in changes:
+                await self.on_commit(change)
 
     async def ping(self) -> None:
         await self.pool.execute("select 1")
@@ -100,6 +112,10 @@ async def atomically(db: Queryable) -> AsyncIterator[Connection]:
         connection.transaction(),
     ):
         yield connection
+
+
+def report_on_commit(connection: Connection, change: Change) -> None:
+    _uncommitted[connection].append(change)
 
 
 async def take_turns(connection: Connection, *name: str | None) -> None:

@@ -12,7 +12,7 @@ from latchwork.machine.call import CallStatus, Effect, has_result
 from latchwork.machine.run import RunStatus, StopReason
 from latchwork.redaction import mask
 from latchwork.store import audit, definitions, observations, progress, transcripts
-from latchwork.store.database import Connection, Database
+from latchwork.store.database import Connection, Database, report_on_commit
 from latchwork.store.errors import NotFound
 from latchwork.store.rows import (
     ApprovalRow,
@@ -24,6 +24,7 @@ from latchwork.store.rows import (
     RunRow,
     StepRow,
 )
+from latchwork.store.tracing import Change
 from latchwork.store.unit import Unit, build
 from latchwork.text import clean, jsonable
 from latchwork.transcript import Message
@@ -74,6 +75,9 @@ class Ledger(Unit):
     async def flush(self) -> None:
         observations.note_opening(self, self.run)
         await audit.extend(self, self.run, self.now)
+        if steps := [step for step, before in self.pending(StepRow) if not before]:
+            change = Change.of(self.run, steps, self.pending(CallRow), self.pending(ApprovalRow))
+            report_on_commit(self.connection, change)
         await super().flush()
 
     async def calls(self, turn: int) -> list[CallRow]:
@@ -200,6 +204,8 @@ class Ledger(Unit):
 
     def set_status(self, status: RunStatus) -> None:
         if status is not self.run.status:
+            if self.run.status is RunStatus.HALTED:
+                self.run.revived_at = self.now
             self.run.seconds = self.run.seconds_at(self.now)
             self.run.status, self.run.status_since = status, self.now
 

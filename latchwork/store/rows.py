@@ -55,6 +55,8 @@ class RunRow(Row):
     """The run from which this fork descends, through any others."""
     fork_goal: int | None = None
     trace_id: str
+    traceparent: str | None = None
+    """Names the span that started the run."""
     salt: str = field(default_factory=lambda: secrets.token_hex(16))
     """Keys the thread's placeholders."""
     idempotency_key: str | None = None
@@ -68,6 +70,8 @@ class RunRow(Row):
     stop_detail: str | None = None
     cancel_reason: str | None = None
     resumes: int = 0
+    revived_at: datetime | None = None
+    """When it last stopped being halted."""
     turn: int = 0
     tool_calls: int = 0
     tokens: int = 0

@@ -1,6 +1,5 @@
 """Accepting a run: once per idempotency key, and one at a time on a thread."""
 
-import secrets
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Any
@@ -18,6 +17,7 @@ from latchwork.store.errors import Conflict, Invalid
 from latchwork.store.ledger import Ledger
 from latchwork.store.principals import Principal
 from latchwork.store.rows import ReviewRow, RunRow, new_id
+from latchwork.store.tracing import place_in_trace
 from latchwork.store.unit import select
 from latchwork.text import MAX_DEPTH, as_text, digest, is_too_deep, jsonable
 from latchwork.transcript import Message
@@ -106,10 +106,9 @@ async def new_ledger(
         metadata={as_text(key): jsonable(value) for key, value in new.metadata.items()},
         dry_run=new.dry_run,
         region=new.region,
-        trace_id=secrets.token_hex(16),
         created_at=now,
         status_since=now,
-        **columns,
+        **(place_in_trace() | columns),
     )
     ledger = Ledger(connection, run, now)
     ledger.add(run)

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
-from latchwork import feedback
+from latchwork import feedback, telemetry
 from latchwork.activities.attempt import Attempt, Stopped, trace_of
 from latchwork.activities.call import admission, results
 from latchwork.activities.call.proposals import Unusable, bind, moved
@@ -159,7 +159,8 @@ class _Trial:
 
     async def _await_body(self, proposal: Proposal) -> Any:
         tool = proposal.tool
-        body = self.body = user_code.Running(tool.bound(proposal.call, proposal.values))
+        with telemetry.in_tool(self.standing.run, self.call):
+            body = self.body = user_code.Running(tool.bound(proposal.call, proposal.values))
         try:
             waiting = asyncio.wait([body.outcome], timeout=tool.timeout)
             await (
