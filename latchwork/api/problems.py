@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from latchwork.agents.parameters import InvalidValue
 from latchwork.store.database import UNREACHABLE
 from latchwork.store.errors import Conflict, Forbidden, Invalid, NotFound, StoreError
-from latchwork.text import clean
+from latchwork.text import as_text, clean
 
 MEDIA_TYPE = "application/problem+json"
 STATUSES: dict[type[Exception], int] = {Forbidden: 403, NotFound: 404, Conflict: 409, Invalid: 422}
@@ -71,7 +71,7 @@ async def explain(_: Request, error: Exception) -> JSONResponse:
     if status := STATUSES.get(type(error)):
         return problem(status, str(error))
     if isinstance(error, HTTPException):
-        return problem(error.status_code, error.detail, error.headers)
+        return problem(error.status_code, as_text(error.detail), error.headers)
     if isinstance(error, RequestValidationError):
         if isinstance(error.body, bytes):
             return problem(422, "Send the body as JSON, with `Content-Type: application/json`.")
