@@ -78,6 +78,9 @@ class Worker:
         for agent, _ in self._agents.values():
             if agent.lifespan and agent.lifespan not in deps:
                 deps[agent.lifespan] = await exits.enter_async_context(agent.open_lifespan())
+            for tool in agent.tools.values():
+                if tool.lifespan and tool.lifespan not in deps:
+                    deps[tool.lifespan] = await exits.enter_async_context(tool.lifespan())
         return {
             name: Served(agent, definition, deps[agent.lifespan])
             for name, (agent, definition) in self._agents.items()

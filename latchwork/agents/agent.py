@@ -41,7 +41,7 @@ class Agent:
         name: str,
         model: str | Scripted,
         instructions: str | Function = "",
-        tools: Iterable[AnyTool] = (),
+        tools: Iterable[AnyTool | Iterable[AnyTool]] = (),
         *,
         input: Any = str,
         output: Any = str,

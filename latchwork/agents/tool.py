@@ -1,6 +1,7 @@
 """A tool: a function, its effect class and the gates in front of it."""
 
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from datetime import timedelta
 from functools import cached_property, partial, update_wrapper
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack
@@ -28,6 +29,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 class Tool(Generic[P, R]):
     """Made by `tool.read`, `tool.write`, `tool.irreversible` or `Tool.from_schema`."""
+
+    lifespan: Callable[[], AbstractAsyncContextManager[Any]] | None = None
+    """What a worker keeps open for it, such as the connections to its MCP server."""
 
     def __init__(
         self,

@@ -26,9 +26,10 @@ def toolbox(
     return tools | automatic | {tool.name: tool for tool in undoers}
 
 
-def by_name(agent: str, listed: Iterable[AnyTool]) -> dict[str, AnyTool]:
+def by_name(agent: str, listed: Iterable[AnyTool | Iterable[AnyTool]]) -> dict[str, AnyTool]:
+    """A group of tools, such as an MCP server, stands for its members."""
     tools: dict[str, AnyTool] = {}
-    for tool in listed:
+    for tool in (tool for entry in listed for tool in _members(entry)):
         if not isinstance(tool, Tool):
             raise DeclarationError(
                 f"Agent {agent!r} lists {getattr(tool, '__name__', tool)!r}, which is not "
@@ -44,6 +45,10 @@ def by_name(agent: str, listed: Iterable[AnyTool]) -> dict[str, AnyTool]:
             )
         tools[tool.name] = tool
     return tools
+
+
+def _members(entry: AnyTool | Iterable[AnyTool]) -> Iterable[object]:
+    return entry if isinstance(entry, Iterable) and not isinstance(entry, str | dict) else [entry]
 
 
 def _check_order(agent: str, tools: dict[str, AnyTool]) -> None:

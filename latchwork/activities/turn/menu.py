@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from latchwork import feedback
 from latchwork.activities.standing import Grant, Standing
 from latchwork.agents.definition import ToolDefinition
+from latchwork.agents.errors import Refused
 from latchwork.agents.tool import AnyTool
 from latchwork.store import precedents
+from latchwork.text import clean, shorten
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,8 @@ async def _not_now(standing: Standing, tool: AnyTool) -> str | None:
         return None  # It needs the arguments, so it is asked when the call is made.
     try:
         holds = await asyncio.wait_for(condition({"call": standing.context()}), tool.timeout)
+    except Refused as refusal:
+        return shorten(clean(str(refusal)), 500).rstrip(".")
     except Exception as error:
         return f"its condition could not be checked ({feedback.describe(error)})"
     return None if holds else "the present state does not allow it"
