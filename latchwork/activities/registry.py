@@ -38,7 +38,8 @@ def _activity(runtime: Runtime, kind: type, work: Work) -> Callable[..., Any]:
             return await work(Attempt(runtime), command)
         except Exception as error:
             if not isinstance(error, Superseded):
-                log.warning("An activity of %s failed.", activity.info().workflow_id, exc_info=True)
+                ids = {"run_id": activity.info().workflow_id}
+                log.warning("An activity failed.", exc_info=True, extra=ids)
             failure = type(error).__name__
         # An error's message can quote content, which must stay out of Temporal's history.
         benign = ApplicationErrorCategory.BENIGN

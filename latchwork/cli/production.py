@@ -1,14 +1,14 @@
 """`worker`, `serve` and `migrate`: on a Temporal and a Postgres that the operator runs."""
 
 import asyncio
-import logging
 from typing import Annotated
 
 import typer
 
 from latchwork.cli.errors import CommandError
+from latchwork.cli.logs import log, show_service_logs
 from latchwork.cli.stopping import run_service, run_to_end
-from latchwork.cli.terminal import say, show_logs, warn
+from latchwork.cli.terminal import say
 
 
 def worker(
@@ -25,9 +25,9 @@ def worker(
     agents = apps.load(app)
     if complaints := list(apps.unpriced(agents)):
         raise CommandError("\n".join(complaints))
-    show_logs()
-    run_service(apps.work(agents, settings, say))
-    say("The worker has stopped.")
+    show_service_logs()
+    run_service(apps.work(agents, settings, log.info))
+    log.info("The worker has stopped.")
 
 
 def serve(
@@ -44,17 +44,16 @@ def serve(
 
     async def until_stopped(settings: Settings) -> None:
         async with serving_api(settings, listen(port, host)) as url:
-            say(f"Serving the API at {url}")
+            log.info("Serving the API at %s until stopped.", url)
             try:
                 await connect(settings)
             except TemporalUnreachable as error:
-                warn(f"{error}\nRuns are accepted meanwhile, and start once Temporal answers.")
+                log.warning("%s Runs are accepted, and start once Temporal answers.", error)
             await asyncio.Event().wait()
 
-    show_logs()
-    logging.getLogger("uvicorn.access").setLevel(logging.INFO)
+    show_service_logs()
     run_service(until_stopped(Settings()))
-    say("The API has stopped.")
+    log.info("The API has stopped.")
 
 
 def migrate() -> None:

@@ -101,3 +101,10 @@ def show_logs() -> None:
 class _VisibleFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         return visible(super().format(record))
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        from latchwork.telemetry import log_ids
+
+        known = log_ids() | vars(record)
+        ids = (f"{name}={known[name]}" for name in ("run_id", "trace_id") if name in known)
+        return " ".join([super().formatMessage(record), *ids])

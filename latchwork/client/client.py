@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
 import httpx2
+from opentelemetry import propagate
 from pydantic import BaseModel
 
 from latchwork.agents.budget import Budget
@@ -35,6 +36,10 @@ Ceilings = Budget | Mapping[str, Any]
 _POLL_SECONDS = 25
 
 
+async def _continue_trace(request: httpx2.Request) -> None:
+    propagate.inject(request.headers)
+
+
 class Client:
     """`url` and `key` default to `LATCHWORK_URL` and `LATCHWORK_API_KEY`."""
 
@@ -53,6 +58,7 @@ class Client:
             base_url=url,
             headers={"Authorization": f"Bearer {key}"} if key else {},
             transport=transport,
+            event_hooks={"request": [_continue_trace]},
             timeout=_POLL_SECONDS + 10,
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
         )

@@ -88,12 +88,14 @@ class Courier:
         if (failure := await self._post(delivery)) is None:
             return await deliveries.arrived(self.database.pool, delivery)
         what = f"Webhook {self.endpoint.name} did not take {delivery.event} of {delivery.run}"
+        ids = {"run_id": delivery.run}
         delays, retry_in = self.endpoint.table.retry_after, None
         if delivery.tries <= len(delays):
             retry_in = max(delays[delivery.tries - 1], min(failure.asked_to_wait, LONGEST_DELAY))
-            log.warning("%s (%s). Trying again in %g s.", what, failure.error, retry_in)
+            log.warning("%s (%s). Trying again in %g s.", what, failure.error, retry_in, extra=ids)
         else:
-            log.error("%s (%s). Giving up after %d tries.", what, failure.error, delivery.tries)
+            tries = delivery.tries
+            log.error("%s (%s). Giving up after %d tries.", what, failure.error, tries, extra=ids)
         return await deliveries.failed(self.database.pool, delivery, failure.error, retry_in)
 
     async def _post(self, delivery: Delivery) -> Failure | None:

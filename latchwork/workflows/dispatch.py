@@ -76,9 +76,8 @@ class Dispatcher:
                     await self._wake(pending.run)
                 await outbox.delivered(self._database.pool, pending.entries)
         except Exception as error:
-            log.warning(
-                "Temporal has not heard about %s yet, and will be told again: %s", run_id, error
-            )
+            problem = "Temporal has not heard about %s yet, and will be told again: %s"
+            log.warning(problem, run_id, error, extra={"run_id": run_id})
 
     async def _start(self, run: RunRow, *, to_close: bool = False) -> None:
         definition = await definitions.get(self._database.pool, run.definition)
