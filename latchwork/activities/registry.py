@@ -16,7 +16,7 @@ from latchwork.store.firings import Fire
 
 Work = Callable[[Attempt, Any], Awaitable[Any]]
 
-_WORK: dict[type, Work] = {
+WORK: dict[type, Work] = {
     Decide: decide.decide,
     Reply: aside.reply,
     Check: act.act,
@@ -29,7 +29,7 @@ _WORK: dict[type, Work] = {
 
 
 def activities_of(runtime: Runtime) -> list[Callable[..., Any]]:
-    return [_activity(runtime, kind, work) for kind, work in _WORK.items()]
+    return [_activity(runtime, kind, work) for kind, work in WORK.items()]
 
 
 def _activity(runtime: Runtime, kind: type, work: Work) -> Callable[..., Any]:

@@ -20,6 +20,7 @@ from latchwork.text import jsonable
 from latchwork.views import (
     AgentInfo,
     Approval,
+    AuditEntry,
     Incident,
     Page,
     Run,
@@ -28,6 +29,7 @@ from latchwork.views import (
     Spending,
     Step,
     ThreadMessage,
+    Verification,
 )
 
 V = TypeVar("V", bound=BaseModel)
@@ -165,6 +167,25 @@ class Client:
         return await self._post(
             Run, path, step=step, budget=_stated(budget), dry_run=dry_run, **changes
         )
+
+    async def export(self, run: str) -> str:
+        """The text of a file for `latchwork replay` or `replay_export`."""
+        return (await self._send("GET", _path("runs", run, "export"))).text
+
+    async def audit(self, chain: str) -> list[AuditEntry]:
+        """`chain` is a run's id, `key:NAME` or `tool:NAME`."""
+        return [entry async for entry in self._pages(Page[AuditEntry], "/v1/audit", chain=chain)]
+
+    async def verify_audit(self, chain: str | None = None) -> Verification:
+        """Of one chain, or of all."""
+        total = Verification(chains=0, entries=0, faults=[])
+        while True:
+            query = _given(chain=chain, cursor=total.next)
+            page = await self._request(Verification, "GET", "/v1/audit/verify", params=query)
+            total.chains, total.entries = total.chains + page.chains, total.entries + page.entries
+            total.faults, total.next = total.faults + page.faults, page.next
+            if total.next is None:
+                return total
 
     def incidents(self) -> AsyncIterator[Incident]:
         return self._pages(Page[Incident], "/v1/incidents")

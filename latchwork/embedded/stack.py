@@ -63,6 +63,15 @@ async def open_stack(
         yield stack
 
 
+@asynccontextmanager
+async def open_postgres(home: Path) -> AsyncIterator[str]:
+    """Run only Postgres, on any free port. Yields its URL."""
+    async with claim_home(home) as claimed:
+        [port] = choose_ports({"PostgreSQL": None})
+        async with postgres_server(claimed, await fetch_binaries(), port):
+            yield database_url(claimed, port)
+
+
 async def _start_together(
     exits: AsyncExitStack, *servers: AbstractAsyncContextManager[Program]
 ) -> list[Program]:
