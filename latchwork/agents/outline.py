@@ -5,6 +5,7 @@ from typing import Any
 
 from latchwork.agents.context import Context
 from latchwork.agents.hook import Hook
+from latchwork.agents.parameters import SignatureParameters
 from latchwork.agents.tool import AnyTool
 from latchwork.text import jsonable
 
@@ -16,7 +17,11 @@ def outline(
         "context": context.model_dump(mode="json"),
         "hooks": _takes(hooks),
         "tools": {
-            name: {"options": _options(tool), "hooks": _takes(tool.hooks)}
+            name: {
+                "options": _options(tool),
+                "hooks": _takes(tool.hooks),
+                "typed": isinstance(tool.parameters, SignatureParameters),
+            }
             for name, tool in tools.items()
         },
     }

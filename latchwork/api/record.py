@@ -1,17 +1,22 @@
 """Routes for the record: forks, exports and the audit log."""
 
-from typing import Any
+import json
+from typing import Annotated, Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
+from pydantic import Field
 
 from latchwork import gateway, views
 from latchwork.agents.budget import Budget
 from latchwork.api.backend import Caller, Services
-from latchwork.api.parameters import Id
-from latchwork.store import forking, queries
+from latchwork.api.parameters import Cursor, Id, Limit
+from latchwork.store import audit_reading, exports, forking, queries
 from latchwork.store.errors import Invalid
 
 router = APIRouter(tags=["record"])
+
+Chain = Annotated[str, Field(max_length=300, pattern=r"^[^\x00-\x1f]+$")]
+"""A run's id, `key:NAME` or `tool:NAME`."""
 
 
 @router.post("/runs/{id}/fork", status_code=201)
@@ -22,6 +27,38 @@ async def fork_run(
     forked = await forking.fork(backend.database, caller, id, body or forking.Fork(), pin_model)
     backend.dispatcher.deliver_soon(forked)
     return await queries.run(backend.pool, caller, forked)
+
+
+@router.get(
+    "/runs/{id}/export",
+    response_class=Response,
+    responses={200: {"content": {"application/json": {"schema": {"type": "object"}}}}},
+)
+async def export_run(id: Id, caller: Caller, backend: Services) -> Response:
+    """All that a replay needs, the run's thread included, in a format that has a `version`."""
+    export = await exports.export(backend.database, caller, id)
+    # In ASCII, so that it is inert on a screen and means the same in any editor.
+    text = json.dumps(export.model_dump(mode="json"), indent=1)
+    return Response(text, media_type="application/json")
+
+
+@router.get("/audit")
+async def list_audit_entries(
+    chain: Chain, caller: Caller, backend: Services, cursor: Cursor = None, limit: Limit = 1000
+) -> views.Page[views.AuditEntry]:
+    """One chain, in order: of a run that the caller may see or, for an admin, any."""
+    return await audit_reading.entries(backend.pool, caller, chain, cursor or 0, limit)
+
+
+@router.get("/audit/verify")
+async def verify_audit(
+    caller: Caller,
+    backend: Services,
+    chain: Chain | None = None,
+    cursor: Chain | None = None,
+) -> views.Verification:
+    """Check one chain, or all of them a page at a time. For an admin."""
+    return await audit_reading.verify(backend.database, caller, only=chain, start=cursor or "")
 
 
 def pin_model(name: str, region: str | None, budget: Budget) -> dict[str, Any]:

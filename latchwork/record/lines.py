@@ -1,0 +1,79 @@
+"""A step with its text, in the form in which a recorded one and a replayed one are compared."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from latchwork.store import transcripts
+from latchwork.store.rows import ApprovalRow, MessageRow, StepRow
+from latchwork.transcript import Message
+
+# The rest of a step's detail is timing, tracebacks, ids and prices, which may all differ.
+_TELLING = ("stage", "request", "guard", "decided_by", "note", "votes", "tools")
+# How long a call waited, and for whom, is down to other runs and the clock.
+_WAITS = ("resource", "rate", "paused", "late_result")
+
+
+@dataclass(frozen=True, eq=False)
+class Line:
+    step: StepRow
+    message: Message | None
+    approval: ApprovalRow | None
+
+    @property
+    def number(self) -> int:
+        return self.step.number
+
+    @property
+    def call(self) -> str | None:
+        """Steps about one call keep their order, as do those about none. Calls interleave."""
+        step = self.step
+        return None if step.position is None else f"{step.turn}.{step.position}"
+
+    @property
+    def text(self) -> str:
+        if self.message is None:
+            return self.step.text or ""
+        return "\n".join(filter(None, (self.message.note, self.message.text)))
+
+    @property
+    def is_incidental(self) -> bool:
+        """Whether it need not happen again. An epoch shows in the requests that follow it."""
+        step = self.step
+        return (
+            step.kind == "epoch"
+            or step.status == "reminder"
+            or step.detail.get("stage") in ("embedding", "classifying")
+            or (step.kind == "guard" and step.name in _WAITS)
+            or (step.kind == "run" and "undone_by" in step.detail)
+            or step.kind == "review"
+        )
+
+    def essence(self) -> dict[str, Any]:
+        step, approval = self.step, self.approval
+        return {
+            "kind": step.kind,
+            "name": step.name,
+            "status": step.status,
+            **{name: step.detail.get(name) for name in _TELLING},
+            "text": "" if step.status == "unused" else self.text,
+            "calls": self.message and [(call.name, call.arguments) for call in self.message.calls],
+            "approvers": approval and approval.permission,
+            "quorum": approval and approval.votes_needed,
+            "barred": approval and sorted(approval.barred),
+        }
+
+
+def lines_of(
+    steps: Iterable[StepRow], messages: Iterable[MessageRow], approvals: Iterable[ApprovalRow]
+) -> list[Line]:
+    bodies = {(row.run, row.number): row.body for row in messages}
+    by_id = {approval.id: approval for approval in approvals}
+    return [
+        Line(
+            step,
+            None if step.message is None else transcripts.load(bodies[step.run, step.message]),
+            by_id.get(step.detail.get("approval", "")),
+        )
+        for step in steps
+    ]

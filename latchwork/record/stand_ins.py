@@ -1,0 +1,182 @@
+"""What answers in place of models, tools' bodies and the hooks that ask the outside world."""
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn, cast, get_args
+
+from latchwork.activities.call.proposals import MAX_CALLS
+from latchwork.agents.hook import Hook
+from latchwork.agents.scripted import Scripted, Transcript
+from latchwork.agents.shapes import ResultShape
+from latchwork.gateway import Embeddings, Gateway, Model, ModelError, Outcome, Reply, Tokens
+from latchwork.record import jobs
+from latchwork.record.jobs import Astray, Died
+from latchwork.record.lines import Line
+from latchwork.record.script import MISSING, Script
+from latchwork.record.values import error_like
+from latchwork.relevance import ToolIndex
+from latchwork.transcript import Message, ToolCall
+
+
+class RecordedGateway(Gateway):
+    def __init__(self, script: Script) -> None:
+        super().__init__()
+        self._script = script
+
+    async def send(self, *_: Any, **__: Any) -> Reply:
+        job = jobs.current.get()
+        await job.wait("model")
+        line = self._script.due(None)
+        if line is None or line.step.kind != "model":
+            await job.give_up(Astray("ask the model"))
+        if kind := line.step.detail.get("error"):
+            raise ModelError(line.text, kind, may_have_cost="estimated" in line.step.detail)
+        return reply_of(self._script, line)
+
+    async def embed(self, model: Model, texts: Sequence[str]) -> Embeddings:
+        """Vectors are not recorded. `RecordedIndex` gives the ranking that came of them."""
+        due = self._script.due(None)
+        if due and "failed" in due.text:
+            raise ModelError("It failed in the record.", may_have_cost=False)
+        return Embeddings([[1.0] for _ in texts], Tokens(0, 0))
+
+
+class RecordedIndex(ToolIndex):
+    def __init__(self, script: Script) -> None:
+        self._script = script
+
+    def rank(self, *_: Any, **__: Any) -> list[str]:
+        due = self._script.due(None)
+        return list(due.step.detail.get("tools", ())) if due else []
+
+
+class RecordedPolicy(Scripted):
+    def __init__(self, gateway: RecordedGateway) -> None:
+        self._gateway = gateway
+
+    async def reply(self, transcript: Transcript) -> Message:
+        try:
+            return (await self._gateway.send()).message
+        except ModelError as error:
+            cause = re.search(r"\((\w+)(?:: (.*))?\)\.$", str(error))
+            raise (error_like([cause[1]], cause[2] or "") if cause else error) from None
+
+
+def reply_of(script: Script, line: Line) -> Reply:
+    """A step's status is the reply's outcome, unless the run had something to say about it."""
+    step, detail = line.step, line.step.detail
+    message = line.message or Message("assistant", line.text)
+    outcome: str | None = step.status
+    if fault := re.search(r"outcome was (\w+)", detail.get("fault", "")):
+        outcome = fault[1]
+    elif outcome == "rejected" and detail["stage"] == "reasoning" and line.message is None:
+        # Too many calls, of which only their number was kept: in the guard's step, which is next.
+        made = re.search(r"\d+", script.lines[line.number].text)
+        calls = (ToolCall("", ""),) * (int(made[0]) if made else MAX_CALLS + 1)
+        outcome, message = "calls", replace(message, calls=calls)
+    elif outcome == "unused" and "aside" in detail:
+        outcome, message = "empty", Message("assistant")
+    elif outcome not in get_args(Outcome):
+        outcome = "answer"
+    tokens = None if "estimated" in detail else Tokens(**detail["tokens"])
+    return Reply(
+        cast(Outcome, outcome), message, detail.get("stop_reason"), tokens, detail["version"]
+    )
+
+
+@dataclass(frozen=True)
+class _Malformed:
+    fault: str
+
+
+class RecordedResult(ResultShape):
+    """A result was recorded as text, so its type cannot be checked again."""
+
+    def __init__(self) -> None:
+        pass
+
+    def check(self, result: Any) -> Any:
+        if isinstance(result, _Malformed):
+            raise ValueError(result.fault)
+        return result
+
+
+class RecordedBodies:
+    def __init__(self, script: Script) -> None:
+        self._script = script
+        self._lost: dict[str, int] = {}
+        results = script.export.results
+        self._whole = {row.message: row.text for row in results if row.run == script.export.run}
+
+    async def run(self, tool: str, /, **_: Any) -> Any:
+        job, script = jobs.current.get(), self._script
+        call = job.call or ""
+        if script.ran_its_body(call) and self._lost.setdefault(call, script.lost_tries(call)) > 0:
+            self._lost[call] -= 1
+            await job.give_up(Died())
+        await job.wait("body")
+        due, outcome = script.due(call), script.outcome(call)
+        if isinstance(outcome, Exception) and script.ran_its_body(call):
+            raise outcome
+        if due is None or due.message is None or not script.ran_its_body(call):
+            await job.give_up(Astray(f"run {tool} (call {call})"))
+        return self._returned(due.message, script.calls[call].message, outcome or {})
+
+    def _returned(self, shown: Message, number: int, lost: Mapping[str, Any]) -> Any:
+        if lost.get("fault"):
+            return _Malformed(lost["fault"])
+        if lost.get("documents"):
+            return lost["documents"]
+        text = self._whole.get(number, shown.text).ljust(lost.get("length", 0))
+        files = {repr(file): file for file in shown.attachments}
+        return [files.get(line, line) for line in text.split("\n")] if files else text
+
+
+class RecordedHook(Hook):
+    """`live`: today's code is asked, unless it reaches for `deps` or a model."""
+
+    def __init__(self, hook: Hook, script: Script, assumed: set[str], *, live: bool) -> None:
+        vars(self).update(vars(hook))
+        self._script, self._assumed, self._live = script, assumed, live
+
+    async def __call__(self, values: Mapping[str, Any]) -> Any:
+        job, script = jobs.current.get(), self._script
+        due = script.due(job.call)
+        if self.source == "next" and due and due.step.kind == "code":
+            await job.wait("code")
+        if self._live:
+            world = _ClosedWorld()
+            call = replace(values["call"], deps=world, classifier=world)
+            with suppress(_Closed):
+                try:
+                    answer = await super().__call__({**values, "call": call, "deps": world})
+                finally:
+                    if world.touched:  # Even if the hook caught that.
+                        raise _Closed
+                return answer
+            self._assumed.add(self.source)
+        answer = script.answer(self.source, values["call"].key, job.call)
+        if answer is MISSING:
+            await job.give_up(Astray(f"ask the hook {self.source}, which the run never asked"))
+        if isinstance(answer, Exception):
+            raise answer
+        if self.source.endswith(".reconcile") and due and due.step.status == "unknown":
+            raise LookupError("The body was still running, so this answer did not count.")
+        return answer
+
+
+class _Closed(Exception):
+    pass
+
+
+class _ClosedWorld:
+    touched = False
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        self.touched = True
+        raise _Closed
+
+    __getattr__ = __getitem__ = __call__ = __iter__ = __contains__ = __len__ = _refuse
+    __bool__ = __enter__ = __aenter__ = __str__ = _refuse

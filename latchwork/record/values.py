@@ -1,0 +1,77 @@
+"""Making again the values and errors that `agents.witness` noted."""
+
+import sys
+from dataclasses import is_dataclass
+from enum import Enum
+from functools import reduce
+from typing import Any
+
+from pydantic import BaseModel, TypeAdapter
+
+from latchwork.activities.attempt import Stopped
+from latchwork.activities.call.perform import TimedOut
+from latchwork.agents.errors import Refused, Retry
+from latchwork.agents.parameters import InvalidValue
+from latchwork.agents.witness import COLLECTIONS, SCALARS
+from latchwork.machine.run import StopReason
+
+# The errors that Latchwork tells apart. Of any other, only the name and the message matter.
+_MEANINGFUL = {
+    kind.__name__: kind for kind in (Refused, Retry, TimedOut, InvalidValue, AssertionError)
+}
+
+
+class Fields(dict[str, Any]):
+    """Stands in for an object whose class is not loaded."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
+
+def untag(data: Any) -> Any:
+    if isinstance(data, list):
+        return list(map(untag, data))
+    if not isinstance(data, dict):
+        return data
+    if "$" not in data:
+        return {key: untag(item) for key, item in data.items()}
+    kind, value = data["$"], untag(data["value"])
+    if kind in SCALARS:
+        return TypeAdapter(SCALARS[kind]).validate_python(value)
+    if kind == "error":
+        return error_like(**value)
+    if kind in ("object", "enum"):
+        return _instance(_loaded(data["class"]), value, is_enum=kind == "enum")
+    return {**COLLECTIONS, "dict": dict}[kind](value)
+
+
+def error_like(classes: list[str], message: str, after: Any = None) -> Exception:
+    if classes[0] == Stopped.__name__ and not message:
+        return Stopped(StopReason.CANCELLED)
+    base = next((_MEANINGFUL[name] for name in classes if name in _MEANINGFUL), Exception)
+    kind: type[Exception] = type(classes[0], (base,), {"after": after})
+    return kind.__new__(kind, message)
+
+
+def _loaded(place: str) -> Any:
+    """Nothing is imported, so a file cannot choose what code runs."""
+    module, _, name = place.partition(":")
+    start: Any = sys.modules.get(module)
+    return reduce(lambda owner, part: getattr(owner, part, None), name.split("."), start)
+
+
+def _instance(kind: Any, value: Any, *, is_enum: bool) -> Any:
+    known = isinstance(kind, type)
+    if is_enum:
+        members = kind if known and issubclass(kind, Enum) else ()
+        return next((member for member in members if member.value == value), value)
+    if known and issubclass(kind, BaseModel):
+        return kind.model_construct(**value)
+    if known and is_dataclass(kind):
+        made = object.__new__(kind)
+        for name, item in value.items():
+            object.__setattr__(made, name, item)
+        return made
+    return Fields(value)

@@ -1,0 +1,167 @@
+"""Doing again what people, the clock and other runs did to the recorded run."""
+
+from contextlib import suppress
+from dataclasses import replace
+from decimal import Decimal
+
+from latchwork.activities import response_cache
+from latchwork.activities.attempt import Stopped
+from latchwork.activities.call.authorise import MADE_ACROSS_A_FORK, MAY_HAVE_HAPPENED
+from latchwork.agents.budget import Budget
+from latchwork.agents.definition import Definition
+from latchwork.gateway import ConfigError, Model
+from latchwork.machine.call import CallStatus
+from latchwork.machine.run import StopReason
+from latchwork.record.casting import FOR_EVER
+from latchwork.record.lines import Line
+from latchwork.record.script import MISSING, Script, is_an_edit_put_to_the_vote
+from latchwork.record.stand_ins import reply_of
+from latchwork.store import approvals, notes, queries, rehearsal, steering
+from latchwork.store.database import Database
+from latchwork.store.ledger import open_ledger
+from latchwork.store.principals import Principal
+from latchwork.store.rows import ApprovalStatus, CallRow, ResultRow, new_id
+from latchwork.store.unit import select
+
+
+def stop_from_outside(line: Line) -> Stopped | None:
+    """The stop that the step records, if nothing in the run itself explains it."""
+    step = line.step
+    outside = (
+        step.name in (StopReason.UNAUTHORIZED, StopReason.SPEND_CAP)
+        or step.detail.get("ceiling") == "seconds"
+        or (step.name == StopReason.FAULT and line.text.startswith("The worker failed"))
+    )
+    return Stopped(StopReason(step.name), line.text) if step.kind == "guard" and outside else None
+
+
+class World:
+    def __init__(self, database: Database, script: Script, requirements: set[str]) -> None:
+        """`requirements`: the permissions that today's tools ask for."""
+        self._database, self._script, self._requirements = database, script, requirements
+        self._run = script.export.row
+        self._runs = {row.id for row in script.export.runs}
+
+    async def intervene(self, group: list[Line]) -> None:
+        """Through the same functions as the REST API. Raises what they do."""
+        last = group[-1].step
+        if stop := next((line.step for line in group if line.step.status == "stopping"), None):
+            async with open_ledger(self._database, self._run.id) as ledger:
+                await steering.request_stop(ledger, StopReason(stop.name), stop.text or "")
+        elif said := next((line.step for line in group if line.step.kind == "input"), None):
+            note = notes.Note(text=said.text or "", untrusted=group[0].step.kind == "guard")
+            await notes.send(self._database, _admin(said.name), self._run.id, note)
+        elif last.name == "resume" or "resolved_by" in last.detail:
+            await self._resume(group)
+        else:
+            await self._decide(group)
+
+    async def fill_cache(self, definition: Definition) -> None:
+        async with open_ledger(self._database, self._run.id) as ledger:
+            for line in self._script.lines:
+                if "cache_hit" in (detail := line.step.detail):
+                    declared = definition.models.get(
+                        detail["stage"], definition.models["reasoning"]
+                    )
+                    with suppress(ConfigError):
+                        main = Model.model_validate(declared).in_region(self._run.region)
+                        model = (main, *main.fallbacks)[detail.get("fallback", 0)]
+                        key = response_cache.key_for(ledger.run, model, detail["request"])
+                        response_cache.keep(ledger, key, reply_of(self._script, line), FOR_EVER)
+
+    async def prepare(self, call: str | None) -> None:
+        """Make the rows around the run what they were before its next step."""
+        await self._spend_as_skipped()
+        if self._requirements:
+            await self._grant(call)
+        if call and (due := self._script.due(call)):
+            await self._add_neighbour(due)
+
+    async def _resume(self, group: list[Line]) -> None:
+        outcomes = {
+            line.call or "": steering.Outcome(
+                happened=line.step.status == CallStatus.SUCCEEDED,
+                result=line.message.text if line.message else line.text,
+            )
+            for line in group
+            if "resolved_by" in line.step.detail
+        }
+        detail = group[-1].step.detail
+        ceilings = {name: to for name, to in detail.get("budget", {}).items() if name != "seconds"}
+        by = _admin(detail.get("by") or detail["resolved_by"])
+        budget = Budget(**ceilings) if ceilings else None
+        await steering.resume(self._database, by, self._run.id, budget, outcomes)
+
+    async def _decide(self, group: list[Line]) -> None:
+        expired = {line.call for line in group if line.step.status == "expired"}
+        async with open_ledger(self._database, self._run.id) as ledger:
+            pending = {f"{it.turn}.{it.position}": it for it in await ledger.pending_approvals()}
+            for call in expired & pending.keys():
+                pending[call or ""].expires_at = ledger.now
+            await approvals.expire_overdue(ledger)
+        for line in group:
+            status, detail = line.step.status, line.step.detail
+            voted = status in ("approved", "rejected", "vote") or is_an_edit_put_to_the_vote(line)
+            if voted and line.approval and (approval := pending.get(line.call or "")):
+                await approvals.decide(
+                    self._database,
+                    _admin(detail.get("decided_by") or detail["votes"][-1]),
+                    approval.id,
+                    ApprovalStatus.REJECTED if status == "rejected" else ApprovalStatus.APPROVED,
+                    arguments=line.approval.arguments,
+                    reason=detail.get("reason"),
+                )
+
+    async def _spend_as_skipped(self) -> None:
+        skipped, head = self._script.skipped, self._script.next_work
+        while skipped and head and skipped[0].number < head.number:
+            if tokens := (detail := skipped.popleft().step.detail).get("tokens"):
+                async with open_ledger(self._database, self._run.id) as ledger:
+                    run, cost = ledger.run, detail.get("cost")
+                    run.tokens += tokens["input"] + tokens["output"]
+                    run.cost = None if None in (cost, run.cost) else Decimal(cost) + (run.cost or 0)
+
+    async def _grant(self, call: str | None) -> None:
+        """A permission that the run never asked about is taken as its principal has it now."""
+        name = self._run.principal
+        today = Principal(name, self._script.export.permissions.get(name, ()))
+        held = {each: self._script.answer("permission", each, call) for each in self._requirements}
+        granted = {
+            each for each, had in held.items() if (today.can(each) if had is MISSING else had)
+        }
+        await rehearsal.grant(self._database.pool, name, {"run", *granted})
+
+    async def _add_neighbour(self, due: Line) -> None:
+        """Another run's call, of which the export has only what it meant for this one."""
+        same_moment = (it for it in self._script.lines if it.step.created_at == due.step.created_at)
+        why = {line.step.detail.get("note") for line in same_moment}
+        done_in = due.step.detail.get("done_in", self._run.id)
+        if done_in in self._runs and not why & {MAY_HAVE_HAPPENED, MADE_ACROSS_A_FORK}:
+            return
+        db, where = self._database.pool, "run = $1 and turn = $2 and position = $3"
+        [call] = await select(db, CallRow, where, self._run.id, due.step.turn, due.step.position)
+        run, _, now = await queries.snapshot(db, self._run.id)
+        other = replace(run, id=new_id("run"), extends=None, dry_run=False)
+        twin = replace(call, run=other.id, status=CallStatus.SUCCEEDED, started_at=now)
+        if done_in not in self._runs:
+            text = next((r.text for r in self._script.export.results if _is_of(r, call)), due.text)
+            reused = call.fingerprint if due.step.status == CallStatus.SUCCEEDED else "another"
+            result = ResultRow(run=other.id, message=call.message, text=text)
+            await rehearsal.insert(db, other, replace(twin, fingerprint=reused), result)
+        elif MADE_ACROSS_A_FORK in why:
+            await rehearsal.insert(db, replace(other, origin=run.origin or run.id), twin)
+        elif not await select(
+            db, CallRow, "status = 'unknown' and fingerprint = $1", call.fingerprint
+        ):
+            # It has been resolved since, or it is outside the thread and shares a business key.
+            twin = replace(twin, status=CallStatus.UNKNOWN, turn=-call.turn, message=-1)
+            await rehearsal.insert(db, other, replace(twin, run=run.extends or other.id))
+
+
+def _is_of(result: ResultRow, call: CallRow) -> bool:
+    return (result.run, result.message) == (call.run, call.message)
+
+
+def _admin(name: str) -> Principal:
+    """Whether they were allowed to was settled at the time."""
+    return Principal(name, ["admin"])

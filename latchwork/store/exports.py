@@ -1,0 +1,104 @@
+"""A run as one document: its rows, and those of the earlier runs that it builds on."""
+
+from dataclasses import replace
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from latchwork.agents.definition import Definition
+from latchwork.store import definitions, steering
+from latchwork.store.database import Database, Queryable
+from latchwork.store.observations import ObservationRow
+from latchwork.store.principals import Principal
+from latchwork.store.rows import (
+    ApprovalRow,
+    CallRow,
+    EpochRow,
+    MessageRow,
+    ResultRow,
+    RunRow,
+    StepRow,
+)
+from latchwork.store.unit import select
+
+FORMAT, VERSION = "latchwork-export", 1
+
+# The run, its thread or source, the run that it undoes, and what had been undone before it.
+_RELATED = """id in (
+    with recursive chain as (
+        select id, extends, undoes from runs where id = $1
+        union select runs.id, runs.extends, runs.undoes
+        from runs join chain on runs.id in (chain.extends, chain.undoes))
+    select id from chain
+    union select runs.id from runs join chain on runs.undoes = chain.id
+    where number < (select number from runs where id = $1)
+) order by number"""
+
+
+class Export(BaseModel):
+    format: Literal["latchwork-export"]
+    version: int
+    run: str
+    runs: list[RunRow]
+    definitions: dict[str, Definition]
+    permissions: dict[str, list[str]]
+    """Of whoever started or decided something, as they are now."""
+    steps: list[StepRow]
+    messages: list[MessageRow]
+    calls: list[CallRow]
+    results: list[ResultRow]
+    approvals: list[ApprovalRow]
+    epochs: list[EpochRow]
+    observations: list[ObservationRow]
+
+    @property
+    def row(self) -> RunRow:
+        return next(row for row in self.runs if row.id == self.run)
+
+    @property
+    def definition(self) -> Definition:
+        return self.definitions[self.row.definition]
+
+    def transcript(self) -> dict[int, MessageRow]:
+        """By number, with what the run inherited. A call with no result yet leaves a gap."""
+        runs, bounds = {row.id: row for row in self.runs}, {self.run: self.row.next_message}
+        link = self.row
+        while link.extends:
+            bounds[link.extends], link = link.first_message, runs[link.extends]
+        kept = (row for row in self.messages if row.number < bounds.get(row.run, 0))
+        return {row.number: row for row in sorted(kept, key=lambda row: row.number)}
+
+
+async def export(database: Database, principal: Principal, run_id: str) -> Export:
+    """Not for approvers, since it holds the whole thread."""
+    await steering.require_control(database, principal, run_id, "Exporting")
+    async with database.transaction() as db:
+        await db.execute("set transaction isolation level repeatable read, read only")
+        runs = await select(db, RunRow, _RELATED, run_id)
+        ids = [run.id for run in runs]
+        calls = await select(db, CallRow, "run = any($1) order by run, turn, position", ids)
+        approvals = await select(db, ApprovalRow, "run = any($1) order by number", ids)
+        epochs = await select(db, EpochRow, "run = any($1) order by first_native, id", ids)
+        pinned = {run.definition for run in runs} | {call.definition for call in calls}
+        pinned |= {each for epoch in epochs for each in epoch.tools.values()}
+        people = {run.principal for run in runs} | {each.decided_by or "" for each in approvals}
+        return Export(
+            format="latchwork-export",
+            version=VERSION,
+            run=run_id,
+            runs=[replace(run, audit_salt=None, idempotency_key=None) for run in runs],
+            definitions={each: await definitions.get(db, each) for each in sorted(pinned - {""})},
+            permissions=await _permissions(db, people),
+            steps=await select(db, StepRow, "run = any($1) order by run, number", ids),
+            messages=await select(db, MessageRow, "run = any($1) order by number, run", ids),
+            calls=calls,
+            results=await select(db, ResultRow, "run = any($1) order by run, message", ids),
+            approvals=approvals,
+            epochs=epochs,
+            observations=await select(db, ObservationRow, "run = $1 order by id", run_id),
+        )
+
+
+async def _permissions(db: Queryable, names: set[str]) -> dict[str, Any]:
+    sql = "select name, permissions from principals where name = any($1) order by name"
+    return {record["name"]: record["permissions"] for record in await db.fetch(sql, list(names))}

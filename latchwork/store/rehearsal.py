@@ -1,0 +1,76 @@
+"""The database of a replay: a scratch one, in a transaction that is never committed."""
+
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from itertools import groupby
+from typing import Any, cast
+
+from latchwork.agents.definition import Definition
+from latchwork.machine.call import CallStatus
+from latchwork.settings import Settings
+from latchwork.store import definitions
+from latchwork.store.database import Database, Queryable, open_database
+from latchwork.store.exports import Export
+from latchwork.store.rows import CallRow, Row, RunRow
+
+
+@asynccontextmanager
+async def open_rehearsal(url: str) -> AsyncIterator[Database]:
+    """It has one connection, so only one thing may use it at a time."""
+    settings = Settings(database_url=url, migrate=True, pool_size=1)
+    async with open_database(settings) as database, database.pool.acquire() as connection:
+        await (transaction := connection.transaction()).start()
+        try:
+            await connection.execute("set local idle_in_transaction_session_timeout = 0")
+            yield Database(cast(Any, connection))
+        finally:
+            await transaction.rollback()
+
+
+async def lay_out(db: Queryable, export: Export, run: RunRow, definition: Definition) -> None:
+    """The rows as they stood when the run had just been accepted, which is how `run` is."""
+    await db.executemany(
+        "insert into principals (name, permissions) values ($1, $2)",
+        [
+            (name, [*granted, "run"] if name == run.principal else granted)
+            for name, granted in sorted(export.permissions.items())
+        ],
+    )
+    await db.executemany(
+        "insert into definitions values ($1, $2)",
+        [(name, each.model_dump(mode="json")) for name, each in export.definitions.items()],
+    )
+    await definitions.keep(db, definition)
+    earlier = (*export.epochs, *export.results, *_as_then(export), *export.approvals)
+    await insert(
+        db,
+        *(run if row.id == run.id else row for row in export.runs),
+        *(row for row in earlier if row.run != run.id),
+        *(row for row in export.messages if row.run != run.id or row.number < run.next_message),
+        *(row for row in export.steps if row.run != run.id or row.number <= run.last_step),
+    )
+
+
+async def insert(db: Queryable, *rows: Row) -> None:
+    for table, group in groupby(rows, key=lambda row: row.table):
+        columns = [vars(row) for row in group]
+        marks = ", ".join(f"${number + 1}" for number in range(len(columns[0])))
+        sql = f"insert into {table} ({', '.join(columns[0])}) values ({marks})"
+        await db.executemany(sql, [[row[name] for name in columns[0]] for row in columns])
+
+
+async def grant(db: Queryable, principal: str, permissions: Iterable[str]) -> None:
+    sql = "update principals set permissions = $2 where name = $1"
+    await db.execute(sql, principal, sorted(permissions))
+
+
+def _as_then(export: Export) -> Sequence[CallRow]:
+    """A call counts as undone only if that happened before the run."""
+    undoes = {row.id: row.undoes for row in export.runs if row.id != export.run}
+    undone = {
+        (undoes.get(call.run), str(call.arguments.get("of")))
+        for call in export.calls
+        if call.status is CallStatus.SUCCEEDED
+    }
+    return [replace(call, undone=(call.run, call.label) in undone) for call in export.calls]
