@@ -12,6 +12,7 @@ from latchwork.cli import (
     operating,
     production,
     reading,
+    record,
     schedules,
     starting,
     steering,
@@ -44,11 +45,13 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         steering.send,
         steering.undo,
     ],
+    "Record": [record.replay, record.export, record.fork, record.diff],
     "Production": [production.worker, production.serve, production.migrate],
 }
 for panel, commands in _PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
 app.add_typer(schedules.app, name="schedules", rich_help_panel="Production")
+app.add_typer(record.audit, name="audit", rich_help_panel="Record")
 app.add_typer(keys.app, name="keys", rich_help_panel="Production")
 app.add_typer(operating.tools, name="tools", rich_help_panel="Production")

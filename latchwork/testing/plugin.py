@@ -1,13 +1,16 @@
 """Fixtures. Turn them on in conftest.py: `pytest_plugins = ["latchwork.testing.plugin"]`."""
 
 import os
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from functools import partial
 
 import pytest
 import pytest_asyncio
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from latchwork.embedded import Stack, open_stack
+from latchwork.record.replay import workbench
+from latchwork.testing import exports
 from latchwork.testing.database import ReusedDatabase, reused_database
 from latchwork.testing.harness import Harness
 
@@ -43,6 +46,20 @@ def _latchwork_database(
     opening = reused_database(latchwork_stack.database_url)
     with _latchwork_portal.wrap_async_context_manager(opening) as database:
         yield database
+
+
+@pytest.fixture(scope="session")
+def latchwork_workbench(_latchwork_portal: BlockingPortal, latchwork_stack: Stack) -> Iterator[str]:
+    """The URL of a scratch database for replays."""
+    opening = workbench(latchwork_stack.database_url)
+    with _latchwork_portal.wrap_async_context_manager(opening) as url:
+        yield url
+
+
+@pytest.fixture
+def replay_export(latchwork_workbench: str) -> Callable[..., Awaitable[None]]:
+    """`await replay_export(path, agent)` fails if the agent would not do what the run did."""
+    return partial(exports.replay_export, workbench_url=latchwork_workbench)
 
 
 @pytest_asyncio.fixture
