@@ -46,7 +46,7 @@ class Issuer:
         try:
             claims = await self._verified(clean(token))
             issued_at = datetime.fromtimestamp(float(claims["iat"]), UTC)
-        except (jwt.PyJWTError, ValueError, TypeError, OverflowError) as error:
+        except (jwt.PyJWTError, ValueError, TypeError, OverflowError, OSError) as error:
             cause = shorten(str(error), 200).rstrip(".")
             raise InvalidToken(f"The token is not valid: {cause}.") from None
         granted = [self._config.roles.get(role, ()) for role in self._roles(claims)]
