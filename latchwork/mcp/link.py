@@ -1,0 +1,179 @@
+"""A worker's dealings with one server: whose connection, whether the lock still holds, the call.
+
+Only what fails before a call is sent may become `Refused` or `Retry`. Afterwards, whatever the
+server says or does, nobody knows that nothing happened.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from latchwork.agents import user_code
+from latchwork.agents.call import Call
+from latchwork.agents.errors import Refused, Retry
+from latchwork.agents.hook import Hook
+from latchwork.mcp import results
+from latchwork.mcp.connection import STARTUP_SECONDS, Connection, ServerError
+from latchwork.mcp.endpoint import Endpoint, is_text_by_name
+from latchwork.mcp.lock import Change, Listing, Pins
+from latchwork.mcp.pool import Pool
+from latchwork.text import shorten
+
+logger = logging.getLogger(__name__)
+
+MENU_SECONDS = 30
+"""How old a listing may be for the menu, which shows only the lock's words. A call lists afresh."""
+
+_WHY: dict[Change, str] = {
+    "new": "is new since the lock",
+    "changed": "has changed since the lock",
+    "gone": "is no longer listed",
+    "ambiguous": "is listed twice, in two ways",
+}
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What was declared about a server."""
+
+    name: str
+    endpoint: Endpoint
+    credentials: Hook | None
+    pins: Pins
+    wanted: Callable[[str], bool]
+    retry_after: float
+
+
+@dataclass
+class _Survey:
+    began: float
+    changes: "asyncio.Future[dict[str, Change]]"
+
+    @property
+    def is_stale(self) -> bool:
+        return self.changes.done() and time.monotonic() - self.began >= MENU_SECONDS
+
+
+class Link:
+    def __init__(self, terms: Terms) -> None:
+        self._terms = terms
+        self._pool = Pool()
+        self._surveys: dict[Hashable, _Survey] = {}
+        self._surveying: set[asyncio.Task[Any]] = set()
+        self._reported: set[tuple[str, Change]] = set()
+
+    def survey(self, call: Call) -> _Survey:
+        """One look at the listing serves all of an owner's tools and runs for a while."""
+        owner = self._owner(call)
+        if owner not in self._surveys or self._surveys[owner].is_stale:
+            self._surveys = {key: each for key, each in self._surveys.items() if not each.is_stale}
+            task = asyncio.create_task(self._look(call))
+            self._surveying.add(task)
+            task.add_done_callback(self._surveying.discard)
+            self._surveys[owner] = _Survey(time.monotonic(), task)
+        return self._surveys[owner]
+
+    async def require_reviewed(self, tool: str, call: Call, patience: float) -> None:
+        """A server that does not answer keeps its tools on the menu. Calls to it will wait."""
+        survey = self.survey(call)
+        if not survey.changes.done():
+            await asyncio.wait([survey.changes], timeout=survey.began + patience - time.monotonic())
+        if survey.changes.done():
+            self._refuse_if_changed(tool, survey.changes.result())
+
+    async def call(self, tool: str, arguments: dict[str, Any], call: Call, patience: float) -> Any:
+        with ExitStack() as loans:
+            connection, changes = await self._prepare(call, loans, patience)
+            self._refuse_if_changed(tool, changes)
+            result = await connection.call(tool, arguments, call.key)
+        return results.read(result, self._terms.pins[tool], connection.endpoint.scrub)
+
+    async def aclose(self) -> None:
+        for task in self._surveying:
+            task.cancel()
+        await asyncio.gather(*self._surveying, return_exceptions=True)
+        await self._pool.aclose()
+
+    async def _look(self, call: Call) -> dict[str, Change]:
+        with suppress(Refused, Retry), ExitStack() as loans:
+            return (await self._prepare(call, loans, STARTUP_SECONDS))[1]
+        return {}
+
+    async def _prepare(
+        self, call: Call, loans: ExitStack, patience: float
+    ) -> tuple[Connection, dict[str, Change]]:
+        """A connection that has just answered, and how its tools differ from the lock."""
+        name = self._terms.name
+        try:
+            async with asyncio.timeout(patience):
+                lend = partial(self._pool.lend, self._owner(call), await self._endpoint_for(call))
+                connection, listing = await self._answering(lambda: loans.enter_context(lend()))
+        except (ServerError, TimeoutError) as error:
+            cause = shorten(str(error), 500) or f"no answer in {patience:g} s"
+            logger.warning("MCP server %r is unavailable: %s", name, cause)
+            if isinstance(error, ServerError) and error.denied:
+                raise Refused(f"MCP server {name!r} did not accept the credentials") from None
+            after = self._terms.retry_after
+            raise Retry(f"MCP server {name!r} is unavailable: {cause}", after=after) from None
+        return connection, self._compare(call, listing, connection.endpoint)
+
+    async def _answering(self, borrow: Callable[[], Connection]) -> tuple[Connection, Listing]:
+        connection = borrow()
+        if not connection.is_starting:  # Its server may have died or restarted since.
+            try:
+                return connection, await connection.listing()
+            except ServerError:
+                self._pool.retire(connection)
+                connection = borrow()
+            except asyncio.CancelledError:
+                self._pool.retire(connection)
+                raise
+        return connection, await connection.listing()
+
+    async def _endpoint_for(self, call: Call) -> Endpoint:
+        name, endpoint, hook = self._terms.name, self._terms.endpoint, self._terms.credentials
+        if hook is None:
+            return endpoint
+        values = {"call": call, **vars(call)}
+        try:
+            # Not `hook(...)`, which would put the answer in the record.
+            given = await user_code.run(
+                partial(hook.function, **{each: values[each] for each in hook.takes})
+            )
+        except (Refused, Retry):
+            raise
+        except Exception as error:  # Its message may quote a secret that is not known here.
+            raise ServerError(f"its credentials hook raised {type(error).__name__}") from None
+        if not given:
+            raise Refused(f"This user has no credentials for MCP server {name!r}")
+        if not is_text_by_name(given):
+            raise Refused(f"The credentials hook of {name!r} must return a dict of strings")
+        return endpoint.as_user(given)
+
+    def _compare(self, call: Call, listing: Listing, endpoint: Endpoint) -> dict[str, Change]:
+        found = listing.changes_from(self._terms.pins)
+        changes = {tool: change for tool, change in found.items() if self._terms.wanted(tool)}
+        for tool, change in sorted(changes.items() - self._reported):
+            logger.warning(
+                "Tool %r of MCP server %r %s, and is withheld. Review it: `latchwork mcp lock APP`.",
+                *(shorten(endpoint.scrub(tool), 200), self._terms.name, _WHY[change]),
+            )
+        self._reported |= changes.items()
+        known = asyncio.get_running_loop().create_future()
+        known.set_result(changes)
+        self._surveys[self._owner(call)] = _Survey(time.monotonic(), known)
+        return changes
+
+    def _refuse_if_changed(self, tool: str, changes: Mapping[str, Change]) -> None:
+        if change := changes.get(tool):
+            raise Refused(
+                f"on MCP server {self._terms.name!r} it {_WHY[change]}, and is withheld for review"
+            )
+
+    def _owner(self, call: Call) -> Hashable:
+        return (call.principal, call.user) if self._terms.credentials else None

@@ -1,0 +1,113 @@
+"""The lock file: each server's tools as a person reviewed them."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from mcp import types
+from pydantic import BaseModel, ValidationError
+
+from latchwork.agents.errors import DeclarationError
+from latchwork.agents.parameters import InvalidValue
+from latchwork.config import config_path
+from latchwork.text import digest, jsonable
+
+
+class Pin(BaseModel, extra="forbid"):
+    """One tool, as its server describes it."""
+
+    sha256: str
+    description: str
+    input_schema: dict[str, Any]
+    output_schema: dict[str, Any] | None
+    hints: dict[str, Any]
+    """The server's claims. They grant nothing, but a change in them is a change."""
+
+    @classmethod
+    def of(cls, tool: types.Tool) -> Self:
+        claims = tool.annotations.model_dump(exclude_none=True) if tool.annotations else {}
+        said = {
+            "description": tool.description or "",
+            "input_schema": tool.input_schema,
+            "output_schema": tool.output_schema,
+            "hints": claims,
+        }
+        pin = cls(sha256="", **{part: jsonable(value) for part, value in said.items()})
+        pin.sha256 = pin.hash_as(tool.name)
+        return pin
+
+    def hash_as(self, name: str) -> str:
+        return digest([name, self.model_dump(exclude={"sha256"})])
+
+
+Pins = Mapping[str, Pin]
+Change = Literal["new", "changed", "gone", "ambiguous"]
+
+
+@dataclass(frozen=True)
+class Listing:
+    """What a server offers at this moment."""
+
+    tools: Pins
+    ambiguous: frozenset[str]
+    """Names under which it lists two different tools."""
+
+    def changes_from(self, pins: Pins) -> dict[str, Change]:
+        changes: dict[str, Change] = {name: "gone" for name in pins if name not in self.tools}
+        for name, live in self.tools.items():
+            if name in self.ambiguous:
+                changes[name] = "ambiguous"
+            elif name not in pins:
+                changes[name] = "new"
+            elif live.sha256 != pins[name].sha256:
+                changes[name] = "changed"
+        return changes
+
+
+class _File(BaseModel, extra="forbid"):
+    version: Literal[1]
+    servers: dict[str, dict[str, Pin]]
+
+
+def default_path() -> Path:
+    return config_path().with_name("mcp.lock.json")
+
+
+def read(path: Path) -> dict[str, Pins]:
+    """By server. A file that does not exist pins nothing."""
+    try:
+        servers = _File.model_validate_json(path.read_text("utf-8-sig")).servers
+    except FileNotFoundError:
+        return {}
+    except OSError as error:
+        raise DeclarationError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise DeclarationError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except ValidationError as error:
+        raise _damaged(path, str(InvalidValue.of(error))) from None
+    for server, pins in servers.items():
+        for name, pin in pins.items():
+            if pin.sha256 != pin.hash_as(name):
+                raise _damaged(path, f"tool {name!r} of {server!r} does not match its hash")
+    return dict(servers)
+
+
+def write(path: Path, server: str, pins: Pins) -> None:
+    """In ASCII, so that no character can hide from whoever reviews the commit."""
+    servers = read(path) | {server: pins}
+    ordered = {name: dict(sorted(servers[name].items())) for name in sorted(servers)}
+    text = json.dumps(_File(version=1, servers=ordered).model_dump(), indent=2)
+    draft = path.with_name(f"{path.name}.new")
+    try:
+        draft.write_text(f"{text}\n", "ascii")
+        draft.replace(path)
+    except OSError as error:
+        raise DeclarationError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _damaged(path: Path, fault: str) -> DeclarationError:
+    return DeclarationError(
+        f"{path} is damaged: {fault}. Restore it, or delete it and run `latchwork mcp lock APP`."
+    )

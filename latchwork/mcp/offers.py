@@ -1,0 +1,99 @@
+"""How agents and their runs look to an MCP client."""
+
+from typing import Any
+
+from mcp import types
+
+from latchwork.machine.run import RunStatus
+from latchwork.text import as_text
+from latchwork.views import AgentInfo, OpenCall, Run
+
+WAIT, SEND, CANCEL = "latchwork_wait", "latchwork_send", "latchwork_cancel"
+
+_REPORT = {
+    "type": "object",
+    "properties": {
+        "run": {"type": "string"},
+        "status": {"enum": list(map(str, RunStatus))},
+        "output": {"description": "The agent's answer, once there is one."},
+    },
+    "required": ["run", "status", "output"],
+}
+
+
+def _text(description: str) -> dict[str, Any]:
+    return {"type": "string", "minLength": 1, "description": description}
+
+
+def _tool(
+    name: str, description: str, required: dict[str, Any], optional: dict[str, Any] | None = None
+) -> types.Tool:
+    schema = {
+        "type": "object",
+        "properties": required | (optional or {}),
+        "required": list(required),
+        "additionalProperties": False,
+    }
+    return types.Tool(
+        name=name, description=description, input_schema=schema, output_schema=_REPORT
+    )
+
+
+_RUN = {"run": _text("The run's id, from an earlier result.")}
+RUN_TOOLS = {
+    WAIT: _tool(WAIT, "Wait for a run that had not finished, and get its answer.", _RUN),
+    SEND: _tool(
+        SEND,
+        "Answer a question that a run asked, or steer its next turn.",
+        _RUN | {"text": _text("The message.")},
+    ),
+    CANCEL: _tool(CANCEL, "Cancel a run. What it has done is not undone.", _RUN),
+}
+
+
+def offer_of(agent: AgentInfo) -> types.Tool:
+    tools = ", ".join(tool.name for tool in agent.tools)
+    description = f"Give a task to the agent {agent.name!r}, and get its answer."
+    given = {key: value for key, value in agent.input.items() if key != "$defs"}
+    optional = {
+        "thread": _text("Names a conversation, to start it or to go on with it."),
+        "idempotency_key": {
+            **_text("With the same key, a repeated call gets the first one's run."),
+            "pattern": "^[!-~]+$",
+        },
+    }
+    description += f" Its tools: {tools}." if tools else ""
+    tool = _tool(agent.name, description, {"input": given}, optional)
+    if "$defs" in agent.input:  # References start from the root.
+        tool.input_schema["$defs"] = agent.input["$defs"]
+    return tool
+
+
+def report(run: Run, note: str = "") -> types.CallToolResult:
+    """A run that has stopped short of success is an error. One that may yet finish is not."""
+    if run.status is RunStatus.SUCCEEDED:
+        text = as_text(run.output)
+    elif run.status in (RunStatus.RUNNING, RunStatus.WAITING):
+        waits = " ".join(filter(None, map(_awaited, run.open_calls)))
+        again = f"Do not start it again: call {WAIT} with this id."
+        text = " ".join(
+            filter(
+                None, [f"Run {run.id} has not finished: it is {run.status}.", waits, note, again]
+            )
+        )
+    else:
+        why = f" ({run.stop.reason}) {run.stop.detail}" if run.stop else ""
+        text = f"Run {run.id} did not finish: its status is {run.status}.{why}"
+    return types.CallToolResult(
+        content=[types.TextContent(text=text)],
+        structured_content={"run": run.id, "status": str(run.status), "output": run.output},
+        is_error=run.status in (RunStatus.HALTED, RunStatus.FAILED, RunStatus.CANCELLED),
+    )
+
+
+def _awaited(call: OpenCall) -> str | None:
+    if call.status != "awaiting":
+        return call.waits_for and f"{call.waits_for}."
+    if call.tool == "ask_user":
+        return f"It asks, for an answer by {SEND}: {call.arguments.get('question')}"
+    return f"A person must approve its call of {call.tool}."

@@ -1,0 +1,72 @@
+"""One pinned tool of a server as a `Tool`, so that every gate applies to it unchanged."""
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from functools import partial
+from typing import Any
+
+import jsonschema
+
+from latchwork.agents import user_code
+from latchwork.agents.call import Call
+from latchwork.agents.errors import DeclarationError
+from latchwork.agents.hook import Hook
+from latchwork.agents.options import ToolOptions
+from latchwork.agents.parameters import SchemaParameters
+from latchwork.agents.tool import AnyTool, Tool
+from latchwork.machine.call import Effect
+from latchwork.mcp.link import Link
+from latchwork.mcp.lock import Pin
+from latchwork.mcp.results import Result
+
+LONGEST_MENU_WAIT_SECONDS = 15
+
+
+def tool_of(
+    prefix: str,
+    name: str,
+    pin: Pin,
+    effect: Effect,
+    options: ToolOptions,
+    linked: Callable[[], AbstractAsyncContextManager[Link]],
+) -> AnyTool:
+    """Reaching the server gets half of the timeout. Were it all spent, a call that was never sent
+    would be left with an unknown outcome."""
+    _require_usable(name, pin)
+    condition = options.get("when")
+    what = f"The when of MCP tool {name!r}"
+    takes = Hook(condition, ["call"], what, "").takes if condition else set()
+
+    async def body(
+        _latchwork_call: Call, **arguments: Any
+    ) -> Result:  # `call` may be the server's.
+        async with linked() as link:
+            return await link.call(name, arguments, _latchwork_call, tool.timeout / 2)
+
+    async def when(call: Call) -> Any:
+        if condition and not await user_code.run(partial(condition, **dict.fromkeys(takes, call))):
+            return False
+        async with linked() as link:
+            patience = min(tool.timeout / 2, LONGEST_MENU_WAIT_SECONDS)
+            await link.require_reviewed(name, call, patience)
+        return True
+
+    gated: ToolOptions = {**options, "when": when}
+    tool = Tool.from_schema(prefix + name, pin.description, pin.input_schema, body, effect, **gated)
+    return tool
+
+
+def _require_usable(name: str, pin: Pin) -> None:
+    try:
+        if not (name.isprintable() and name.strip()):
+            raise DeclarationError(f"{name!r} cannot be a tool's name.")
+        SchemaParameters(name, pin.input_schema)
+        if schema := pin.output_schema:
+            jsonschema.validators.validator_for(schema).check_schema(schema)
+    except jsonschema.SchemaError as error:
+        fault = f"The output of tool {name!r} is not a JSON Schema: {error.message}."
+    except DeclarationError as error:
+        fault = str(error)
+    else:
+        return
+    raise DeclarationError(f"{fault} Leave it out with `exclude=[{name!r}]`.")
