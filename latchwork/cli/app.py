@@ -9,6 +9,7 @@ from latchwork.cli import (
     dev,
     init,
     keys,
+    mcp,
     operating,
     production,
     reading,
@@ -53,5 +54,6 @@ for panel, commands in _PANELS.items():
         app.command(rich_help_panel=panel)(command)
 app.add_typer(schedules.app, name="schedules", rich_help_panel="Production")
 app.add_typer(record.audit, name="audit", rich_help_panel="Record")
+app.add_typer(mcp.app, name="mcp", rich_help_panel="Production")
 app.add_typer(keys.app, name="keys", rich_help_panel="Production")
 app.add_typer(operating.tools, name="tools", rich_help_panel="Production")

@@ -25,13 +25,17 @@ _NOT_THE_USERS = (
 
 def load(app: str) -> list[Agent]:
     """APP's agents, once it is known that a worker would take them."""
-    try:
-        with redirect_stdout(sys.stderr):
-            agents = load_agents(app)
-    except (Exception, SystemExit) as error:
-        raise _blame(error, _place_of(error) or app) from None
+    agents = imported(app)
     Worker(agents)  # Making one checks every declaration.
     return agents
+
+
+def imported(app: str) -> list[Agent]:
+    try:
+        with redirect_stdout(sys.stderr):
+            return load_agents(app)
+    except (Exception, SystemExit) as error:
+        raise _blame(error, _place_of(error) or app) from None
 
 
 def unpriced(agents: Sequence[Agent]) -> Iterator[str]:

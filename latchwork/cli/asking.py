@@ -44,7 +44,7 @@ def print_approval(approval: Approval, console: Console = err) -> None:
 
 async def ask(client: Client, approval: Approval) -> bool:
     """Whether the approval is now decided, here or elsewhere. False leaves it for later."""
-    _discard_typeahead()
+    discard_typeahead()
     say()
     print_approval(approval)
     while True:
@@ -65,7 +65,7 @@ async def ask(client: Client, approval: Approval) -> bool:
 
 async def answer_question() -> str:
     """The question is the step that was just shown. Nothing leaves it for later."""
-    _discard_typeahead()
+    discard_typeahead()
     try:
         return (await _answer("Your answer, or Enter to leave it for later: ")).strip()
     except EOFError:
@@ -109,7 +109,7 @@ async def _decided_elsewhere(client: Client, approval: Approval) -> tuple[str, A
 async def _edit(approval: Approval) -> dict[str, Any] | None:
     say("Type a new value, or press Enter to keep one.")
     edited = {name: await _new_value(name, value) for name, value in approval.arguments.items()}
-    _discard_typeahead()
+    discard_typeahead()
     lines = _section(f"Arguments of {approval.tool}", edited)
     terminal.print_hanging(err, Text(_MARGIN, "dim"), Text("\n").join(lines), _MARGIN)
     confirmed = (await _answer("Approve with these arguments? [y/N] ")).strip().lower()
@@ -141,7 +141,7 @@ async def _answer(question: str) -> str:
     return line.decode(errors="replace").removesuffix("\n")
 
 
-def _discard_typeahead() -> None:
+def discard_typeahead() -> None:
     """Keys typed or pasted before something was shown must not approve it."""
     termios.tcflush(sys.stdin, termios.TCIFLUSH)
 

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 import uvicorn
+from starlette.types import ASGIApp
 
 from latchwork.api import create_app
 from latchwork.cli.errors import CommandError
@@ -33,26 +34,34 @@ async def serving_api(
 ) -> AsyncIterator[str]:
     """Yield the API's URL. Requests under way at the end get `settings.drain_seconds` to finish."""
     app = create_app(settings)
+    with listener or listen() as bound:
+        async with app.router.lifespan_context(app):
+            streams = (await app.state.connections.open()).streams
+            async with serving(app, settings, bound) as url:
+                try:
+                    yield url
+                finally:
+                    streams.hang_up()
+
+
+@asynccontextmanager
+async def serving(app: ASGIApp, settings: Settings, bound: socket.socket) -> AsyncIterator[str]:
     config = uvicorn.Config(
         app,
-        lifespan="off",  # Entered below, where an error is an exception and not a logged trace.
+        lifespan="off",  # The caller enters it, so that an error is raised and not logged.
         log_config=None,
         timeout_graceful_shutdown=round(settings.drain_seconds),
     )
     server = _Server(config)
     logging.getLogger("uvicorn.error").addFilter(_is_not_a_cancellation)
-    with listener or listen() as bound:
-        host, port = bound.getsockname()[:2]
-        async with app.router.lifespan_context(app):
-            streams = (await app.state.connections.open()).streams
-            # The socket already listens, so an early request waits for the server.
-            serving = asyncio.create_task(server.serve([bound]))
-            try:
-                yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-            finally:
-                streams.hang_up()
-                server.should_exit = True
-                await serving
+    host, port = bound.getsockname()[:2]
+    # The socket already listens, so an early request waits for the server.
+    running = asyncio.create_task(server.serve([bound]))
+    try:
+        yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    finally:
+        server.should_exit = True
+        await running
 
 
 class _Server(uvicorn.Server):

@@ -2,8 +2,9 @@
 
 import fcntl
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Literal
 
@@ -73,16 +74,22 @@ def connect() -> Client:
     key = (settings.api_key or "").strip()
     if not (key.isascii() and key.isprintable()):
         raise CommandError("LATCHWORK_API_KEY holds characters that no key has. Set it afresh.")
-    if not settings.url:
-        return _require("LATCHWORK_URL and LATCHWORK_API_KEY").client(key)
-    if not _is_web_address(settings.url):
-        raise CommandError("LATCHWORK_URL must be a whole URL, starting with http:// or https://.")
-    if not key:
+    with_key = connector()
+    if settings.url and not key:
         raise CommandError(
             "LATCHWORK_URL is set but LATCHWORK_API_KEY is not. Set it to a key from "
             "`latchwork keys create`, or unset LATCHWORK_URL to use `latchwork dev`."
         )
-    return Client(settings.url, key)
+    return with_key(key)
+
+
+def connector() -> Callable[[str], Client]:
+    """Makes clients of that same API, each with the key that it is given."""
+    if not (url := Settings().url):
+        return _require("LATCHWORK_URL and LATCHWORK_API_KEY").client
+    if not _is_web_address(url):
+        raise CommandError("LATCHWORK_URL must be a whole URL, starting with http:// or https://.")
+    return partial(Client, url)
 
 
 def with_database(settings: Settings) -> Settings:
