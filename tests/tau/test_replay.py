@@ -53,6 +53,8 @@ class Replay:
     runs: list
     approvals: list
     warnings: list
+    repeats: int = 0
+    """Mutations that were refused for having already succeeded."""
 
     @property
     def halted(self):
@@ -67,6 +69,12 @@ async def check(client, provider, recording):
         return replay
 
     assert [run.stop for run in replay.runs if run.status != "succeeded"] == []
+    if replay.repeats and not recording.solved:
+        skipped = [call[1:] for call in recording.calls if call not in recording.executed]
+        assert len(skipped) == replay.repeats
+        assert all(call in [each[1:] for each in recording.executed] for call in skipped)
+        return replay
+
     assert recording.executed == recording.calls
     mutations = [call[1:] for call in recording.calls if call[1] in MUTATING]
     assert [(each.tool, each.arguments) for each in replay.approvals] == mutations
@@ -96,6 +104,7 @@ async def converse(client, recording):
         replay.runs.append(run)
         steps = await client.steps(run.id)
         replay.warnings += [s.text for s in steps if (s.kind, s.name) == ("guard", "progress")]
+        replay.repeats += sum(step.detail.get("guard") == "repeat" for step in steps)
         if run.status != "succeeded":
             break
     return replay
@@ -118,5 +127,6 @@ def report(replays):
         group = [each for each in replays if each.recording.solved is solved]
         warned = [each.recording.id for each in group if each.warnings]
         halted = [each.recording.id for each in group if each.halted]
-        lines.append(f"{len(group)} {label}: warned {warned}, halted {halted}")
+        repeats = {each.recording.id: each.repeats for each in group if each.repeats}
+        lines.append(f"{len(group)} {label}: warned {warned}, halted {halted}, repeats {repeats}")
     return "\n".join(lines)
