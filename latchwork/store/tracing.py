@@ -48,8 +48,10 @@ class Change:
 
     def call_settled_by(self, step: StepRow) -> CallRow | None:
         """None unless the step is the first word on a call's outcome."""
-        said = (step.turn, step.position) if step.kind == "tool" else None
-        return next((call for call in self.calls if (call.turn, call.position) == said), None)
+        place = (step.turn, step.position)
+        words = (s for s in self.steps if s.kind == "tool" and (s.turn, s.position) == place)
+        about = (call for call in self.calls if (call.turn, call.position) == place)
+        return next(about, None) if step is next(words, None) else None
 
     def approval_closed_by(self, step: StepRow) -> ApprovalRow | None:
         """None unless the step ends a wait for a person."""
