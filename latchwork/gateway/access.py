@@ -28,9 +28,6 @@ class Access:
     def is_bearer_token(self) -> bool:
         return self.variable == _BEARER_VARIABLE
 
-    def hide_key(self, text: str) -> str:
-        return text.replace(self.key, "[key]") if self.key else text
-
 
 def sdk_of(model: Model) -> Sdk:
     return "anthropic" if model.api == "messages" else "openai"

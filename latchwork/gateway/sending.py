@@ -7,6 +7,7 @@ from contextlib import aclosing, suppress
 
 import httpx2
 
+from latchwork.gateway import hiding
 from latchwork.gateway.access import Access, access_to
 from latchwork.gateway.apis import WIRES
 from latchwork.gateway.catalogue import cost_of
@@ -53,23 +54,24 @@ class Gateway:
         if model.api == "scripted":
             raise ModelError("A scripted policy has no provider.", "permanent", may_have_cost=False)
         access, wire = access_to(model), WIRES[model.api]
-        reader = wire.reader(request, on_text)
-        try:
-            client = await self._client(access)
-            response = await client.post(wire.path, body, wire.headers(model), model.idle_timeout)
-            async with aclosing(response):
-                await _read(response, reader)
-            return reader.reply()
-        except Exception as error:
-            failure = failure_from(error)
-        # Raised out here so that it is not chained to the original, which may quote the key.
-        raise ModelError(
-            _explain(failure, model, access),
-            failure.kind,
-            retry_after=failure.retry_after,
-            tokens=reader.tokens,
-            may_have_cost=failure.may_have_cost,
-        )
+        with hiding.hiding_in_stream(access.key, on_text) as on_safe_text:
+            reader, headers = wire.reader(request, on_safe_text), wire.headers(model)
+            try:
+                client = await self._client(access)
+                response = await client.post(wire.path, body, headers, model.idle_timeout)
+                async with aclosing(response):
+                    await _read(response, reader)
+                return hiding.hide_in_reply(access.key, reader.reply())
+            except Exception as error:
+                failure = failure_from(error)
+            # Raised out here so that it is not chained to the original, which may quote the key.
+            raise ModelError(
+                _explain(failure, model, access),
+                failure.kind,
+                retry_after=failure.retry_after,
+                tokens=reader.tokens,
+                may_have_cost=failure.may_have_cost,
+            )
 
     async def embed(self, model: Model, texts: Sequence[str]) -> Embeddings:
         """A vector for each text, or for the start of a long one. Raises only `ModelError`."""
@@ -140,7 +142,7 @@ async def _read_events(response: httpx2.Response, reader: Reader) -> None:
 
 
 def _explain(failure: ModelError, model: Model, access: Access) -> str:
-    text = access.hide_key(f"{model.label} at {host_of(access.url)} {failure}")
+    text = hiding.hide(access.key, f"{model.label} at {host_of(access.url)} {failure}")
     text = shorten(text, _LONGEST_EXPLANATION).rstrip(". \n")
     if failure.kind != "denied":
         return clean(f"{text}.")
