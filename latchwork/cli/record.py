@@ -39,7 +39,7 @@ def replay(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Derive a run again under today's code, with no model call or effect. Exits 1 if it differs."""
+    """Derive a run again under today's code, with no call or effect. Exits 1 if it differs."""
     from latchwork.cli import apps
     from latchwork.record import replay as replaying
 

@@ -122,7 +122,8 @@ class _RecordedParameters:
         values, observed = dict(arguments), partial(self._script.observed, self._source)
         for name in self.schema.get("properties", {}):
             if name not in arguments:
-                values |= {name: untag(row.value) for row in observed(f"default:{name}")[-1:]}
+                if defaults := observed(f"default:{name}"):
+                    values[name] = untag(defaults[-1].value)
                 continue
             for noted in (untag(row.value) for row in observed(f"converted:{name}")):
                 # By their spelling, since 60 and 60.0 are equal and make different decimals.

@@ -4,7 +4,8 @@ import difflib
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
-from os.path import commonprefix
+from itertools import takewhile
+from operator import eq
 from typing import Any
 
 from latchwork.agents.definition import Definition
@@ -109,7 +110,7 @@ def _shown(value: Any) -> str:
 
 def _changed_lines(before: str, after: str) -> list[str]:
     """Long lines are shown from just before where they part."""
-    same = len(commonprefix([before, after]))
+    same = sum(1 for _ in takewhile(bool, map(eq, before, after)))
     start = max(before.rfind("\n", 0, same) + 1, same - _GLANCE // 3)
     old, new = (text[start:].splitlines() for text in (before, after))
     lines = list(difflib.unified_diff(old, new, n=0, lineterm=""))[2:]

@@ -70,7 +70,7 @@ async def workbench(server_url: str | None = None) -> AsyncIterator[str]:
 
 
 async def replay(export: Export, agents: Sequence[Agent], workbench_url: str) -> Replay:
-    """With no agents, the user's code is taken to answer as it did, and only Latchwork's is tried."""
+    """With no agents, the user's code answers as it did, and only Latchwork's is tried."""
     openings = [row.value for row in export.observations if row.source == observations.OPENING]
     if not openings:
         raise ReplayError(f"The record of {export.run} does not say how the run began.")

@@ -4,7 +4,7 @@ import sys
 from dataclasses import is_dataclass
 from enum import Enum
 from functools import reduce
-from typing import Any
+from typing import Any, cast
 
 from pydantic import BaseModel, TypeAdapter
 
@@ -70,7 +70,7 @@ def _instance(kind: Any, value: Any, *, is_enum: bool) -> Any:
     if known and issubclass(kind, BaseModel):
         return kind.model_construct(**value)
     if known and is_dataclass(kind):
-        made = object.__new__(kind)
+        made = object.__new__(cast(type, kind))
         for name, item in value.items():
             object.__setattr__(made, name, item)
         return made

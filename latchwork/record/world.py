@@ -119,7 +119,8 @@ class World:
                 async with open_ledger(self._database, self._run.id) as ledger:
                     run, cost = ledger.run, detail.get("cost")
                     run.tokens += tokens["input"] + tokens["output"]
-                    run.cost = None if None in (cost, run.cost) else Decimal(cost) + (run.cost or 0)
+                    known = cost is not None and run.cost is not None
+                    run.cost = Decimal(str(cost)) + (run.cost or 0) if known else None
 
     async def _grant(self, call: str | None) -> None:
         """A permission that the run never asked about is taken as its principal has it now."""

@@ -121,7 +121,11 @@ def _events(unit: Unit, run: RunRow) -> Iterator[_Event]:
 def _of_run(run: RunRow, before: dict[str, Any], steps: list[StepRow]) -> Iterator[_Event]:
     by = next((step.detail["by"] for step in steps if "by" in step.detail), None)
     if not before:
-        detail = {"agent": run.agent, "definition": run.definition, "budget": run.budget}
+        detail: dict[str, Any] = {
+            "agent": run.agent,
+            "definition": run.definition,
+            "budget": run.budget,
+        }
         detail |= {
             name: getattr(run, name) or None for name in ("dry_run", "forked_from", "undoes")
         }

@@ -46,7 +46,7 @@ async def lay_out(db: Queryable, export: Export, run: RunRow, definition: Defini
     await insert(
         db,
         *(run if row.id == run.id else row for row in export.runs),
-        *(row for row in earlier if row.run != run.id),
+        *(row for row in earlier if vars(row)["run"] != run.id),
         *(row for row in export.messages if row.run != run.id or row.number < run.next_message),
         *(row for row in export.steps if row.run != run.id or row.number <= run.last_step),
     )
