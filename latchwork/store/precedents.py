@@ -56,7 +56,8 @@ async def repeats_across_a_fork(db: Queryable, run: RunRow, call: CallRow) -> bo
     that is only proposed, since two would otherwise both see nothing started."""
     sql = """select exists (select from runs join calls on calls.run = runs.id
              where (id = $1 or origin = $1) and id <> $2 and not dry_run and fingerprint = $3
-             and calls.status not in ('refused', 'failed') and (started_at is not null or $1 <> $2))"""
+             and calls.status not in ('refused', 'failed')
+             and (started_at is not null or $1 <> $2))"""
     return bool(await db.fetchval(sql, run.origin or run.id, run.id, call.fingerprint))
 
 

@@ -18,10 +18,11 @@ def observe(run: RunRow, call: CallRow, result: str) -> None:
     run.seen = [*run.seen[1 - REMEMBERED_RESULTS :], mark]
     run.progress_turn = call.turn
     # A refusal is news, but it teaches nothing that would justify doing something twice. Nor does
-    # a change justify repeating the others that were asked for along with it.
-    if succeeded:
-        learnt_at = call.message if call.effect is Effect.READ else call.message - call.position
-        run.learnt_at = max(run.learnt_at, learnt_at)
+    # a blank, as from a scratchpad. Nor does a change, for the others asked for along with it.
+    if succeeded and call.effect is not Effect.READ:
+        run.learnt_at = max(run.learnt_at, call.message - call.position)
+    elif succeeded and result.strip():
+        run.learnt_at = max(run.learnt_at, call.message)
 
 
 def stale_turns(run: RunRow) -> int:

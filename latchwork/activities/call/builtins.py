@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable
 from itertools import islice
 from typing import Any
 
+from latchwork import feedback
+from latchwork.activities.call.proposals import Unusable
 from latchwork.activities.standing import Grant, Standing
 from latchwork.activities.turn.menu import permitted
 from latchwork.activities.turn.shortlist import word_index
@@ -38,6 +40,9 @@ class Builtins:
         return await body(**values)
 
     async def give_up(self, reason: str) -> Result:
+        if any(call.tool != "give_up" for call in await self._ledger.calls(self._call.turn)):
+            why = "it must be the only call in its turn, so read the other results first"
+            raise Unusable("menu", feedback.not_offered("give_up", why))
         await steering.request_stop(
             self._ledger, StopReason.GAVE_UP, reason or "No reason was given."
         )

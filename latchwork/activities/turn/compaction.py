@@ -11,7 +11,7 @@ from latchwork.activities.question import Answer, Question
 from latchwork.activities.standing import Standing
 from latchwork.activities.turn import assembly, exchange
 from latchwork.activities.turn.epochs import Epoch
-from latchwork.activities.turn.folding import Fold, choose_fold
+from latchwork.activities.turn.folding import Fold, choose_fold, first_piece
 from latchwork.agents.parameters import InvalidValue
 from latchwork.agents.scripted import Transcript
 from latchwork.agents.shapes import JsonShape
@@ -97,11 +97,11 @@ class _Writer:
     async def read(self, text: str) -> tuple[Question, Answer]:
         """Returns the last exchange, for the caller to account: the whole summary, or an error."""
         while True:
-            piece = text[: self.room].encode()[: self.room].decode(errors="ignore")
+            piece = first_piece(text, self.room)
             question = await self._reserve(piece)
             answer = await question.ask()
             if isinstance(answer, ModelError):
-                self.most = len(piece.encode()) // 2
+                self.most = min(self.room, len(text.encode())) // 2
                 if answer.kind != "too_long" or self.most < SMALLEST_PIECE:
                     return question, answer
                 await self._account(question, answer)

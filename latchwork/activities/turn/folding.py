@@ -46,6 +46,13 @@ def choose_fold(
     return Fold(cut, "".join(parts), kept)
 
 
+def first_piece(text: str, room: int) -> str:
+    """At most `room` bytes, ending between words if it can, so that no id or sum is split."""
+    piece = text[:room].encode()[:room].decode(errors="ignore")
+    end = max(piece.rfind(" "), piece.rfind("\n")) + 1
+    return piece[:end] if end and piece != text else piece
+
+
 def _spelt_out(messages: Iterable[Message]) -> str:
     """A line of JSON each, so that a result cannot pass for something that the user said."""
     lines = []

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from latchwork.activities import metering
+from latchwork.activities.attempt import Stopped
 from latchwork.activities.standing import Grant, Standing
 from latchwork.activities.turn.menu import Menu, needs_ranking, permitted
 from latchwork.agents.builtins import BUILTINS
 from latchwork.gateway import ModelError, Tokens
+from latchwork.machine.run import StopReason
 from latchwork.redaction import Redactor
 from latchwork.relevance import ToolIndex, describe
 from latchwork.store import precedents
@@ -19,7 +21,7 @@ QUERY_CHARACTERS = 2000
 """Of each thing that the user said."""
 
 
-async def most_relevant(standing: Standing, grant: Grant, menu: Menu, _: object = None) -> Menu:
+async def most_relevant(standing: Standing, grant: Grant, menu: Menu) -> Menu:
     """The list changes only when the user says more or the model finds more, to spare the cache."""
     if needs_ranking(standing, grant) and standing.run.shortlist is None:
         ranked = await _rank(standing, grant, await _query(standing))
@@ -59,6 +61,11 @@ async def _rank(standing: Standing, grant: Grant, query: str) -> list[str]:
             index, how = fused, "words and embeddings"
         except ModelError:
             how = "words alone, as the embedding model failed"
+        except Stopped as stop:
+            # A worker's first run pays for the whole catalogue, and must not halt for that.
+            if stop.reason is not StopReason.BUDGET:
+                raise
+            how = "words alone, as the budget has no room for embeddings"
     allowed = set(permitted(standing, grant)) - BUILTINS.keys()
     ranked = [name for name in index.rank(query, vector) if name in allowed]
     recent = await precedents.recent_tools(standing.attempt.pool, standing.run.id, RECENTLY_USED)
