@@ -109,6 +109,7 @@ class Gateway:
         if access not in self._clients:
             async with self._building:
                 if access not in self._clients:
+                    hiding.hide_in_logs(access.key)
                     self._clients[access] = await asyncio.to_thread(Client, access)
         return self._clients[access]
 
