@@ -27,8 +27,10 @@ _WAITING: dict[Kind, str] = {
     "question": _CALLS.format(since="status_since", text="arguments->>'question'")
     + " and calls.status = 'awaiting' and tool = 'ask_user'",
     "halted": f"""
-        select id, id, agent, end_user, input, status_since, stop_reason, stop_detail from runs
-        where status = 'halted' and stop_reason <> 'unknown_outcome' and ({OWN_OR_ADMIN})""",
+        select id, id, agent, end_user, input, status_since, coalesce(stop_reason, status),
+               stop_detail
+        from runs where status = 'halted' and stop_reason is distinct from 'unknown_outcome'
+        and ({OWN_OR_ADMIN})""",
     "review": f"""
         select id, id, agent, end_user, input, status_since, status,
                coalesce(stop_detail, output #>> '{{}}')

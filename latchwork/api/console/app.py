@@ -13,14 +13,15 @@ from latchwork.api.console.protection import SecurityHeaders, require_same_origi
 from latchwork.settings import Settings
 
 PATH = "/console"
+ROUTERS = [module.router for module in (signing_in, inbox, runs, steering, agents, trends)]
 
 
 def install(api: FastAPI, settings: Settings) -> None:
     console = FastAPI(openapi_url=None, dependencies=[Depends(require_same_origin)])
     console.state = api.state
     console.state.settings = settings
-    for module in (signing_in, inbox, runs, steering, agents, trends):
-        console.include_router(module.router)
+    for router in ROUTERS:
+        console.include_router(router)
     console.mount("/static", StaticFiles(packages=[(__package__, "static")]))
     for kind in problems.EXPLAINED:
         console.add_exception_handler(kind, _explain)

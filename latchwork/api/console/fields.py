@@ -47,7 +47,9 @@ class Field:
     @property
     def choices(self) -> list[str]:
         options = [True, False] if self.types == ["boolean"] else self.schema.get("enum", [])
-        return [self._written(option) for option in options]
+        written = [self._written(option) for option in options]
+        # A list without the present value would change it unasked.
+        return written if self.text in ("", *written) else []
 
     @property
     def text(self) -> str:

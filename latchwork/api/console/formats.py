@@ -40,7 +40,8 @@ def dollars(cost: float | Decimal | str | None) -> str:
     if cost is None:
         return "unknown"
     amount = float(cost)
-    return f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
+    has_fractions_of_cents = amount < 0.1 and amount != round(amount, 2)
+    return f"${amount:.4f}" if has_fractions_of_cents else f"${amount:,.2f}"
 
 
 def duration(seconds: float) -> str:

@@ -77,7 +77,9 @@ async def run_page(
     panels = await _panels(visit, id)
     after = await timeline.start_of(visit, panels["row"], turn) if after is None else after
     stretch = await timeline.read(visit, id, after)
-    return await visit.page("run.html", refusal, stretch=stretch, **panels)
+    # Not `has_later`, which steps that came in this instant would make true.
+    is_latest = after >= timeline.last_page(panels["row"])
+    return await visit.page("run.html", refusal, stretch=stretch, is_latest=is_latest, **panels)
 
 
 @router.get("/runs/{id}/news")

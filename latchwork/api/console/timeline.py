@@ -26,13 +26,16 @@ class Stretch:
         return max(0, self.after - STEPS_A_PAGE)
 
 
+def last_page(run: RunRow) -> int:
+    return max(0, run.last_step - STEPS_A_PAGE)
+
+
 async def start_of(visit: Visit, run: RunRow, turn: int | None) -> int:
     """The step after which a page starts: the last page, or the one that shows this turn."""
-    last_page = max(0, run.last_step - STEPS_A_PAGE)
     if turn is None:
-        return last_page
+        return last_page(run)
     first = await surroundings.first_step_of(visit.backend.pool, run.id, turn) or run.last_step
-    return min(last_page, max(0, first - LEAD_IN))
+    return min(last_page(run), max(0, first - LEAD_IN))
 
 
 async def read(visit: Visit, run_id: str, after: int, turn: int = 0) -> Stretch:

@@ -6,10 +6,12 @@ import { showTimes } from "./page.js";
 const steps = document.getElementById("steps");
 const draft = document.getElementById("draft");
 
-let turn = document.querySelector(".turn:target");
+let turn;
+window.addEventListener("hashchange", () => (turn = null));
 
 function move(by) {
   const turns = [...steps.querySelectorAll(".turn")];
+  turn ??= turns.find((each) => `#${each.id}` === location.hash);
   const next = turn ? turns[turns.indexOf(turn) + by] : turns.at(by > 0 ? 0 : -1);
   if (next) {
     turn = next;

@@ -1,0 +1,101 @@
+"""A billing desk whose runs come to rest in each of the ways that need a person."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from latchwork import Agent, Budget, Refused, Scripted, ask_user, tool, use
+
+REQUEST = "Acme Corp was charged twice for invoice 8871. Please refund the second charge."
+SENTENCE = "Refund $420 to Acme Corp (invoice 8871)"
+
+
+class Desk:
+    def __init__(self, **refund_options):
+        self.refunds, self.labels, self.refunded_before = [], [], 0
+
+        @tool.read
+        def find_invoice(invoice: str) -> dict:
+            """Look up an invoice and its charges."""
+            return {"invoice": invoice, "customer": "Acme Corp", "total": 420, "charges": 2}
+
+        @tool.read
+        def policy_lookup(query: str) -> str:
+            """Search the billing policies."""
+            return "A duplicate charge is refunded in full, to the card that was charged."
+
+        @tool.write
+        def add_label(invoice: str, label: str) -> str:
+            """Label an invoice for the accounts team."""
+            self.labels.append(label)
+            return "Labelled."
+
+        @add_label.undo
+        def remove_label(label: str):
+            self.labels.remove(label)
+
+        summary = "Refund ${amount} to {facts.customer} (invoice {invoice})"
+
+        @tool.irreversible(summary=summary, **refund_options)
+        def refund(invoice: str, amount: int, memo: str = "") -> dict:
+            """Send money back to the customer's card.
+
+            Args:
+                amount: In whole dollars.
+            """
+            self.refunds.append((amount, memo))
+            return {"confirmation": "RF-2291"}
+
+        @refund.precondition
+        def refundable(amount: int) -> dict:
+            if amount > 840:
+                raise Refused("That is more than was charged.")
+            return {"customer": "Acme Corp", "charged": 840, "refunded": self.refunded_before}
+
+        @tool.irreversible(auto_approve=lambda: True)
+        def wire(account: str, amount: int) -> str:
+            """Pay a supplier."""
+            raise ConnectionError("The bank hung up.")
+
+        self.tools = [find_invoice, policy_lookup, add_label, refund, wire, ask_user]
+
+    def agent(self, name, *moves, **options):
+        model = options.pop("model", None) or Scripted(moves)
+        return Agent(name, model, "You work at the billing desk.", self.tools, **options)
+
+    def refunding(self, **arguments):
+        return self.agent(
+            "billing",
+            [
+                "I will check the invoice and the policy first.",
+                use("find_invoice", invoice="8871"),
+                use("policy_lookup", query="duplicate charge"),
+            ],
+            use("add_label", invoice="8871", label="duplicate"),
+            use("refund", invoice="8871", amount=420, **arguments),
+            "That is dealt with.",
+        )
+
+    def asking(self):
+        return self.agent("intake", use("ask_user", question="Which invoice is it?"), "Thanks.")
+
+    def halting(self):
+        lookups = [use("find_invoice", invoice=str(number)) for number in (8871, 8872)]
+        return self.agent("audit", *lookups, "All in order.", budget=Budget(steps=1))
+
+    def doubting(self):
+        return self.agent("payouts", use("wire", account="Globex", amount=1200), "Paid.")
+
+    def reviewed(self):
+        label = use("add_label", invoice="8871", label="late")
+        return self.agent("triage", label, "Labelled as late.", review=True)
+
+    def structured(self):
+        return self.agent("reports", "Done.", input=Report)
+
+
+class Report(BaseModel):
+    title: str
+    weeks: int
+    tone: Literal["plain", "formal"] = "plain"
+    teams: list[str] = []

@@ -1,0 +1,206 @@
+"""A run's page, the list of runs, agents and trends."""
+
+import re
+
+from playwright.async_api import expect
+
+from latchwork.api.console import diagram, inbox, runs, timeline
+from latchwork.machine.run import Phase
+from tests.console.desk import REQUEST, Desk
+from tests.console.test_inbox import button
+from tests.provider import Cut, Say, Stall, Use
+
+
+async def opened(page_for, run):
+    page = await page_for("root", "admin")
+    await page.goto(f"/console/runs/{run.id}")
+    return page
+
+
+def status(page):
+    return page.locator("#header .badge").first
+
+
+async def test_a_live_run_streams_text_and_gains_each_step_once(latchwork, provider, page_for):
+    refund = Stall(Say("Refunding it.", [Use("refund", {"invoice": "8871", "amount": 420})]))
+    answer = Stall("<i>Refunded</i> in full, and it will be there within five days.")
+    provider.queue(refund, Cut("An attempt that never gets to its end"), answer)
+    run = await latchwork.start(Desk().agent("billing", model=provider.alias()), REQUEST)
+    page = await opened(page_for, run)
+    lit, draft = page.locator(".machine .lit"), page.locator("#draft")
+    await expect(lit).to_have_text("deciding")
+    await page.get_by_label("Message").fill("Half a thou")
+
+    refund.release.set()
+    await expect(lit).to_have_text("waiting")
+    await expect(draft).to_be_empty()
+    await expect(page.get_by_role("link", name="Decide")).to_be_visible()
+    await expect(page.get_by_label("Message")).to_have_value("Half a thou")
+    await expect(page.get_by_label("Message")).to_be_focused()
+
+    await latchwork.client.approve((await run.approvals())[0].id)
+    await expect(draft).to_have_text(re.compile("^<i>Refunded</i>"))
+    answer.release.set()
+    await expect(status(page)).to_have_text("succeeded")
+    await expect(draft).to_be_empty()
+    shown = await page.locator(".step").evaluate_all("steps => steps.map(step => step.id)")
+    assert shown == [f"step-{step.number}" for step in await run.steps()]
+    await expect(page.locator(".turn")).to_have_text(["Turn 1", "Turn 2"])
+    await expect(page.locator("[data-kind=tool] .badge")).to_have_text("irreversible")
+
+    await page.get_by_role("link", name="Exact request").last.click()
+    await expect(page.locator("main")).to_contain_text("has the same hash")
+    await expect(page.locator("main")).to_contain_text(provider.requests[-1].sha256)
+
+
+async def test_resume_with_more_budget_which_takes_a_permission(latchwork, page_for, http_for):
+    agent = Desk().halting()
+    await latchwork.serve(agent)
+    olga = await http_for("olga", "run")
+    started = await olga.post("/agents/audit/start", data={"field.input": REQUEST})
+    run = await latchwork.client.wait(started.headers["location"].rpartition("/")[2])
+    refused = await olga.post(f"/runs/{run.id}/resume", data={"budget.steps": "7"})
+    assert (refused.status_code, 'value="7"' in refused.text) == (403, True)
+    assert (await olga.post(f"/runs/{run.id}/resume", data={"budget.cost": "x"})).status_code == 422
+
+    page = await opened(page_for, run)
+    await page.get_by_role("spinbutton", name="Steps").fill("5")
+    await page.get_by_role("spinbutton", name="Tokens").fill("")
+    await button(page, "Resume").click()
+    await expect(page.get_by_label("Outcome")).to_contain_text("All in order.")
+    await expect(page.locator(".gauge").first).to_contain_text("3 of 5")
+    budget = (await latchwork.client.wait(run.id)).budget
+    assert budget == agent.budget.model_copy(update={"steps": 5, "tokens": None})
+
+
+async def test_resolve_a_doubt_answer_a_question_and_cancel(latchwork, page_for):
+    desk = Desk()
+    agents = desk.doubting(), desk.asking(), desk.refunding()
+    await latchwork.serve(*agents)
+    doubting, asking, waiting = [await latchwork.run(agent, REQUEST) for agent in agents]
+    page = await opened(page_for, doubting)
+    await page.get_by_label("Yes, it happened").check()
+    await page.get_by_label("What it would have returned").fill("Wire 77")
+    await button(page, "Resume").click()
+    await expect(status(page)).to_have_text("succeeded")
+    assert await doubting.results() == ["Wire 77"]
+
+    await page.goto(f"/console/runs/{asking.id}")
+    await page.get_by_role("textbox", name="Answer").fill("8871\nand 8872")
+    await button(page, "Answer").click()
+    await expect(status(page)).to_have_text("succeeded")
+    assert await asking.results() == ["8871\nand 8872"]
+
+    await page.goto(f"/console/runs/{waiting.id}")
+    await page.get_by_label("Message").fill("Is it done?")
+    await button(page, "Send").click()
+    await expect(page.locator("[data-kind=input]").last).to_contain_text("Is it done?")
+    await page.get_by_text("Cancel…").click()
+    await button(page, "Cancel the run").click()
+    await expect(status(page)).to_have_text("cancelled")
+
+
+async def test_an_undo_and_a_fork_are_children_of_their_run(latchwork, page_for):
+    desk = Desk()
+    run = await latchwork.run(desk.reviewed(), REQUEST)
+    page = await opened(page_for, run)
+    await page.get_by_text("Undo…").click()
+    await button(page, "Undo its writes").click()
+    await expect(page.get_by_label("Outcome")).to_contain_text('"reversed"')
+    await page.get_by_role("link", name="Undoes another run").click()
+
+    await page.get_by_text("Fork…").click()
+    await page.get_by_label("From step").fill("99")
+    await button(page, "Fork the run").click()
+    await expect(page.get_by_role("alert")).to_contain_text("has no step 99")
+    await page.get_by_label("From step").fill("1")
+    await button(page, "Fork the run").click()
+    await expect(page.locator("#header .badge")).to_have_text(["succeeded", "dry run"])
+    await page.get_by_role("link", name="Forked from").click()
+    await expect(page.locator("#about .spread")).to_contain_text(["Undo", "Fork"])
+    assert desk.labels == []
+
+
+async def test_keys_step_through_turns_across_pages(latchwork, page_for, monkeypatch):
+    monkeypatch.setattr(timeline, "STEPS_A_PAGE", 4)
+    monkeypatch.setattr(timeline, "LEAD_IN", 1)
+    latchwork.settings.temporal_ui = "http://temporal.test/"
+    run = await (await latchwork.run(Desk().refunding(), REQUEST)).approve()
+    page = await opened(page_for, run)
+    await expect(page.locator(".step")).to_have_count(4)
+    link = f"http://temporal.test/namespaces/default/workflows/{run.id}"
+    await expect(page.get_by_role("link", name="Open in Temporal")).to_have_attribute("href", link)
+    await page.get_by_role("spinbutton", name="Turn").fill("1")
+    await button(page, "Go").click()
+    for key, turn in (("j", 1), ("j", 2), ("k", 3), ("k", 2), ("k", 1)):
+        await expect(page.locator(":focus")).to_have_text(f"Turn {turn}")
+        await page.wait_for_load_state()
+        await page.keyboard.press(key)
+
+
+async def test_a_form_starts_a_run_from_the_agents_input_schema(latchwork, page_for):
+    await latchwork.serve(Desk().structured())
+    page = await page_for("olga", "run")
+    await page.goto("/console/agents")
+    await page.get_by_role("link", name="reports").click()
+    await page.get_by_label("Title").fill("007")
+    await page.get_by_label("Teams").fill('["billing"]')
+    await button(page, "Start").click()
+    await expect(page.get_by_role("alert")).to_contain_text("'weeks' is a required property")
+    await page.get_by_label("Weeks").fill("2")
+    await page.get_by_label("Tone").select_option("formal")
+    await button(page, "Start").click()
+    await expect(status(page)).to_have_text("succeeded")
+    run = await latchwork.client.wait(page.url.rpartition("/")[2])
+    assert run.input == {"title": "007", "weeks": 2, "tone": "formal", "teams": ["billing"]}
+
+
+async def test_a_form_sent_twice_starts_one_run_and_only_an_admin_pauses(latchwork, http_for):
+    await latchwork.serve(Desk().asking())
+    olga, root = await http_for("olga", "run"), await http_for("root", "admin")
+    once = re.search(r'name="once" value="(.+?)"', (await olga.get("/agents/intake")).text)[1]
+    form = {"field.input": "Hello", "once": once}
+    first, second = [await olga.post("/agents/intake/start", data=form) for _ in range(2)]
+    assert first.headers["location"] == second.headers["location"]
+
+    assert (await olga.post("/agents/intake/pause", data={"tool": "wire"})).status_code == 403
+    for switch in ("pause", "resume"):
+        await root.post(f"/agents/intake/{switch}", data={"tool": "wire"})
+        assert ("paused by root" in (await olga.get("/agents/intake")).text) == (switch == "pause")
+
+
+async def test_lists_are_filtered_and_paged(latchwork, http_for, monkeypatch):
+    monkeypatch.setattr(runs, "RUNS_A_PAGE", 2)
+    monkeypatch.setattr(inbox, "ITEMS_A_PAGE", 2)
+    agent, root = Desk().halting(), await http_for("root", "admin")
+    ids = [(await latchwork.run(agent, "Go", user=user)).id for user in ("al", "al", "bo", "al")]
+
+    async def walk(path, onward):
+        text = (await root.get(path)).text
+        link = re.search(f'href="/console([^"]+)">{onward}<', text)
+        rest = await walk(link[1].replace("&amp;", "&"), onward) if link else []
+        return [re.findall(r'runs/(run_\w+)"', text), *rest]
+
+    assert await walk("/runs?user=al&agent=&status=halted", "Older") == [[ids[3], ids[1]], [ids[0]]]
+    assert await walk("/runs?status=failed", "Older") == [[]]
+    assert await walk("/", "2 more") == [ids[:2], ids[2:]]
+    for path in ("/runs?status=odd", "/runs?user=%00", "/?cursor=-1", "/trends?days=0"):
+        answer = await root.get(path)
+        assert (answer.status_code, "Go to the inbox" in answer.text) == (422, True)
+
+
+async def test_trends_chart_what_the_viewer_may_see(latchwork, provider, http_for):
+    provider.queue(Say("Done.", input_tokens=1_000_000, output_tokens=250_000))
+    await latchwork.run(Desk().agent("billing", model=provider.alias()), REQUEST)
+    await latchwork.run(Desk().halting(), REQUEST)
+
+    async def bars(*principal):
+        text = (await (await http_for(*principal)).get("/trends")).text
+        return re.findall(r'height="([\d.]+)%" rx="1.5"><title>[\d-]+: (.+?)<', text)
+
+    assert await bars("root", "admin") == [("75.0", "$1.50"), ("50.0", "1")]
+    assert await bars("olga", "run") == await bars("ann", "approve") == []
+
+
+def test_every_phase_has_a_place_in_the_diagram():
+    assert set(diagram.PLACES) == set(Phase)
