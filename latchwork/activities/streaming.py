@@ -35,8 +35,9 @@ class LiveText:
             saver.cancel()
 
     def _take(self, text: str) -> None:
-        self._unsaved.append(text)
-        self._arrived.set()
+        if text:
+            self._unsaved.append(text)
+            self._arrived.set()
 
     async def _save_batches(self) -> None:
         # A failed write may have committed, so none follows it. The step will have all the text.

@@ -5,6 +5,7 @@ history, so a browser cannot rewrite what was said or add a tool.
 """
 
 import json
+from base64 import b64decode
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -14,6 +15,7 @@ from pydantic import BaseModel, ValidationError
 
 from latchwork.agents.parameters import InvalidValue
 from latchwork.api.backend import Backend
+from latchwork.attachment import Attachment
 from latchwork.store import definitions, events_threads, notes, starting, steering
 from latchwork.store.errors import Conflict, Invalid
 from latchwork.store.events_threads import Latest
@@ -77,15 +79,24 @@ class Post:
     def _text(self) -> str | None:
         if answer := self._answer():
             return answer
-        if not self.request.messages or self.request.messages[-1].role != "user":
-            return None
-        content = self.request.messages[-1].content
-        if isinstance(content, str):
-            return content
-        texts = [part.text for part in content if isinstance(part, ag.TextPart)]
-        if len(texts) < len(content):
-            raise Invalid("The message has a part that is not text. Only text is accepted here.")
-        return "\n".join(texts)
+        parts = self._parts()
+        texts = (part.text for part in parts if isinstance(part, ag.TextPart))
+        return "\n".join(texts) if parts else None
+
+    def _parts(self) -> list[ag.ContentPart]:
+        last = self.request.messages[-1] if self.request.messages else None
+        if not isinstance(last, ag.UserMessage) or self._answer():
+            return []
+        return [ag.TextPart(text=last.content)] if isinstance(last.content, str) else last.content
+
+    def _files(self) -> list[Attachment]:
+        sources = [part.source for part in self._parts() if not isinstance(part, ag.TextPart)]
+        if not all(isinstance(source, ag.DataSource) for source in sources):
+            raise Invalid("Send a file's data in the message. Its address is not fetched.")
+        try:
+            return [Attachment(b64decode(source.value)) for source in sources]
+        except ValueError as fault:
+            raise Invalid(f"A file in the message cannot be used: {fault}.") from None
 
     async def _cancel_if_asked(self, latest: Latest) -> None:
         answers = {each.interrupt_id: each.status for each in self.request.resume or ()}
@@ -94,6 +105,8 @@ class Post:
             self.backend.dispatcher.deliver_soon(latest.run)
 
     async def _send(self, run_id: str, text: str) -> Place:
+        if self._files():
+            raise Invalid(f"{run_id} is still open, and only a new run takes files. Send text.")
         note = _checked(notes.Note, text=text)
         await notes.send(self.backend.database, self.caller, run_id, note, key=self._key)
         self.backend.dispatcher.deliver_soon(run_id)
@@ -107,10 +120,12 @@ class Post:
         if all(choice.get("type") != "string" for choice in schema.get("anyOf", [schema])):
             with suppress(ValueError, RecursionError):  # The agent's schema then says what fits.
                 value = json.loads(text)
-        thread = self.request.thread_id
-        new = _checked(
-            starting.NewRun, agent=self.agent, input=value, thread=thread, user=self.user
-        )
+        options = {
+            "thread": self.request.thread_id,
+            "user": self.user,
+            "attachments": self._files(),
+        }
+        new = _checked(starting.NewRun, agent=self.agent, input=value, **options)
         run_id, _new = await starting.start(self.backend.database, self.caller, new, self._key)
         self.backend.dispatcher.deliver_soon(run_id)
         return Place(run_id)

@@ -245,6 +245,7 @@ class Client:
     async def create_schedule(
         self,
         /,
+        /,
         agent: str,
         input: Any,
         *,

@@ -154,6 +154,15 @@ async def test_resuming_an_interrupt_approves_nothing(latchwork, api):
     assert shop.paid == []
 
 
+async def test_an_image_reaches_the_agent(latchwork, api):
+    await latchwork.serve(
+        Agent("desk", Scripted(lambda t: t.messages[0].attachments[0].media_type))
+    )
+    source = {"type": "data", "value": "R0lGODlh", "mimeType": "image/gif"}
+    parts = [{"type": "text", "text": "What is it?"}, {"type": "image", "source": source}]
+    assert (await FrontEnd(api, "desk").say(parts)).result == "image/gif"
+
+
 async def test_a_run_that_stops_is_an_error_without_its_detail(latchwork, api):
     await latchwork.serve(follower(name="desk"))
     error = await FrontEnd(api, "desk").say("not a plan")
@@ -167,7 +176,8 @@ async def test_a_request_that_cannot_be_carried_out_is_a_problem(latchwork, api)
         ("nobody", "Hi", {}, 404, "nobody"),
         ("desk", None, {}, 422, "must be the user's"),
         ("desk", " ", {}, 422, "blank"),
-        ("desk", [image], {}, 422, "not text"),
+        ("desk", [image], {}, 422, "not a PNG"),
+        ("desk", [image | {"source": {"type": "url", "value": "a.png"}}], {}, 422, "not fetched"),
         ("desk", "Hi", {"threadId": "a\x00"}, 422, "threadId"),
         ("desk", "Hi", {"threadId": "\ud800"}, 422, "threadId"),
         ("typed", "Hi", {}, 422, "does not fit"),

@@ -1,8 +1,10 @@
 """What an end user is shown, and what is taken back."""
 
+import re
+
 import pytest
 
-from latchwork import Agent, ask_user
+from latchwork import Agent, Redact, ask_user
 from tests.provider import MockProvider, Say, Stall, Use
 from tests.runtime.shop import Shop
 from tests.streams.wire import all_of, only, text_of, through
@@ -73,6 +75,23 @@ async def test_an_answer_that_a_guard_may_reject_is_held_back(
     said, events = await said_in(api, run)
     assert said == ["Well?", right]
     assert {event.type for event in events} == {"message", "end"}
+
+
+async def test_redacted_text_is_streamed_as_the_user_wrote_it(latchwork, api):
+    stall = Stall()
+
+    def echo(request):
+        stall.reply = re.search("Write to [^!]+!", str(request.body))[0]
+        return stall
+
+    async with MockProvider(echo) as provider:
+        agent = Agent("desk", provider.alias("chat"), redact=Redact())
+        run = await latchwork.start(agent, "Write to ada@example.com now!", thread="t")
+        await through(api.stream(run.id), "text")
+        stall.release.set()
+        said, events = await said_in(api, run)
+    assert "ada@example.com" not in stall.reply
+    assert text_of(events) == said[1] == "Write to ada@example.com now!"
 
 
 async def test_an_attempt_whose_worker_died_is_marked(latchwork, provider, api):

@@ -4,7 +4,6 @@ from datetime import timedelta
 from standardwebhooks import Webhook
 
 from latchwork import Agent, Scripted
-from latchwork.store.ledger import open_ledger
 from latchwork.webhooks import courier
 from tests.runtime.plans import plan, until
 from tests.runtime.shop import Shop, refund
@@ -55,12 +54,11 @@ async def test_approvals_halts_and_ends_arrive_signed(latchwork, configure, rece
 
 async def test_a_reminder_is_sent_and_a_request_is_not_sent_twice(latchwork, configure, receiver):
     configure(ops={})
-    run = await latchwork.run(Shop().agent, plan(refund(420)))
+    shop = Shop(quorum=2, expires=3600, remind=3599.5)
+    run = await latchwork.run(shop.agent, plan(refund(420)))
     [approval] = await run.approvals()
     await receiver.next()
-    async with open_ledger((await latchwork.backend()).database, run.id) as ledger:
-        for status in ("pending", "reminder"):
-            ledger.step("approval", approval.tool, status=status, approval=approval.id)
+    await run.approve()  # One vote of two, which leaves it pending.
     reminder = verified(await receiver.next())
     assert reminder["type"] == "approval.reminder"
     assert reminder["data"]["url"] == f"{CONSOLE}/approvals/{approval.id}"
