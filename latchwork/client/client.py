@@ -245,7 +245,6 @@ class Client:
     async def create_schedule(
         self,
         /,
-        /,
         agent: str,
         input: Any,
         *,
