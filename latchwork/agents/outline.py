@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from latchwork.agents.context import Context
+from latchwork.agents.context import Context, Document
 from latchwork.agents.hook import Hook
 from latchwork.agents.parameters import SignatureParameters
 from latchwork.agents.tool import AnyTool
@@ -21,6 +21,7 @@ def outline(
                 "options": _options(tool),
                 "hooks": _takes(tool.hooks),
                 "typed": isinstance(tool.parameters, SignatureParameters),
+                "retrieves": tool.result.mentions(Document),
             }
             for name, tool in tools.items()
         },

@@ -7,7 +7,7 @@ from typing import Any
 
 from latchwork.agents.agent import Agent
 from latchwork.agents.builtins import BUILTINS
-from latchwork.agents.context import Context
+from latchwork.agents.context import Context, Document
 from latchwork.agents.definition import Definition
 from latchwork.agents.hook import Hook
 from latchwork.agents.parameters import Parameters, SchemaParameters
@@ -50,7 +50,8 @@ def cut_off(
     for name, tool in agent.toolbox.items():
         if tool is not BUILTINS.get(name):
             tool = agent.toolbox[name] = copy(tool)
-            tool.function, tool.result = partial(bodies.run, name), RecordedResult()
+            tool.function = partial(bodies.run, name)
+            tool.result = RecordedResult(retrieves=tool.result.mentions(Document))
             tool.hooks = recorded(tool.hooks)
             tool.timeout = tool.expires = FOR_EVER
             tool.rate = tool.remind = None
@@ -93,6 +94,7 @@ def _tool(name: str, definition: Definition, script: Script) -> AnyTool:
         else SchemaParameters(name, declared.parameters)
     )
     tool = Tool(_unasked, declared.effect, name, declared.description, parameters, options)  # type: ignore[arg-type]
+    tool.result = RecordedResult(retrieves=outline["retrieves"])
     tool.hooks = {each: _hook(f"{name}.{each}", takes) for each, takes in outline["hooks"].items()}
     return tool
 

@@ -65,7 +65,7 @@ def changes(before: Any, after: Any, what: str) -> Iterator[str]:
                 yield f"{place} is new: {_shown(after[key])}"
             else:
                 yield from changes(before[key], after[key], place)
-    elif isinstance(before, str) and isinstance(after, str) and len(before + after) > 80:
+    elif isinstance(before, str) and isinstance(after, str) and _is_prose(before + after):
         yield "\n".join([f"{what} changed:", *_changed_lines(before, after)])
     else:
         yield f"{what} was {_shown(before)}, and is now {_shown(after)}"
@@ -102,6 +102,10 @@ def request_parts(
         "the menu": list(detail.get("menu", specs)),
         "what is left out of the context": epoch.hidden,
     }
+
+
+def _is_prose(text: str) -> bool:
+    return len(text) > _GLANCE // 3 or "\n" in text
 
 
 def _shown(value: Any) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NoReturn, cast, get_args
 
 from latchwork.activities.call.proposals import MAX_CALLS
+from latchwork.agents.context import Document
 from latchwork.agents.hook import Hook
 from latchwork.agents.scripted import Scripted, Transcript
 from latchwork.agents.shapes import ResultShape
@@ -94,8 +95,11 @@ class _Malformed:
 class RecordedResult(ResultShape):
     """A result was recorded as text, so its type cannot be checked again."""
 
-    def __init__(self) -> None:
-        pass
+    def __init__(self, *, retrieves: bool) -> None:
+        self._retrieves = retrieves
+
+    def mentions(self, kind: type) -> bool:
+        return self._retrieves and kind is Document
 
     def check(self, result: Any) -> Any:
         if isinstance(result, _Malformed):
