@@ -1,6 +1,7 @@
 """Choosing, from a large catalogue, the tools that bear on what the user asked."""
 
 import asyncio
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -93,7 +94,7 @@ async def _embed(standing: Standing, texts: list[str]) -> Sequence[Sequence[floa
     async with attempt.ledger() as ledger:
         reserved = await metering.reserve(ledger, standing, "embedding", model, size, 0)
     charge = reserved.charge
-    status, text = "answer", None
+    status, text, started = "answer", None, time.monotonic()
     try:
         embeddings = await attempt.runtime.gateway.embed(model, texts)
         counted = embeddings.tokens or Tokens(size // 4, 0)
@@ -104,8 +105,7 @@ async def _embed(standing: Standing, texts: list[str]) -> Sequence[Sequence[floa
         charge = charge if error.may_have_cost else metering.NO_CHARGE
         raise
     finally:
+        detail = charge.detail() | {"stage": "embedding", "seconds": time.monotonic() - started}
         async with attempt.ledger() as ledger:
             reserved.correct(ledger, charge)
-            ledger.step(
-                "model", model.label, text, status=status, stage="embedding", **charge.detail()
-            )
+            ledger.step("model", model.label, text, status=status, **detail)
