@@ -12,6 +12,7 @@ import httpx2
 from mcp import Client, StdioServerParameters, types
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
+from pydantic import ValidationError
 
 from latchwork.mcp.endpoint import Endpoint
 from latchwork.mcp.lock import Listing, Pin
@@ -135,6 +136,8 @@ class Connection:
             while isinstance(error, ExceptionGroup):
                 error = error.exceptions[0]
             said = str(error) or type(error).__name__
+            if isinstance(error, ValidationError) or getattr(error, "code", 0) == types.PARSE_ERROR:
+                said = "it sent something that is not MCP"  # The quotation could split a secret.
             status = f" (HTTP {self._status})" if self._status >= 400 else ""
             denied = self._status in (401, 403)
             raise ServerError(self.endpoint.scrub(said) + status, denied=denied) from None

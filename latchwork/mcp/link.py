@@ -145,8 +145,8 @@ class Link:
             given = await user_code.run(
                 partial(hook.function, **{each: values[each] for each in hook.takes})
             )
-        except (Refused, Retry):
-            raise
+        except (Refused, Retry) as answer:
+            raise answer from None
         except Exception as error:  # Its message may quote a secret that is not known here.
             raise ServerError(f"its credentials hook raised {type(error).__name__}") from None
         if not given:
@@ -160,7 +160,7 @@ class Link:
         changes = {tool: change for tool, change in found.items() if self._terms.wanted(tool)}
         for tool, change in sorted(changes.items() - self._reported):
             logger.warning(
-                "Tool %r of MCP server %r %s, and is withheld. Review it: `latchwork mcp lock APP`.",
+                "Tool %r of MCP server %r %s, and is withheld. Run `latchwork mcp lock APP`.",
                 *(shorten(endpoint.scrub(tool), 200), self._terms.name, _WHY[change]),
             )
         self._reported |= changes.items()

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from latchwork.agents.errors import DeclarationError
+from latchwork.agents.errors import DeclarationError, suggest
 from latchwork.mcp import lock
 from latchwork.mcp.connection import STARTUP_SECONDS, ServerError
 from latchwork.mcp.lock import Change, Listing, Pins
@@ -75,6 +75,11 @@ async def _offered_by(server: McpServer) -> Pins:
         ) from None
     finally:
         await pool.aclose()
+    for name in sorted(server.exclude - listing.tools.keys()):
+        raise DeclarationError(
+            f"MCP server {server.name!r} has no tool {name!r} to exclude. "
+            + suggest(name, listing.tools)
+        )
     for name in sorted(filter(server.wants, listing.ambiguous)):
         raise DeclarationError(
             f"MCP server {server.name!r} lists two different tools named {name!r}. "

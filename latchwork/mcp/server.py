@@ -57,7 +57,7 @@ class McpServer:
         self.lock = Path(lock).absolute() if lock else locks.default_path()
         self.prefix = f"{name}_" if prefix is None else prefix
         self._only = None if only is None else self._names("only", only)
-        self._exclude = self._names("exclude", exclude)
+        self.exclude = self._names("exclude", exclude)
         self._read, self._write = self._names("read", read), self._names("write", write)
         self._options = dict(options or {})
         hook = credentials and Hook(credentials, _RUN_VALUES, self._its("credentials hook"), "")
@@ -85,7 +85,7 @@ class McpServer:
         return f"<McpServer {self.name}>"
 
     def wants(self, tool: str) -> bool:
-        return tool not in self._exclude and (self._only is None or tool in self._only)
+        return tool not in self.exclude and (self._only is None or tool in self._only)
 
     def effect_of(self, tool: str) -> Effect:
         if tool in self._read:
