@@ -10,8 +10,12 @@ from latchwork.agents.call import Call
 from latchwork.agents.context import Context, Document
 from latchwork.agents.decorators import tool
 from latchwork.agents.errors import DeclarationError, Refused, Retry
+from latchwork.agents.graph import END
+from latchwork.agents.pipeline import Pipeline
 from latchwork.agents.redact import Redact
 from latchwork.agents.scripted import Scripted, Transcript, use
+from latchwork.agents.stages import Route, stage
+from latchwork.agents.strategies import LATS, PlanAndExecute, ReAct, Reflexion
 from latchwork.agents.tool import Tool
 from latchwork.attachment import Attachment
 
@@ -23,6 +27,8 @@ if TYPE_CHECKING:
     from latchwork.worker import Worker
 
 __all__ = [
+    "END",
+    "LATS",
     "Agent",
     "ApiError",
     "Attachment",
@@ -32,10 +38,15 @@ __all__ = [
     "Context",
     "DeclarationError",
     "Document",
+    "Pipeline",
+    "PlanAndExecute",
     "Principal",
+    "ReAct",
     "Redact",
+    "Reflexion",
     "Refused",
     "Retry",
+    "Route",
     "Scripted",
     "Settings",
     "SyncClient",
@@ -45,6 +56,7 @@ __all__ = [
     "ask_user",
     "create_app",
     "discard_result",
+    "stage",
     "tool",
     "use",
 ]

@@ -4,7 +4,7 @@ Each text says what went wrong, whether anything was executed, whether to retry 
 instead. None holds a stack trace.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from latchwork.text import as_text, clean, shorten
@@ -185,6 +185,23 @@ def invalid_output(fault: str) -> str:
 
 def not_done(why: str) -> str:
     return f"The task is not done yet: {_stop(why)} Put that right, or give up if you cannot."
+
+
+def child_stopped(agent: str, why: str) -> str:
+    return (
+        f"The agent {agent} was run, but gave no answer ({shorten(why, 1000)}). Whatever it did "
+        f"before that stays done. Do not retry it blindly. {_EXPLAIN}"
+    )
+
+
+def critique(text: str) -> str:
+    return f"A critique of your attempt: {text}\nTry again. Do not repeat a change that was made."
+
+
+def try_another(tried: Sequence[str], reflections: Sequence[str]) -> str:
+    lines = [f"Learnt from other attempts: {reflection}" for reflection in reflections]
+    lines += [f"Already tried from here, so do something else: {move}" for move in tried]
+    return "\n".join(lines)
 
 
 def _whereabouts(total: int, kept: int, handle: str | None) -> str:

@@ -76,6 +76,7 @@ class Run(BaseModel):
     tools: list[str]
     dry_run: bool
     region: str | None
+    parent: str | None = Field(description="The run whose call this one is.")
     undoes: str | None = Field(description="The run whose writes this one reverses.")
     forked_from: str | None
     untrusted: str | None = Field(
@@ -92,7 +93,7 @@ class Step(BaseModel):
     number: int
     turn: int
     kind: str = Field(
-        description="input, documents, epoch, model, code, approval, question, tool, guard or run."
+        description="Such as input, model, code, approval, question, child, tool, guard or run."
     )
     name: str = Field(description="The principal, model, tool, guard or reason.")
     status: str | None
@@ -176,6 +177,8 @@ class AgentInfo(BaseModel):
     model: str
     input: dict[str, Any]
     tools: list[ToolInfo]
+    strategy: str
+    mermaid: str | None = Field(description="A pipeline's graph.")
     budget: Budget
 
 

@@ -16,6 +16,7 @@ from latchwork.activities.runtime import Runtime, Served
 from latchwork.agents import user_code
 from latchwork.agents.agent import Agent, Lifespan
 from latchwork.agents.definition import Definition, Stage
+from latchwork.agents.delegation import below
 from latchwork.agents.errors import DeclarationError
 from latchwork.settings import Settings
 from latchwork.store import definitions
@@ -24,6 +25,7 @@ from latchwork.store.database import open_database
 from latchwork.store.watch import RunWatch
 from latchwork.workflows.connection import connect
 from latchwork.workflows.dispatch import Dispatcher
+from latchwork.workflows.on_request import AgentWorkflow
 from latchwork.workflows.run import RunWorkflow
 from latchwork.workflows.schedules import FiringWorkflow
 
@@ -40,10 +42,14 @@ class Worker:
     def __init__(self, agents: Iterable[Agent], settings: Settings | None = None) -> None:
         self._settings = settings or Settings()
         self._agents: dict[str, tuple[Agent, Definition]] = {}
-        for agent in agents:
-            if agent.name in self._agents:
+        family = list(agents)
+        self._published = {agent.name for agent in family}
+        for agent in family:  # It grows as it is walked.
+            if agent.name not in self._agents:
+                self._agents[agent.name] = (agent, agent.define(_models_of(agent)))
+                family += below(agent)
+            elif self._agents[agent.name][0] is not agent:
                 raise DeclarationError(f"Two agents are named {agent.name!r}. Rename one of them.")
-            self._agents[agent.name] = (agent, agent.define(_models_of(agent)))
         self._caps = read_caps()
         self._endpoints = webhooks.read_endpoints() if self._settings.webhooks else None
         self._exits = AsyncExitStack()
@@ -116,13 +122,17 @@ class Worker:
             if self._endpoints is not None:
                 delivering = webhooks.delivering(database, settings.task_queue, self._endpoints)
                 await exits.enter_async_context(delivering)
-            published = [each.definition for each in served.values()]
+            for (
+                each
+            ) in served.values():  # A sub-agent that is not listed is only a parent's to start.
+                await definitions.keep(database.pool, each.definition)
+            published = [served[name].definition for name in served if name in self._published]
             await definitions.publish(database, settings.task_queue, published)
             await exits.enter_async_context(Dispatcher(settings, database, client).sweeping())
             async with temporalio.worker.Worker(
                 client,
                 task_queue=settings.task_queue,
-                workflows=[RunWorkflow, FiringWorkflow],
+                workflows=[RunWorkflow, FiringWorkflow, AgentWorkflow],
                 activities=activities_of(runtime),
                 graceful_shutdown_timeout=timedelta(seconds=settings.drain_seconds),
                 max_heartbeat_throttle_interval=timedelta(seconds=settings.heartbeat_seconds / 5),

@@ -13,7 +13,7 @@ async def provider(latchwork):
         yield mock
     assert [request.refusal for request in mock.refused] == []
     pool = (await latchwork.backend()).pool
-    sent = "select detail->>'request' from steps where detail->>'aside'"
+    sent = "select detail->>'request' from steps where coalesce(detail->>'aside', detail->>'only')"
     asides = {sha for (sha,) in await pool.fetch(f"{sent} is not null")}
     # An epoch's step names its first request, unless the epoch began with a summary.
     firsts = await pool.fetch(
@@ -23,6 +23,6 @@ async def provider(latchwork):
            order by detail->>'epoch', created_at)"""
     )
     epochs = {sha for (sha,) in firsts}
-    # An aside branches off its conversation, which then goes on without it.
+    # An aside or a search branches off its conversation, which then goes on without it.
     breaks = find_breaks(request for request in mock.requests if request.sha256 not in asides)
     assert [request for request in breaks if request.sha256 not in epochs] == []

@@ -4,16 +4,16 @@ from datetime import timedelta
 
 from latchwork import feedback
 from latchwork.activities.attempt import Attempt
-from latchwork.activities.call import admission
+from latchwork.activities.call import admission, delegation
 from latchwork.activities.call.proposals import moved
 from latchwork.activities.standing import out_of_budget
 from latchwork.machine.call import CallStatus, Effect
 from latchwork.machine.commands import Close, Look, Withdraw
 from latchwork.machine.events import Closed, News, Woken
 from latchwork.machine.run import Halt, RunStatus, StopReason
-from latchwork.store import approvals, definitions, steering
+from latchwork.store import approvals, definitions, queries, steering
 from latchwork.store.ledger import Ledger, is_in_doubt
-from latchwork.store.rows import CallRow
+from latchwork.store.rows import CallRow, RunRow
 
 # Whoever resolves a doubt wakes the blocked runs. This is for when they crash before that.
 BLOCKED_POLL = timedelta(minutes=5)
@@ -28,6 +28,7 @@ async def look(attempt: Attempt, command: Look) -> News:
         await approvals.expire_overdue(ledger)
         await approvals.remind(ledger)
         calls = [c for c in await ledger.calls(command.turn) if c.position in command.positions]
+        children = await _collect_children(ledger, calls)
         changed = [call for call in calls if not await _still_waits(ledger, call)]
         if run.status is RunStatus.WAITING and changed:
             ledger.set_status(RunStatus.RUNNING)
@@ -41,18 +42,18 @@ async def look(attempt: Attempt, command: Look) -> News:
             idle and not command.halt and run.last_note > max(run.replied_through, run.read_through)
         )
         if parked := idle and not asked:
-            await _park(ledger, command.halt)
+            await _park(ledger, command.halt, children)
         alarms = [each.remind_at or each.expires_at for each in await ledger.pending_approvals()]
-        if parked:
+        if parked and run.status is not RunStatus.RUNNING:
             alarms.append(run.status_since + lifetime)
-        if any(call.status is CallStatus.BLOCKED for call in calls):
+        if children or any(call.status is CallStatus.BLOCKED for call in calls):
             alarms.append(ledger.now + BLOCKED_POLL)
         return News(
             calls=tuple(map(moved, changed)),
             cancelled=run.cancel_reason is not None,
             asked=asked,
             resumes=run.resumes,
-            ceilings=run.ceilings.counters(),
+            ceilings=run.counters(),
             parked=parked,
             alarm_in=max(0.05, (min(alarms) - ledger.now).total_seconds()) if alarms else None,
         )
@@ -66,10 +67,15 @@ async def withdraw(attempt: Attempt, _: Withdraw) -> Woken:
 
 
 async def close(attempt: Attempt, _: Close) -> Closed:
+    # Children were stopped with their parent, and their started mutations must settle too.
+    for child in (await queries.snapshot(attempt.pool, attempt.run_id))[0].lent:
+        if not (await queries.snapshot(attempt.pool, child))[0].status.ended:
+            await attempt.runtime.watch.until(child, lambda pulse: pulse.status.ended)
     async with attempt.ledger() as ledger:
         run = ledger.run
         if not run.status.ended:
-            for call in await ledger.calls(run.turn):
+            await _collect_children(ledger, calls := await ledger.calls(run.turn))
+            for call in calls:
                 await _answer_anyway(ledger, call)
             cancelled = run.cancel_reason == StopReason.CANCELLED
             ledger.end(
@@ -89,10 +95,20 @@ async def _still_waits(ledger: Ledger, call: CallRow) -> bool:
     return call.status is CallStatus.AWAITING or is_in_doubt(call)
 
 
-async def _park(ledger: Ledger, halt: Halt | None) -> None:
+async def _collect_children(ledger: Ledger, calls: list[CallRow]) -> list[RunRow]:
+    """Returns those that have not ended."""
+    children = await delegation.children_of(ledger.connection, calls)
+    for call in calls:
+        if call.child in children:
+            await delegation.collect(ledger, call, children[call.child])
+    return [child for child in children.values() if not child.status.ended]
+
+
+async def _park(ledger: Ledger, halt: Halt | None, children: list[RunRow]) -> None:
     run = ledger.run
     if halt is None:
-        ledger.set_status(RunStatus.WAITING)
+        busy = any(child.status is RunStatus.RUNNING for child in children)
+        ledger.set_status(RunStatus.RUNNING if busy else RunStatus.WAITING)
     elif run.status is not RunStatus.HALTED:
         if explanation := await _explain(ledger, halt):
             ledger.step("guard", halt.reason, explanation, ceiling=halt.ceiling)

@@ -78,7 +78,7 @@ async def reserve(
     ledger: Ledger, standing: Standing, stage: Stage, model: Model, input_tokens: int, output: int
 ) -> Reservation:
     """Charge the run for the most that a call can use, its output clamped to what is left."""
-    run, budget = ledger.run, ledger.run.ceilings
+    run, budget = ledger.run, ledger.run.unlent
     room = _Room(model, input_tokens, output)
     if budget.tokens is not None:
         room.within_tokens(budget.tokens, run.tokens)

@@ -19,6 +19,8 @@ class Origin:
     messages: int
     beyond: int = 0
     """How many of the request's last messages are not in that transcript."""
+    only: list[int] | None = None
+    """Which of that transcript's messages it has, if not all."""
 
 
 def redacted(request: Request, redactor: Redactor) -> Request:
@@ -51,6 +53,7 @@ def recipe(
     return {
         "epoch": origin and origin.epoch,
         "messages": origin and origin.messages,
+        "only": origin and origin.only,
         "menu": request.menu,
         "max_output": request.max_output,
         "fallback": (pinned, *pinned.fallbacks).index(request.model) or None,

@@ -6,13 +6,14 @@ from typing import Any
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from latchwork.activities import look, scheduled
+from latchwork.activities import look, scheduled, submitted
 from latchwork.activities.attempt import Attempt, Superseded, log
 from latchwork.activities.call import act
 from latchwork.activities.runtime import Runtime
 from latchwork.activities.turn import aside, decide
 from latchwork.machine.commands import Check, Close, Decide, Look, Reply, Start, Withdraw
 from latchwork.store.firings import Fire
+from latchwork.store.submitting import Fetch, Submit
 
 Work = Callable[[Attempt, Any], Awaitable[Any]]
 
@@ -25,6 +26,8 @@ WORK: dict[type, Work] = {
     Close: look.close,
     Withdraw: look.withdraw,
     Fire: scheduled.fire,
+    Submit: submitted.submit,
+    Fetch: submitted.fetch,
 }
 
 

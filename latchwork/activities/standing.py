@@ -1,7 +1,7 @@
 """The gate that everything passes before it starts: is the run alive, authorised and in time?"""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -127,6 +127,15 @@ class Standing:
             )
 
     async def _narrowed(self) -> frozenset[str] | None:
+        """A child may do at most what its parent may do now."""
+        own = await self._own_permissions()
+        if self.run.parent is None:
+            return own
+        parent = (await queries.snapshot(self.attempt.pool, self.run.parent))[0]
+        above = await replace(self, run=parent)._narrowed()
+        return own if above is None else above if own is None else own & above
+
+    async def _own_permissions(self) -> frozenset[str] | None:
         if "permissions" not in self.agent.hooks:
             return None
         try:

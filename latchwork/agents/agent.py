@@ -4,17 +4,28 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from datetime import timedelta
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar, Unpack, get_args
 
 from latchwork.agents.budget import Budget
 from latchwork.agents.context import Context
 from latchwork.agents.definition import Definition, Stage
+from latchwork.agents.delegation import delegating
 from latchwork.agents.errors import DeclarationError, Duration, suggest, to_seconds
+from latchwork.agents.graph import Graph
 from latchwork.agents.hook import Hook
+from latchwork.agents.options import ToolOptions
 from latchwork.agents.outline import outline
 from latchwork.agents.redact import Redact
 from latchwork.agents.scripted import Scripted
 from latchwork.agents.shapes import JsonShape
+from latchwork.agents.strategies import (
+    LATS,
+    PlanAndExecute,
+    ReAct,
+    Reflexion,
+    Strategy,
+    approve_plan,
+)
 from latchwork.agents.tool import AnyTool
 from latchwork.agents.toolbox import by_name, toolbox
 from latchwork.text import clean
@@ -23,7 +34,7 @@ T = TypeVar("T")
 Lifespan = Callable[[], AbstractAsyncContextManager[Any]]
 Function = Callable[..., Any]
 
-_RUN_VALUES = ("call", "run", "user", "principal", "input", "metadata", "deps")
+RUN_VALUES = ("call", "run", "user", "principal", "input", "metadata", "deps")
 _HOOK_VALUES = {
     "instructions": (),
     "permissions": (),
@@ -41,12 +52,14 @@ class Agent:
         name: str,
         model: str | Scripted,
         instructions: str | Function = "",
-        tools: Iterable[AnyTool | Iterable[AnyTool]] = (),
+        tools: Iterable["AnyTool | Agent | Iterable[AnyTool]"] = (),
         *,
         input: Any = str,
         output: Any = str,
         done: Function | None = None,
         next: Function | None = None,
+        strategy: Strategy | None = None,
+        description: str = "",
         budget: Budget | None = None,
         context: Context | None = None,
         models: Mapping[Stage, str | Scripted] | None = None,
@@ -68,7 +81,12 @@ class Agent:
         self.model = model
         self.models = self._checked_models({**(models or {}), "reasoning": model})
         self.instructions = clean(instructions) if isinstance(instructions, str) else None
-        self.tools = by_name(name, self._checked("tools", tools, Iterable))
+        self.description = clean(description)
+        self.strategy = strategy or ReAct()
+        self.graph: Graph | None = None
+        tools = self._checked("tools", tools, Iterable)
+        listed = (each.as_tool() if isinstance(each, Agent) else each for each in tools)
+        self.tools = by_name(name, listed)
         self.input = JsonShape(input, self._its("input"))
         self.output = None if output is str else JsonShape(output, self._its("output"))
         self.budget = self._checked("budget", budget or Budget(), Budget)
@@ -91,10 +109,19 @@ class Agent:
             next=next,
             done=done,
         )
-        self.toolbox = toolbox(name, self.tools, self.budget, give_up=give_up)
+        self._check_strategy()
+        self.toolbox = self._toolbox()
 
     def __repr__(self) -> str:
         return f"<Agent {self.name}>"
+
+    def as_tool(self, **options: Unpack[ToolOptions]) -> AnyTool:
+        """What listing an agent among another's tools gives, with options such as `requires`."""
+        return delegating(self, self.description, options, handoff=False)
+
+    def as_handoff(self, **options: Unpack[ToolOptions]) -> AnyTool:
+        """The same, but this agent's answer is then the caller's, whose run ends."""
+        return delegating(self, self.description, options, handoff=True)
 
     def open_lifespan(self) -> AbstractAsyncContextManager[Any]:
         opened = self.lifespan() if self.lifespan else nullcontext()
@@ -107,7 +134,7 @@ class Agent:
 
     def define(self, models: Mapping[Stage, dict[str, Any]]) -> Definition:
         """Called when a worker starts, by which time every tool's hooks are attached."""
-        self.toolbox = toolbox(self.name, self.tools, self.budget, give_up=self.give_up)
+        self.toolbox = self._toolbox()
         for tool in self.tools.values():
             tool.check_complete()
         return Definition(
@@ -120,11 +147,27 @@ class Agent:
             review=self.review,
             tools={name: tool.definition for name, tool in self.toolbox.items()},
             listed=list(self.tools),
+            strategy=self.strategy.model_dump(),
+            graph=self.graph,
             budget=self.budget,
             redact=self.redact,
             lifetime=self.lifetime,
             outline=outline(self.tools, self.hooks, self.context),
         )
+
+    def _toolbox(self) -> dict[str, AnyTool]:
+        tools = toolbox(self.name, self.tools, self.budget, give_up=self.give_up)
+        approves = isinstance(self.strategy, PlanAndExecute) and self.strategy.approve
+        return tools | {approve_plan.name: approve_plan} if approves else tools
+
+    def _check_strategy(self) -> None:
+        if not isinstance(self.strategy, ReAct | PlanAndExecute | Reflexion | LATS):
+            raise DeclarationError(
+                f"{self._its('strategy')} is {self.strategy!r}. "
+                "Give ReAct(), PlanAndExecute(), Reflexion() or LATS()."
+            )
+        if isinstance(self.strategy, Reflexion) and "done" not in self.hooks:
+            raise DeclarationError(f"{self._its('strategy')} is Reflexion, which needs done=.")
 
     def _checked(self, part: str, value: T, kind: type) -> T:
         if not isinstance(value, kind):
@@ -135,7 +178,7 @@ class Agent:
     def _hooks(self, **functions: Function | None) -> dict[str, Hook]:
         return {
             name: Hook(
-                function, (*_HOOK_VALUES[name], *_RUN_VALUES), self._its(f"{name} hook"), name
+                function, (*_HOOK_VALUES[name], *RUN_VALUES), self._its(f"{name} hook"), name
             )
             for name, function in functions.items()
             if function is not None

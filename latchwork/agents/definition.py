@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from latchwork.agents.budget import Budget
+from latchwork.agents.graph import Graph
 from latchwork.agents.redact import Redact
 from latchwork.machine.call import Effect
 from latchwork.text import digest
@@ -21,6 +22,8 @@ class ToolDefinition(BaseModel, frozen=True):
     effect: Effect
     approval: bool
     summary: str | None
+    agent: str | None = None
+    handoff: bool = False
 
     @cached_property
     def signature(self) -> str:
@@ -59,11 +62,18 @@ class Definition(BaseModel, frozen=True):
     tools: dict[str, ToolDefinition]
     listed: list[str]
     """The tools that the user listed. The others are built in, or undo a write."""
+    strategy: dict[str, Any]
+    graph: Graph | None
     budget: Budget
     redact: Redact | None
     lifetime: float
     outline: dict[str, Any]
     """Its other options and the names of its hooks, for a replay without its code."""
+
+    @property
+    def keeps_a_memo(self) -> bool:
+        """Whether there is more to where its runs stand than their transcripts."""
+        return self.graph is not None or self.strategy["kind"] != "react"
 
     def lacks_region(self, region: str) -> str | None:
         """The first stage that has no model there. Scripts and local models are in every region."""

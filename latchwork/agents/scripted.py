@@ -10,6 +10,7 @@ from latchwork.agents import user_code
 from latchwork.text import as_text, clean
 from latchwork.transcript import Message, ToolCall
 
+Purpose = Literal["turn", "summary", "aside", "label", "answer", "plan", "critique", "value"]
 Move = str | ToolCall | Sequence[str | ToolCall]
 """An answer, a call, or several calls with any text that goes with them."""
 
@@ -32,7 +33,7 @@ class Transcript:
     """Counts from 1 in each run."""
     results: Sequence[Message]
     """This run's tool results, oldest first. Each has `tool`, `text` and `failed`."""
-    purpose: Literal["turn", "summary", "aside", "label"] = "turn"
+    purpose: Purpose = "turn"
     """An aside is a reply to a message that came while the run waits. It can make no call."""
 
     def result(self, tool: str) -> Any:
@@ -72,7 +73,7 @@ def as_message(move: Any) -> Message:
 
 
 def _play(moves: Sequence[Move | Policy], transcript: Transcript) -> Move | Awaitable[Move]:
-    if transcript.purpose != "turn":
+    if transcript.purpose not in ("turn", "answer"):
         return ""
     if transcript.turn > len(moves):
         raise IndexError(f"The script has {len(moves)} moves, and this is turn {transcript.turn}.")

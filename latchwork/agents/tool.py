@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from datetime import timedelta
 from functools import cached_property, partial, update_wrapper
-from typing import Any, Generic, ParamSpec, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack
 
 from latchwork.agents import template
 from latchwork.agents.call import Call
@@ -21,6 +21,9 @@ from latchwork.agents.parameters import (
 from latchwork.agents.rate import Rate
 from latchwork.agents.shapes import ResultShape
 from latchwork.machine.call import Effect
+
+if TYPE_CHECKING:
+    from latchwork.agents.agent import Agent
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -44,6 +47,9 @@ class Tool(Generic[P, R]):
     ) -> None:
         update_wrapper(self, function, updated=())
         self.function = function
+        self.agent: Agent | None = None
+        """Set where a call is that agent's run."""
+        self.handoff = False
         self.effect = effect
         self.name = name
         self.description = description
@@ -142,6 +148,8 @@ class Tool(Generic[P, R]):
             effect=self.effect,
             approval=self.gated,
             summary=self.summary,
+            agent=self.agent.name if self.agent else None,
+            handoff=self.handoff,
         )
 
     @property

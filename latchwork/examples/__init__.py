@@ -4,6 +4,7 @@ A scripted policy holds the model's seat in each, unless LATCHWORK_EXAMPLES_MODE
 """
 
 from latchwork.examples.refund_desk.agent import refunds
+from latchwork.examples.ticket_triage.pipeline import triage
 from latchwork.examples.weekly_digest.agent import digest
 
-__all__ = ["digest", "refunds"]
+__all__ = ["digest", "refunds", "triage"]

@@ -67,6 +67,8 @@ def _woken(run: RunState, _: Woken) -> Outcome:
 def _news(run: RunState, news: News) -> Outcome:
     run = replace(run, looking=False)
     alarm: list[Command] = [SetAlarm(news.alarm_in)]
+    if news.calls and news.ceilings:  # Children that have ended leave their parent less.
+        run = replace(run, ceilings=news.ceilings)
     if news.parked:
         return run.enter(Phase.HALTED if halt_of(run) else Phase.WAITING), alarm
     for call in news.calls:

@@ -22,6 +22,16 @@ class Decided:
 
 
 @dataclass(frozen=True)
+class Launch:
+    """A run that is on record, and needs its workflow."""
+
+    run: str
+    agent: str
+    model: str
+    ceilings: dict[str, int]
+
+
+@dataclass(frozen=True)
 class CallMoved:
     """Where a call's row now stands."""
 
@@ -30,6 +40,7 @@ class CallMoved:
     resource: str | None = None
     retry_in: float | None = None
     stop: StopReason | None = None
+    child: Launch | None = None
 
 
 @dataclass(frozen=True)

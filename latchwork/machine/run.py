@@ -76,6 +76,8 @@ class StopReason(StrEnum):
     GAVE_UP = "gave_up"
     INVALID_OUTPUT = "invalid_output"
     NOT_DONE = "not_done"
+    STAGE_FAILED = "stage_failed"
+    PLAN_FAILED = "plan_failed"
     NOT_UNDONE = "not_undone"
 
 

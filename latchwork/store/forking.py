@@ -45,6 +45,10 @@ async def fork(
         source, connection = held.run, held.connection
         if source.undoes:
             raise Conflict(f"{run_id} is an undo. Fork {source.undoes}, the run that it reverses.")
+        if source.parent or (await definitions.get(connection, source.definition)).keeps_a_memo:
+            raise Conflict(
+                f"{run_id} is a child's, a pipeline's or a strategy's run, which cannot be forked."
+            )
         at = await boundary_at(connection, source, wanted.step, speaks=wanted.message is not None)
         if not wanted.dry_run:
             await _refuse_pretence(connection, source, at)

@@ -54,13 +54,24 @@ class Result:
 @asynccontextmanager
 async def open_ledger(database: Database, run_id: str) -> AsyncIterator["Ledger"]:
     async with database.transaction() as connection:
-        record = await connection.fetchrow(_LOCK, run_id)
-        if record is None:
-            raise NotFound(f"There is no run {run_id}.")
-        ledger = Ledger(connection, build(RunRow, record), record["now"])
-        ledger.track(ledger.run)
+        ledger = await lock(connection, run_id)
+        rested = ledger.run.status is not RunStatus.RUNNING
         yield ledger
         await ledger.flush()
+    # Only now, since a cancel locks a parent before its children.
+    if (parent := ledger.run.parent) and rested and ledger.run.status is RunStatus.RUNNING:
+        async with open_ledger(database, parent) as above:
+            if above.run.status is RunStatus.WAITING:
+                above.set_status(RunStatus.RUNNING)
+
+
+async def lock(connection: Connection, run_id: str) -> "Ledger":
+    record = await connection.fetchrow(_LOCK, run_id)
+    if record is None:
+        raise NotFound(f"There is no run {run_id}.")
+    ledger = Ledger(connection, build(RunRow, record), record["now"])
+    ledger.track(ledger.run)
+    return ledger
 
 
 class Ledger(Unit):

@@ -72,8 +72,10 @@ async def was_rejected(db: Queryable, call: CallRow) -> bool:
 
 async def repeats_without_learning(db: Queryable, run: RunRow, call: CallRow) -> bool:
     sql = """select exists (select from calls where run = $1 and fingerprint = $2
-                            and status = 'succeeded' and message >= $3)"""
-    return bool(await db.fetchval(sql, run.id, call.fingerprint, run.learnt_at))
+                            and status = 'succeeded' and (message >= $3 or message < $4))"""
+    # Reflexion's later attempts repeat nothing, whatever they have learnt.
+    attempt_from = (run.memo or {}).get("attempt_from", 0)
+    return bool(await db.fetchval(sql, run.id, call.fingerprint, run.learnt_at, attempt_from))
 
 
 async def successes(db: Queryable, run_id: str, tools: Sequence[str]) -> list[tuple[str, Any]]:

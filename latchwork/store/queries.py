@@ -106,8 +106,22 @@ async def approvals(
     """Oldest first, as an inbox is worked."""
     conditions = {f"approvals.{column} =": value for column, value in filters.items()}
     conditions["approvals.number >"] = after
+    if run := conditions.pop("approvals.run =", None):
+        conditions["approvals.run = any"] = await family(db, run)
     records = await _listing(db, principal, _APPROVALS, conditions, "asc", limit)
     return _page(records, limit, _approval)
+
+
+async def family(db: Queryable, run_id: str) -> list[str]:
+    """A run and all the child runs below it."""
+    records = await db.fetch(
+        """with recursive family as (
+               select $1::text as id
+               union all select runs.id from runs join family on parent = family.id)
+           select id from family""",
+        run_id,
+    )
+    return [record["id"] for record in records]
 
 
 async def steps(
@@ -178,7 +192,7 @@ async def _listing(
     for condition, value in conditions.items():
         if value is not None:
             values.append(value)
-            sql += f" and {condition} ${len(values)}"
+            sql += f" and {condition} (${len(values)})"
     return await db.fetch(f"{sql} order by number {order} limit {limit + 1:d}", *values)
 
 
@@ -202,7 +216,7 @@ def _run(record: Any) -> views.Run:
         user=row.end_user,
         stop=stop if stopped and row.stop_reason else None,
         usage=views.Usage(
-            steps=row.turn,
+            steps=row.turn + row.child_steps,
             tool_calls=row.tool_calls,
             tokens=row.tokens,
             cost=None if row.cost is None else float(row.cost),

@@ -29,7 +29,7 @@ class Row:
 @dataclass(kw_only=True)
 class RunRow(Row):
     table = "runs"
-    content = ("input", "metadata", "output", "stop_detail", "untrusted")
+    content = ("input", "metadata", "output", "stop_detail", "untrusted", "memo")
 
     id: str
     agent: str
@@ -50,6 +50,7 @@ class RunRow(Row):
     dry_run: bool
     region: str | None
     undoes: str | None = None
+    parent: str | None = None
     forked_from: str | None = None
     origin: str | None = None
     """The run from which this fork descends, through any others."""
@@ -109,6 +110,12 @@ class RunRow(Row):
     learnt_at: int = 0
     """The message that last told the model something."""
     seen: list[str] = field(default_factory=list)
+    lent: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The budget of each child that has not been collected."""
+    child_steps: int = 0
+    child_calls: int = 0
+    memo: dict[str, Any] | None = None
+    """Where a pipeline or a strategy stands."""
     audit_salt: str | None = None
     audit_length: int = 0
     audit_head: str | None = None
@@ -124,6 +131,22 @@ class RunRow(Row):
     def goal(self) -> int:
         """The message that holds the input. In a fork, it can be one of those inherited."""
         return self.first_message if self.fork_goal is None else self.fork_goal
+
+    @property
+    def unlent(self) -> Budget:
+        """The ceilings, less what children hold."""
+        ceilings = self.ceilings
+        left = {
+            name: max(0, ceiling - sum(share[name] or 0 for share in self.lent.values()))
+            for name in ("steps", "tool_calls", "tokens", "cost")
+            if self.lent and (ceiling := getattr(ceilings, name)) is not None
+        }
+        return ceilings.model_copy(update=left)
+
+    def counters(self) -> dict[str, int]:
+        """The ceilings for the machine, which counts only the run's own turns and calls."""
+        of_children = {"steps": self.child_steps, "tool_calls": self.child_calls}
+        return {name: n - of_children.get(name, 0) for name, n in self.unlent.counters().items()}
 
     @property
     def has_unread(self) -> bool:
@@ -167,6 +190,8 @@ class CallRow(Row):
     started_at: datetime | None = None
     waits_for: str | None = None
     late_result: str | None = None
+    child: str | None = None
+    """The id that its run has or will have, where the tool is an agent."""
 
     def __post_init__(self) -> None:
         self.effect, self.status = Effect(self.effect), CallStatus(self.status)

@@ -11,7 +11,7 @@ from latchwork.machine.run import RunStatus, StopReason
 from latchwork.store import approvals, definitions, locks, queries
 from latchwork.store.database import Database
 from latchwork.store.errors import Conflict, Forbidden, Invalid
-from latchwork.store.ledger import Ledger, Result, is_in_doubt, open_ledger
+from latchwork.store.ledger import Ledger, Result, is_in_doubt, lock, open_ledger
 from latchwork.store.principals import Principal
 from latchwork.store.rows import ApprovalStatus
 from latchwork.store.starting import changed_budget
@@ -51,6 +51,12 @@ async def request_stop(
         approvals.close(ledger, approval, call, ApprovalStatus.CANCELLED)
     ledger.set_status(RunStatus.RUNNING)
     ledger.wake()
+    for child in run.lent:
+        below = await lock(ledger.connection, child)
+        await request_stop(
+            below, StopReason.CANCELLED, f"Its parent, {run.id}, was stopped.", by=by
+        )
+        await below.flush()
 
 
 async def resume(
@@ -95,6 +101,8 @@ async def _resolve(ledger: Ledger, principal: Principal, outcomes: Mapping[str, 
 async def _release(ledger: Ledger, principal: Principal, budget: Budget | None) -> None:
     run = ledger.run
     definition = await definitions.get(ledger.connection, run.definition)
+    if run.parent and budget and run.ceilings.changed(budget).raised_above(run.ceilings):
+        principal.require("budget", "Raising a child's ceiling above its share of its parent's")
     run.budget = changed_budget(principal, definition, run.ceilings, budget)
     run.resumes += 1
     run.model_failures, run.progress_turn, run.model_versions = 0, run.turn, {}

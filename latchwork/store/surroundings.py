@@ -33,8 +33,11 @@ class EarlierCall(BaseModel):
 async def children(db: Queryable, principal: Principal, run_id: str) -> list[Child]:
     """The runs that point at this one, oldest first."""
     records = await db.fetch(
-        f"""select id, agent, status, case when undoes = $3 then 'undo' else 'fork' end as relation
-            from runs where (undoes = $3 or forked_from = $3) and {SEES_RUN} order by number""",
+        f"""select id, agent, status,
+                   case $3 when undoes then 'undo' when parent then 'child' else 'fork' end
+                   as relation
+            from runs where (undoes = $3 or forked_from = $3 or parent = $3) and {SEES_RUN}
+            order by number""",
         *(principal.name, list(principal.permissions), run_id),
     )
     return [Child(**record) for record in records]

@@ -29,7 +29,9 @@ async def undo(database: Database, principal: Principal, run_id: str) -> str:
             )
         elif not source.status.ended and not source.cancel_reason:
             raise Conflict(f"{run_id} is {source.status}. Cancel it, or let it finish, first.")
-        pinned, task_queue = await definitions.current(connection, source.agent)
+        pinned, task_queue = source.definition, source.task_queue  # A child's may be unpublished.
+        if not source.parent:
+            pinned, task_queue = await definitions.current(connection, source.agent)
         definition = await definitions.get(connection, pinned)
         new = NewRun(
             agent=source.agent, input=source.input, user=source.end_user, metadata=source.metadata

@@ -7,19 +7,18 @@ from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 
 from temporalio.client import Client
-from temporalio.common import SearchAttributePair, TypedSearchAttributes
 from temporalio.common import WorkflowIDReusePolicy as Reuse
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from latchwork.gateway import Model
-from latchwork.machine.run import RunState, RunStatus
+from latchwork.machine.run import RunState
 from latchwork.settings import Settings
 from latchwork.store import definitions, outbox
 from latchwork.store.database import Database
 from latchwork.store.rows import RunRow
 from latchwork.workflows.connection import connect
-from latchwork.workflows.run import AGENT, STATUS, RunWorkflow, Setup
+from latchwork.workflows.run import RunWorkflow, Setup, start_options
 
 SWEEP_SECONDS = 1
 _RPC_TIMEOUT = timedelta(seconds=5)
@@ -75,6 +74,8 @@ class Dispatcher:
                 if "wake" in pending.actions:
                     await self._wake(pending.run)
                 await outbox.delivered(self._database.pool, pending.entries)
+                if pending.run.cancel_reason:
+                    self.deliver_soon(*pending.run.lent)
         except Exception as error:
             problem = "Temporal has not heard about %s yet, and will be told again: %s"
             log.warning(problem, run_id, error, extra={"run_id": run_id})
@@ -82,15 +83,12 @@ class Dispatcher:
     async def _start(self, run: RunRow, *, to_close: bool = False) -> None:
         definition = await definitions.get(self._database.pool, run.definition)
         setup = Setup(
-            RunState(run.ceilings.counters(), used={"steps": run.turn}, cancelling=to_close),
+            RunState(run.counters(), used={"steps": run.turn}, cancelling=to_close),
             Model.model_validate(definition.models["reasoning"]).label,
             self._settings.heartbeat_seconds,
             self._settings.history_events,
+            run.parent,
         )
-        attributes = [
-            SearchAttributePair(AGENT, run.agent),
-            SearchAttributePair(STATUS, RunStatus.RUNNING.value),
-        ]
         reuse = Reuse.ALLOW_DUPLICATE_FAILED_ONLY if to_close else Reuse.REJECT_DUPLICATE
         with suppress(WorkflowAlreadyStartedError):
             await (await self.client()).start_workflow(
@@ -99,10 +97,7 @@ class Dispatcher:
                 id=run.id,
                 task_queue=run.task_queue,
                 id_reuse_policy=reuse,
-                # Short reads run inside a workflow task, so this finds their worker dead.
-                task_timeout=timedelta(seconds=setup.heartbeat_seconds),
-                search_attributes=TypedSearchAttributes(attributes),
-                static_summary=f"{run.agent} on {setup.model}",
+                **start_options(run.agent, setup),
                 rpc_timeout=_RPC_TIMEOUT,
             )
 

@@ -2,13 +2,21 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Coroutine
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
 
 from temporalio import workflow
-from temporalio.common import RetryPolicy, SearchAttributeKey
+from temporalio.common import (
+    RetryPolicy,
+    SearchAttributeKey,
+    SearchAttributePair,
+    TypedSearchAttributes,
+    WorkflowIDReusePolicy,
+)
+from temporalio.exceptions import FailureError
 
 from latchwork.machine.advance import advance
 from latchwork.machine.call import Occupation
@@ -24,7 +32,17 @@ from latchwork.machine.commands import (
     Start,
     Withdraw,
 )
-from latchwork.machine.events import Began, CallMoved, Closed, Decided, Event, News, Slept, Woken
+from latchwork.machine.events import (
+    Began,
+    CallMoved,
+    Closed,
+    Decided,
+    Event,
+    Launch,
+    News,
+    Slept,
+    Woken,
+)
 from latchwork.machine.run import Phase, RunState
 
 AGENT = SearchAttributeKey.for_keyword("LatchworkAgent")
@@ -51,8 +69,9 @@ _ANSWERS: dict[type[Command], type[Event]] = {
 class Setup:
     state: RunState
     model: str
-    heartbeat_seconds: float
-    history_events: int
+    heartbeat_seconds: float = 10
+    history_events: int = 2000
+    parent: str | None = None
 
 
 # No user's code runs in here, and import-linter keeps the machine pure, so no sandbox is needed.
@@ -78,12 +97,25 @@ class RunWorkflow:
             self._state, commands = advance(before, event)
             if self._state.status is not before.status:
                 workflow.upsert_search_attributes([STATUS.value_set(self._state.status.value)])
+            await self._tell_family(event, before)
             # Each workflow does some work, however short the histories are meant to be.
             if not isinstance(event, Began) and self._should_continue_as_new(commands):
                 workflow.continue_as_new(replace(setup, state=self._state))
             for command in commands:
                 self._carry_out(command)
         return self._state.status
+
+    async def _tell_family(self, event: Event, before: RunState) -> None:
+        """A child's start is in the outbox too, and a parent also polls, so either may fail."""
+        rested = isinstance(event, News) and event.parked
+        with suppress(FailureError):
+            if isinstance(event, CallMoved) and (child := event.child):
+                state, parent = RunState(child.ceilings), workflow.info().workflow_id
+                setup = replace(self._setup, state=state, model=child.model, parent=parent)
+                # It outlives this workflow's continue-as-new. A cancel reaches it through the rows.
+                await start_child(child, setup, workflow.ParentClosePolicy.ABANDON)
+            if self._setup.parent and (rested or self._state.status is not before.status):
+                await workflow.get_external_workflow_handle(self._setup.parent).signal("wake")
 
     async def _next_event(self) -> Event:
         while not self._events:
@@ -168,3 +200,30 @@ class RunWorkflow:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
+
+
+def start_options(agent: str, setup: Setup) -> dict[str, Any]:
+    attributes = [SearchAttributePair(AGENT, agent), SearchAttributePair(STATUS, "running")]
+    return {
+        # Short reads run inside a workflow task, so this finds their worker dead.
+        "task_timeout": timedelta(seconds=setup.heartbeat_seconds),
+        "search_attributes": TypedSearchAttributes(attributes),
+        "static_summary": f"{agent} on {setup.model}",
+    }
+
+
+async def start_child(
+    launch: Launch,
+    setup: Setup,
+    on_close: workflow.ParentClosePolicy,
+    task_queue: str | None = None,
+) -> Awaitable[str]:
+    return await workflow.start_child_workflow(
+        RunWorkflow.run,
+        setup,
+        id=launch.run,
+        task_queue=task_queue,
+        id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+        parent_close_policy=on_close,
+        **start_options(launch.agent, setup),
+    )

@@ -6,7 +6,7 @@ from functools import partial
 
 from latchwork import feedback
 from latchwork.activities.attempt import Attempt, Stopped, Superseded, trace_of
-from latchwork.activities.call import admission, perform
+from latchwork.activities.call import admission, delegation, perform
 from latchwork.activities.call.admission import Held
 from latchwork.activities.call.authorise import authorise
 from latchwork.activities.call.builtins import Builtins
@@ -17,7 +17,7 @@ from latchwork.agents.errors import Refused, Retry
 from latchwork.agents.gates import Assessment, Proposal
 from latchwork.machine.call import CallStatus, Effect
 from latchwork.machine.commands import Check, Start
-from latchwork.machine.events import CallMoved
+from latchwork.machine.events import CallMoved, Launch
 from latchwork.store.ledger import Ledger, Result
 from latchwork.store.rows import CallRow
 from latchwork.store.unit import select
@@ -59,6 +59,7 @@ class _Passage:
     proposal: Proposal | None = None
     """Set while the call is on its way."""
     retry_in: float | None = None
+    child: Launch | None = None
 
     async def walk(self) -> CallMoved:
         attempt = self.standing.attempt
@@ -71,7 +72,7 @@ class _Passage:
             await self._under_lock(partial(self._conclude, self.proposal, verdict))
         if self.proposal and self.call.status is CallStatus.STARTED:
             return await perform.run(self.standing, self.proposal, self.call, doubtful=False)
-        return moved(self.call, self.retry_in)
+        return replace(moved(self.call, self.retry_in), child=self.child)
 
     async def _under_lock(self, gates: Callable[[Ledger], Awaitable[None]]) -> None:
         async with self.standing.attempt.ledger() as ledger:
@@ -136,6 +137,9 @@ class _Passage:
         if wait := await admission.rate_wait(ledger, tool):
             raise Held("rate", f"Waiting for room in the rate limit of {tool.name}", wait)
         admission.mark_untrusted(ledger, tool)
+        if tool.agent:
+            self.child = await delegation.spawn(ledger, self.standing, self.grant, call, tool.agent)
+            return None
         call.move(CallStatus.STARTED)
         call.started_at, call.tries = ledger.now, call.tries + 1
         return None
@@ -164,7 +168,12 @@ class _Passage:
 
     @property
     def _only_pretends(self) -> bool:
-        return self.standing.run.dry_run and self.call.effect is not Effect.READ
+        """A child really runs, as a dry run of its own."""
+        return (
+            self.standing.run.dry_run
+            and self.call.effect is not Effect.READ
+            and not self.call.child
+        )
 
 
 async def _assess(proposal: Proposal) -> Verdict:

@@ -14,10 +14,11 @@ from latchwork.activities.turn.menu import Menu, Offer
 from latchwork.agents.builtins import AUTOMATIC
 from latchwork.agents.gates import Proposal
 from latchwork.agents.parameters import InvalidValue
+from latchwork.agents.strategies import approve_plan
 from latchwork.machine.call import CallState, CallStatus, Effect
 from latchwork.machine.events import CallMoved
 from latchwork.store.ledger import Ledger
-from latchwork.store.rows import CallRow
+from latchwork.store.rows import CallRow, new_id
 from latchwork.text import MAX_DEPTH, as_text, digest, is_too_deep, jsonable, shorten
 from latchwork.transcript import ToolCall
 
@@ -53,6 +54,7 @@ async def record(
             offer = _from_menu(menu, said.name)
             call.effect, call.signature = offer.tool.effect, offer.tool.signature
             call.definition = offer.definition
+            call.child = new_id("run") if offer.tool.agent else None
             call.arguments = _parse(said, limited=not ledger.run.undoes)
             if not bind(standing, call).tool.gated:
                 call.move(CallStatus.CLEARED)
@@ -74,7 +76,7 @@ def bind(standing: Standing, call: CallRow) -> Proposal:
     tool = standing.agent.toolbox.get(call.tool)
     if (
         not tool
-        or call.tool not in (*standing.run.tools, *AUTOMATIC)
+        or call.tool not in (*standing.run.tools, *AUTOMATIC, approve_plan.name)
         or tool.definition.signature != call.signature
     ):
         raise Unusable("tool_changed", feedback.tool_changed(call.tool))
@@ -112,7 +114,9 @@ def states(standing: Standing, calls: Sequence[CallRow]) -> tuple[CallState, ...
 
 def moved(call: CallRow, retry_in: float | None = None) -> CallMoved:
     # Salted by the run, so that a short name cannot be guessed from one history to the next.
-    resource = None if call.resource is None else digest([call.run, call.resource])[:12]
+    # Each child is a resource of its own, so that children run side by side.
+    name = call.child if call.resource is None else call.resource
+    resource = None if name is None else digest([call.run, name])[:12]
     return CallMoved(call.position, call.status, resource, retry_in)
 
 
@@ -121,7 +125,7 @@ def _is_brief(standing: Standing, call: CallRow) -> bool:
     if call.answered or tool is None:
         return True
     quick = tool.timeout <= BRIEF_SECONDS and tool.overflow != "summarise"
-    return call.effect is Effect.READ and call.resource is None and quick
+    return call.effect is Effect.READ and call.resource is None and not call.child and quick
 
 
 def _parse(said: ToolCall, *, limited: bool) -> dict[str, Any]:

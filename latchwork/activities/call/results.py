@@ -80,9 +80,17 @@ class Returned:
         ):
             note = feedback.summarised(self.summary[2], total, len(whole), handle_of(call))
             return Result(reply.message.text[:limit], note, whole)
-        return Result(
-            whole[:limit], feedback.cut_short(limit, total, len(whole), handle_of(call)), whole
-        )
+        return stored(self.text, limit, call)
+
+
+def stored(text: str, limit: int, call: CallRow) -> Result:
+    """As it is, or if it is long, its start and a handle to the rest."""
+    if len(text) <= limit:
+        return Result(text)
+    whole = text[:MOST_KEPT]
+    return Result(
+        whole[:limit], feedback.cut_short(limit, len(text), len(whole), handle_of(call)), whole
+    )
 
 
 async def examine(standing: Standing, tool: AnyTool, value: Any) -> Returned:

@@ -1,7 +1,7 @@
 """From the transcript to the messages of a request. Pure, so that any request can be rebuilt."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from latchwork.store import transcripts
@@ -25,8 +25,11 @@ def in_view(epoch: EpochRow, since: Sequence[Message]) -> dict[int, Message]:
     return numbered
 
 
-def assemble(epoch: EpochRow, since: Sequence[Message]) -> list[Message]:
-    messages = list(in_view(epoch, since).values())
+def assemble(
+    epoch: EpochRow, since: Sequence[Message], only: Collection[int] | None = None
+) -> list[Message]:
+    """`only` picks the messages of one branch of a search."""
+    messages = [m for number, m in in_view(epoch, since).items() if only is None or number in only]
     if epoch.summary is not None:
         text = (
             f"The conversation so far was too long to keep. Its summary:\n{as_data(epoch.summary)}"

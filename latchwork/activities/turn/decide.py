@@ -1,10 +1,14 @@
 """The activity that decides a turn: the gate, and then whichever decider has a move."""
 
+from pydantic import TypeAdapter
+
 from latchwork.activities.attempt import Attempt, Stopped
 from latchwork.activities.call import proposals
+from latchwork.activities.deciders import pipeline, planning, reflexion, search
 from latchwork.activities.metering import Deferred
-from latchwork.activities.standing import read_standing
-from latchwork.activities.turn import briefing, think, undo
+from latchwork.activities.standing import Grant, Standing, read_standing
+from latchwork.activities.turn import briefing, moves, think, undo
+from latchwork.agents.strategies import LATS, PlanAndExecute, Reflexion, Strategy
 from latchwork.machine.commands import Decide
 from latchwork.machine.events import Decided
 from latchwork.machine.run import RunStatus, StopReason
@@ -18,7 +22,10 @@ _FINAL = {
     StopReason.CUT_OFF,
     StopReason.INVALID_OUTPUT,
     StopReason.NOT_DONE,
+    StopReason.STAGE_FAILED,
+    StopReason.PLAN_FAILED,
 }
+_STRATEGY = TypeAdapter[Strategy](Strategy)
 
 
 async def decide(attempt: Attempt, command: Decide) -> Decided:
@@ -38,12 +45,28 @@ async def _decide(attempt: Attempt, command: Decide) -> Decided:
     if run.undoes:
         return await undo.next_reversal(standing, run.undoes)
     try:
-        decided = await think.think(await briefing.brief(standing), grant)
+        decided = await _by_decider(await briefing.brief(standing), grant)
     except Deferred as deferred:
         return Decided(retry_in=deferred.seconds)
     if decided.ending:
         attempt.runtime.transcripts.forget(run.id)
     return decided
+
+
+async def _by_decider(standing: Standing, grant: Grant) -> Decided:
+    memo = standing.run.memo or {}
+    if "handed_over" in memo:
+        return await moves.answer_for_code(standing, memo["handed_over"], "handoff", memo)
+    if standing.pinned.graph:
+        return await pipeline.decide(standing, grant)
+    match strategy := _STRATEGY.validate_python(standing.pinned.strategy):
+        case PlanAndExecute():
+            return await planning.decide(standing, grant, strategy)
+        case Reflexion():
+            return await reflexion.decide(standing, grant)
+        case LATS():
+            return await search.decide(standing, grant, strategy)
+    return await think.think(standing, grant)
 
 
 async def _report_stop(ledger: Ledger, stop: Stopped) -> Decided:

@@ -60,7 +60,7 @@ async def due_epoch(standing: Standing, current: Epoch, model: Model, menu: Menu
     """`current`, unless the head of the request has to change."""
     declared: dict[str, Offer] = menu.declared if model.narrows else menu.offered
     specs = [offer.tool.spec for offer in declared.values()]
-    instructions = await _instructions(standing, current.row)
+    instructions = await instructions_of(standing, current.row)
     rules = standing.pinned.redact
     redaction = digest([rules.model_dump(), standing.run.salt]) if rules else ""
     visible = assembly.in_view(current.row, current.since)
@@ -111,7 +111,7 @@ def _tool_changes(before: list[ToolSpec], now: list[ToolSpec]) -> str:
     return f"the tools changed ({', '.join(dict.fromkeys(differing)) or 'their order'})"
 
 
-async def _instructions(standing: Standing, current: EpochRow) -> str:
+async def instructions_of(standing: Standing, current: EpochRow) -> str:
     written = standing.pinned.instructions
     if written is None and current.instructed_by == standing.run.agent:
         return current.instructions

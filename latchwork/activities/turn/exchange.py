@@ -11,6 +11,7 @@ from latchwork.machine.events import Decided
 from latchwork.machine.run import StopReason
 from latchwork.store.database import insist
 from latchwork.store.ledger import Ledger
+from latchwork.store.rows import RunRow
 
 AGAIN = Decided()
 """The turn is not decided yet, and the machine asks again at once."""
@@ -24,9 +25,13 @@ def model_due(standing: Standing, stage: Stage) -> Model:
 
 def claim(ledger: Ledger, standing: Standing) -> None:
     run, seen = ledger.run, standing.run
-    if (run.turn, run.next_message, run.epoch) != (seen.turn, seen.next_message, seen.epoch):
+    if _position(run) != _position(seen):
         raise Superseded  # An earlier attempt has just reported, so start again from that.
     standing.attempt.claim(run)
+
+
+def _position(run: RunRow) -> tuple[object, ...]:
+    return run.turn, run.next_message, run.epoch, run.memo
 
 
 async def conclude(
@@ -64,11 +69,13 @@ def record_failure(ledger: Ledger, question: Question, error: ModelError) -> Dec
             raise Stopped(StopReason.PROVIDER_DENIED, f"{error} Then resume the run.")
         case "permanent":
             raise Stopped(StopReason.MODEL_ERROR, str(error))
-        case "too_long" if question.stage == "reasoning":
+        case "too_long" if question.live:  # Only an ordinary turn can be compacted.
             run.overflowed = True
             return AGAIN
         case "too_long":
-            raise Stopped(StopReason.CONTEXT, f"{error} Correct its `context_window`, and resume.")
+            raise Stopped(
+                StopReason.CONTEXT, f"{error} Correct its `context_window` or shorten its input."
+            )
     run.model_failures += 1
     if model_for(pinned, run.model_failures) is None:
         detail = f"{run.model_failures} attempts in a row failed. The last: {error}"

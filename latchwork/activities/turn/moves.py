@@ -86,7 +86,7 @@ async def play(
     if not message.calls:
         run.progress_turn = run.turn
     if objection:
-        return await _send_back(ledger, move.message, objection, record)
+        return await _send_back(ledger, standing, move.message, objection, record)
     if len(message.calls) > proposals.MAX_CALLS:
         record(status="rejected")
         ledger.nudge("calls", feedback.too_many_calls(len(message.calls), proposals.MAX_CALLS))
@@ -104,23 +104,38 @@ async def play(
     return Decided(ending=RunStatus.SUCCEEDED)
 
 
-async def play_for_code(standing: Standing, menu: Menu, move: Move, decider: str) -> Decided:
+async def play_for_code(
+    standing: Standing, menu: Menu, move: Move, decider: str, memo: dict[str, Any] | None = None
+) -> Decided:
     async with standing.attempt.ledger() as ledger:
         require_alive(ledger.run)
         exchange.claim(ledger, standing)
+        ledger.run.memo = memo or ledger.run.memo
         record = partial(ledger.step, "code", decider, status=move.outcome)
         return await play(ledger, standing, menu, move, record)
 
 
+async def answer_for_code(
+    standing: Standing, output: Any, decider: str, memo: dict[str, Any]
+) -> Decided:
+    move = Move("answer", Message("assistant", as_text(output)), output)
+    return await play_for_code(standing, Menu({}), move, decider, memo)
+
+
 async def _send_back(
-    ledger: Ledger, message: Message, objection: Stopped, record: Callable[..., None]
+    ledger: Ledger,
+    standing: Standing,
+    message: Message,
+    objection: Stopped,
+    record: Callable[..., None],
 ) -> Decided:
     if objection.reason not in _CORRECTIONS:
         record()
         raise objection
     record(message=ledger.append(message), status="rejected")
     earlier = await precedents.times_fired(ledger.connection, ledger.run.id, objection.reason)
-    if earlier >= MAX_CORRECTIONS:
+    attempts = objection.reason is StopReason.NOT_DONE and standing.pinned.strategy.get("attempts")
+    if earlier >= (attempts - 1 if attempts else MAX_CORRECTIONS):
         detail = f"The answer was still wanting after {earlier} corrections: {objection.detail}"
         raise Stopped(objection.reason, detail)
     ledger.nudge(objection.reason, _CORRECTIONS[objection.reason](objection.detail))

@@ -53,7 +53,7 @@ async def rebuild(db: Queryable, run: RunRow, step: StepRow) -> Request:
         [epoch] = await select(db, EpochRow, "id = $1", detail["epoch"])
         since = await transcripts.read(db, run.id, epoch.first_message, detail["messages"])
         instructions, tools = epoch.instructions, await definitions.specs(db, epoch.tools)
-        messages = assembly.for_the_wire(assembly.assemble(epoch, since))
+        messages = assembly.for_the_wire(assembly.assemble(epoch, since, detail.get("only")))
     request = Request(
         (main, *main.fallbacks)[detail.get("fallback", 0)],
         instructions,

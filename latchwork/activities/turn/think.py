@@ -21,8 +21,8 @@ from latchwork.text import as_text
 from latchwork.transcript import Message
 
 
-async def think(standing: Standing, grant: Grant) -> Decided:
-    menu, epoch = await menu_for(standing, grant), await current_epoch(standing)
+async def think(standing: Standing, grant: Grant, menu: Menu | None = None) -> Decided:
+    menu, epoch = menu or await menu_for(standing, grant), await current_epoch(standing)
     if "next" in standing.agent.hooks and (decided := await _code_moves(standing, epoch, menu)):
         return decided
 

@@ -42,6 +42,8 @@ async def next_reversal(standing: Standing, source: str) -> Decided:
 def _obstacle(standing: Standing, write: CallRow, tried: CallRow | None) -> str | None:
     if write.status is CallStatus.UNKNOWN:
         return "its own outcome is unknown"
+    if write.child:
+        return f"it is a run of its own: undo {write.child}"
     if write.effect is Effect.IRREVERSIBLE:
         return "it is irreversible"
     if tried and tried.status not in _NOTHING_HAPPENED:

@@ -1,0 +1,72 @@
+"""What has happened in a run, for deciders to read."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from latchwork.activities import window
+from latchwork.activities.standing import Standing
+from latchwork.machine.call import CallStatus, Effect
+from latchwork.store import precedents, transcripts
+from latchwork.store.rows import CallRow
+from latchwork.store.unit import select
+from latchwork.text import shorten
+from latchwork.transcript import Message
+
+_LONGEST_MESSAGE = 4000
+
+
+@dataclass(frozen=True)
+class Outcome:
+    call: CallRow
+    text: str
+    """All of it, however little the transcript shows."""
+    succeeded: bool
+
+    @property
+    def data(self) -> Any:
+        try:
+            return json.loads(self.text)
+        except ValueError:
+            return self.text
+
+    def pretended(self, dry_run: bool) -> bool:
+        return (
+            dry_run
+            and self.succeeded
+            and self.call.effect is not Effect.READ
+            and not self.call.child
+        )
+
+
+async def outcomes(standing: Standing, turn: int) -> list[Outcome]:
+    pool, run = standing.attempt.pool, standing.run
+    calls = await select(pool, CallRow, "run = $1 and turn = $2 order by position", run.id, turn)
+    said = (
+        await transcripts.read(pool, run.id, calls[0].message, calls[-1].message + 1)
+        if calls
+        else []
+    )
+    found = []
+    for call, message in zip(calls, said, strict=True):
+        whole = await precedents.whole_result(pool, run.id, call.message) if message.note else None
+        succeeded = call.status is CallStatus.SUCCEEDED and not message.failed
+        found.append(Outcome(call, whole or message.text, succeeded))
+    return found
+
+
+def retold(standing: Standing, messages: Sequence[Message]) -> str:
+    """As text that takes half the window at most. The middle goes first, and says so."""
+    lines = []
+    for message in messages:
+        speaker = f"result of {message.tool}" if message.role == "tool" else message.role
+        said = [f"{speaker}: {message.note} {message.text}"] if message.text or message.note else []
+        said += [f"assistant calls {call.name}({call.arguments})" for call in message.calls]
+        lines += [shorten(line, _LONGEST_MESSAGE) for line in said]
+    text = "\n".join(lines)
+    room = window.size(standing, standing.model("reasoning")) * window.BYTES_PER_TOKEN // 2
+    if len(text) <= room:
+        return text
+    start, end = text[: room // 4], text[-room * 3 // 4 :]
+    return f"{start}\n[{len(text) - room:,} characters are left out]\n{end}"

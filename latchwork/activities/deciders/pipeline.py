@@ -1,0 +1,165 @@
+"""A pipeline's turn: take in the last stage's results, follow the pinned edge, run one stage."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from latchwork.activities.attempt import Stopped
+from latchwork.activities.deciders.happenings import Outcome, outcomes
+from latchwork.activities.deciders.structured import Structured
+from latchwork.activities.standing import Grant, HookFailed, Standing, require_alive
+from latchwork.activities.turn import exchange, moves
+from latchwork.activities.turn.menu import menu_for
+from latchwork.agents.delegation import as_arguments
+from latchwork.agents.graph import END, Graph, Node
+from latchwork.agents.parameters import InvalidValue
+from latchwork.agents.pipeline import Pipeline
+from latchwork.machine.events import Decided
+from latchwork.machine.run import StopReason
+from latchwork.store.ledger import Ledger
+from latchwork.text import as_text, jsonable, shorten
+from latchwork.transcript import Message, ToolCall
+
+
+async def decide(standing: Standing, grant: Grant) -> Decided:
+    graph, agent, run = standing.pinned.graph, standing.agent, standing.run
+    if not isinstance(agent, Pipeline) or graph is None:
+        raise Stopped(StopReason.FAULT, f"{run.agent} is no longer a pipeline. Deploy it again.")
+    memo = run.memo or {}
+    place = _Place(
+        standing, agent, graph, memo.get("stage", graph.start), memo.get("state", run.input)
+    )
+    place = place.updated({})
+    if "turn" in memo:
+        place = place.after(await outcomes(standing, memo["turn"]))
+    return await (place.finish() if place.stage == END else place.run(grant))
+
+
+@dataclass(frozen=True)
+class _Place:
+    standing: Standing
+    pipeline: Pipeline
+    graph: Graph
+    stage: str
+    state: dict[str, Any]
+
+    @property
+    def node(self) -> Node:
+        return self.graph.nodes[self.stage]
+
+    async def run(self, grant: Grant) -> Decided:
+        given = await self._given()
+        if self.node.kind == "ask":
+            shape, text = self.pipeline.answer_shape(self.node.into or ""), as_text(given)
+            asking = Structured(
+                self.standing, "answer", self.node.instructions, text, shape, "classifying"
+            )
+            return await asking.ask(self._record)
+        if self.node.kind == "function":
+            async with self.standing.attempt.ledger() as ledger:
+                require_alive(ledger.run)
+                exchange.claim(ledger, self.standing)
+                return await self._record(ledger, given)
+        calls = tuple(self._calls(given if self.node.kind == "each" else [given]))
+        move = moves.Move("calls", Message("assistant", calls=calls))
+        memo = {"stage": self.stage, "state": self.state, "turn": self.standing.run.turn + 1}
+        menu = await menu_for(self.standing, grant)
+        return await moves.play_for_code(self.standing, menu, move, self.stage, memo)
+
+    async def finish(self) -> Decided:
+        output = self.state[self.graph.output] if self.graph.output else self.state
+        return await moves.answer_for_code(
+            self.standing, output, END, {"stage": END, "state": self.state}
+        )
+
+    def after(self, results: list[Outcome]) -> "_Place":
+        failures = [each for each in results if not each.succeeded]
+        if not (self.node.kind == "call" and failures):
+            for changes in self._readings(results):
+                try:
+                    return self._with(changes).onward()
+                except InvalidValue as fault:
+                    why = (
+                        failures[0].text
+                        if failures
+                        else f"its result does not fit the state ({fault})"
+                    )
+        else:
+            why = failures[0].text
+        if failures and self.node.otherwise:
+            return replace(self, stage=self.node.otherwise)
+        raise self._failure(why)
+
+    def updated(self, changes: dict[str, Any]) -> "_Place":
+        try:
+            return self._with(changes)
+        except InvalidValue as fault:
+            raise self._failure(f"the state is not valid ({fault})") from None
+
+    def onward(self) -> "_Place":
+        value = json.dumps(self.state[self.node.on]) if self.node.on else ""
+        if value not in self.node.edges:
+            raise self._failure(f"no edge is declared for {self.node.on} = {value}")
+        return replace(self, stage=self.node.edges[value])
+
+    def _with(self, changes: dict[str, Any]) -> "_Place":
+        if unknown := changes.keys() - self.pipeline.shape.schema["properties"].keys():
+            raise InvalidValue(
+                [((name,), "the state has no such field") for name in sorted(unknown)]
+            )
+        state: Any = jsonable(self.pipeline.shape.parse(self.state | changes))
+        return replace(self, state=state)
+
+    def _readings(self, results: list[Outcome]) -> Iterator[dict[str, Any]]:
+        """A result is text, which the field's type may want as it is, or read as JSON."""
+        if self.node.into is None or any(
+            each.pretended(self.standing.run.dry_run) for each in results
+        ):
+            yield {}
+            return
+        for form in ("data", "text"):
+            values = [getattr(each, form) if each.succeeded else None for each in results]
+            yield {self.node.into: values if self.node.kind == "each" else values[0]}
+
+    async def _given(self) -> Any:
+        name, live = f"stage {self.stage}", self.pipeline.graph
+        if (
+            not live
+            or self.stage not in live.nodes
+            or live.nodes[self.stage].kind != self.node.kind
+        ):
+            detail = f"Stage {self.stage!r} was changed or removed. Deploy it again, and resume."
+            raise Stopped(StopReason.FAULT, detail)
+        state = self.pipeline.shape.parse(self.state)
+        return jsonable(await self.standing.hook(name, **(dict(state) | {"state": state})))
+
+    def _calls(self, items: Any) -> Iterator[ToolCall]:
+        if not isinstance(items, list):
+            raise HookFailed(f"stage {self.stage}", TypeError("`over` must give a list"))
+        if len(items) > self.node.limit:
+            raise self._failure(
+                f"it was given {len(items)} items, and its limit is {self.node.limit}"
+            )
+        name = self.node.tool or ""
+        child = self.pipeline.tools[name].agent if name in self.pipeline.tools else None
+        return (
+            ToolCall(name, json.dumps(as_arguments(child, item) if child else item))
+            for item in items
+        )
+
+    async def _record(self, ledger: Ledger, changes: Any) -> Decided:
+        if not isinstance(changes := jsonable(changes) or {}, dict):
+            raise HookFailed(f"stage {self.stage}", TypeError("it must return fields of the state"))
+        place, run = self.updated(changes).onward(), ledger.run
+        run.turn = run.progress_turn = run.turn + 1
+        run.memo = {"stage": place.stage, "state": place.state}
+        ledger.step(
+            "code", self.stage, shorten(as_text(changes), 4000), status="continue", next=place.stage
+        )
+        return Decided(calls=())
+
+    def _failure(self, why: str) -> Stopped:
+        return Stopped(
+            StopReason.STAGE_FAILED, f"Stage {self.stage!r} failed: {shorten(why, 2000)}"
+        )

@@ -1,0 +1,169 @@
+"""Plan-and-Execute: a typed plan, its ready steps in parallel, and a new plan when one fails."""
+
+import json
+import re
+from collections.abc import Collection, Iterator
+from functools import partial
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from latchwork.activities.attempt import Stopped
+from latchwork.activities.call.proposals import MAX_CALLS
+from latchwork.activities.deciders.happenings import Outcome, outcomes, retold
+from latchwork.activities.deciders.structured import Structured
+from latchwork.activities.standing import Grant, Standing
+from latchwork.activities.turn import exchange, moves, think
+from latchwork.activities.turn.epochs import current_epoch, instructions_of
+from latchwork.activities.turn.menu import Menu, menu_for, offer_of
+from latchwork.activities.turn.shortlist import most_relevant
+from latchwork.agents.builtins import AUTOMATIC
+from latchwork.agents.parameters import InvalidValue
+from latchwork.agents.shapes import JsonShape
+from latchwork.agents.strategies import PlanAndExecute, PlanStep, approve_plan
+from latchwork.machine.events import Decided
+from latchwork.machine.run import StopReason
+from latchwork.store.ledger import Ledger
+from latchwork.text import as_text, jsonable, shorten
+from latchwork.transcript import Message, ToolCall
+
+_REFERENCE = re.compile(r"\$([A-Za-z_]\w*)((?:\.\w+)*)")
+_PLAN = (
+    "Plan the tool calls that the task still needs. Steps run at once unless `after` or a "
+    "reference orders them. Leave out what is already done. The tools: "
+)
+
+
+class Plan(BaseModel):
+    steps: list[PlanStep] = Field(max_length=MAX_CALLS)
+
+
+class _Memo(BaseModel):
+    steps: list[PlanStep] | None = None
+    approved: bool = False
+    plans: int = 0
+    turns: dict[int, list[str]] = Field(default_factory=dict)
+    """The steps that each turn of this plan ran. The approval's turn ran none."""
+
+
+_SHAPE = JsonShape(Plan, "A plan")
+
+
+async def decide(standing: Standing, grant: Grant, strategy: PlanAndExecute) -> Decided:
+    memo, menu = _Memo.model_validate(standing.run.memo or {}), await menu_for(standing, grant)
+    if memo.steps is None:
+        return await _plan(standing, grant, menu, memo)
+    try:
+        done = await _catch_up(standing, memo, menu)
+        if strategy.approve and memo.steps and not memo.approved:
+            return await _ask_approval(standing, memo)
+        ready = [s for s in memo.steps if s.id not in done and _needs(s, memo.steps) <= done.keys()]
+        calls = tuple(ToolCall(s.tool, json.dumps(_filled(s.arguments, done))) for s in ready)
+    except InvalidValue as setback:
+        if memo.plans > strategy.replans:
+            detail = f"Each of {memo.plans} plans failed. The last: {setback}"
+            raise Stopped(StopReason.PLAN_FAILED, detail) from None
+        return await _plan(standing, grant, menu, memo, str(setback))
+    if not calls:
+        # Nothing but the plan may run, or approving it would mean little.
+        withheld = {name: "the plan is complete" for name in menu.declared if name not in AUTOMATIC}
+        return await think.think(standing, grant, Menu(menu.declared, withheld))
+    memo.turns[standing.run.turn + 1] = [step.id for step in ready]
+    return await _play(standing, menu, calls, memo)
+
+
+async def _plan(
+    standing: Standing, grant: Grant, menu: Menu, memo: _Memo, setback: str = ""
+) -> Decided:
+    async def adopt(ledger: Ledger, plan: Plan) -> Decided:
+        ledger.run.memo = _Memo(steps=plan.steps, plans=memo.plans + 1).model_dump(mode="json")
+        if setback:
+            ledger.step("guard", "replan", setback)
+        return exchange.AGAIN
+
+    declared = (await most_relevant(standing, grant, menu)).declared
+    tools = {name: offer.tool.spec for name, offer in declared.items() if name not in AUTOMATIC}
+    epoch = await current_epoch(standing)
+    rules = (
+        f"{await instructions_of(standing, epoch.row)}\n\n{_PLAN}{as_text(list(tools.values()))}"
+    )
+    text = retold(standing, epoch.messages) + (
+        f"\nThe last plan failed: {setback}" if setback else ""
+    )
+    check = partial(_check, tools=tools)
+    return await Structured(standing, "plan", rules.lstrip(), text, _SHAPE, check=check).ask(adopt)
+
+
+def _check(plan: Plan, tools: Collection[str]) -> None:
+    ids = [step.id for step in plan.steps]
+    faults = [((s.id,), f"there is no tool {s.tool!r}") for s in plan.steps if s.tool not in tools]
+    faults += [((each,), "two steps have this id") for each in set(ids) if ids.count(each) > 1]
+    faults += [
+        ((s.id,), f"there is no step {n!r}") for s in plan.steps for n in s.after if n not in ids
+    ]
+    try:
+        TopologicalSorter({step.id: _needs(step, plan.steps) for step in plan.steps}).prepare()
+    except CycleError as cycle:
+        faults.append(((cycle.args[1][0],), "it waits for itself"))
+    if faults:
+        raise InvalidValue(faults)
+
+
+async def _catch_up(standing: Standing, memo: _Memo, menu: Menu) -> dict[str, Outcome]:
+    """The results of this plan's steps. Raises `InvalidValue` if one has none."""
+    done: dict[str, Outcome] = {}
+    for turn, ids in memo.turns.items():
+        results = await outcomes(standing, turn)
+        if failures := [((each.call.tool,), each.text) for each in results if not each.succeeded]:
+            raise InvalidValue(failures)
+        if not ids:  # The approver may have edited the plan.
+            _check(approved := _SHAPE.parse(results[0].call.arguments), menu.declared)
+            memo.steps, memo.approved = approved.steps, True
+        done |= dict(zip(ids, results, strict=False))
+    return done
+
+
+async def _ask_approval(standing: Standing, memo: _Memo) -> Decided:
+    name = approve_plan.name
+    memo.turns[standing.run.turn + 1] = []
+    menu = Menu({name: offer} if (offer := offer_of(standing, name)) else {})
+    return await _play(standing, menu, (ToolCall(name, as_text({"steps": memo.steps})),), memo)
+
+
+async def _play(
+    standing: Standing, menu: Menu, calls: tuple[ToolCall, ...], memo: _Memo
+) -> Decided:
+    move = moves.Move("calls", Message("assistant", calls=calls))
+    return await moves.play_for_code(standing, menu, move, "plan", memo.model_dump(mode="json"))
+
+
+def _needs(step: PlanStep, plan: list[PlanStep]) -> set[str]:
+    return {*step.after, *(set(_references(step.arguments)) & {each.id for each in plan})}
+
+
+def _references(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _references(item)
+    elif isinstance(value, str) and (found := _REFERENCE.fullmatch(value)):
+        yield found[1]
+
+
+def _filled(value: Any, done: dict[str, Outcome]) -> Any:
+    match value:
+        case dict():
+            return {key: _filled(item, done) for key, item in value.items()}
+        case list():
+            return [_filled(item, done) for item in value]
+        case str() if (found := _REFERENCE.fullmatch(value)) and found[1] in done:
+            data = done[found[1]].data
+            try:
+                for part in found[2].split(".")[1:]:
+                    data = data[int(part) if isinstance(data, list) else part]
+            except (LookupError, TypeError, ValueError):
+                raise InvalidValue(
+                    [((value,), f"the result has no such part: {shorten(as_text(data), 100)}")]
+                ) from None
+            return jsonable(data)
+    return value

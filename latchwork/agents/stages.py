@@ -1,0 +1,73 @@
+"""The kinds of stage in a pipeline, beside a plain function, and its routes."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from latchwork.agents.agent import Agent
+from latchwork.agents.errors import DeclarationError
+from latchwork.agents.graph import Node
+from latchwork.agents.tool import AnyTool, Tool
+
+MAX_FAN_OUT = 64
+
+Source = Callable[..., Any] | str
+"""A hook that takes `state` or its fields, or the name of one field."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    node: Node
+    source: Source
+    tool: AnyTool | Agent | None = None
+
+
+@dataclass(frozen=True)
+class Route:
+    """Goes by a field that has a closed set of values: a Literal, an Enum or a bool."""
+
+    on: str
+    to: Mapping[Any, str]
+
+
+class _Stages:
+    @staticmethod
+    def ask(instructions: str, *, given: Source, into: str) -> Stage:
+        """One call of the classifying model, whose answer must have the type of `into`."""
+        return Stage(Node(kind="ask", instructions=instructions, into=into), given)
+
+    @staticmethod
+    def call(
+        target: AnyTool | Agent,
+        *,
+        given: Source,
+        into: str | None = None,
+        otherwise: str | None = None,
+    ) -> Stage:
+        """A tool's call, through all its gates, or an agent's run."""
+        node = Node(kind="call", tool=_name_of(target), into=into, otherwise=otherwise)
+        return Stage(node, given, target)
+
+    @staticmethod
+    def each(
+        target: AnyTool | Agent,
+        *,
+        over: Source,
+        into: str | None = None,
+        limit: int = MAX_FAN_OUT,
+        otherwise: str | None = None,
+    ) -> Stage:
+        """The same for each item of a list, all at once. One that fails gives None."""
+        if not 1 <= limit <= MAX_FAN_OUT:
+            raise DeclarationError(f"A fan-out's limit is {limit}. Give 1 to {MAX_FAN_OUT}.")
+        node = Node(kind="each", tool=_name_of(target), into=into, limit=limit, otherwise=otherwise)
+        return Stage(node, over, target)
+
+
+def _name_of(target: object) -> str:
+    if not isinstance(target, Tool | Agent):
+        raise DeclarationError(f"A stage calls a tool or an agent, not {target!r}.")
+    return target.name
+
+
+stage = _Stages()

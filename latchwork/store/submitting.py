@@ -1,0 +1,16 @@
+"""What the workflow that serves other workflows asks of a worker."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Submit:
+    principal: str
+    request: dict[str, Any]
+    """The body of `POST /v1/runs`."""
+
+
+@dataclass(frozen=True)
+class Fetch:
+    run: str
