@@ -13,7 +13,7 @@ from rich.text import Text
 from latchwork.agents.errors import suggest
 from latchwork.cli import terminal
 from latchwork.cli.errors import CommandError
-from latchwork.cli.options import Untrusted, words
+from latchwork.cli.options import Untrusted, pairs, words
 from latchwork.cli.stopping import run_service
 from latchwork.cli.terminal import exact, out, say
 
@@ -119,6 +119,10 @@ def serve(
     agents: Annotated[
         list[str] | None, typer.Option(metavar="A,B", help="Offer only these agents.")
     ] = None,
+    describe: Annotated[
+        list[str] | None,
+        typer.Option(metavar="AGENT=TEXT", help="What callers read about an agent. Repeatable."),
+    ] = None,
     port: Annotated[
         int | None,
         typer.Option(min=0, max=65535, help="Serve streamable HTTP, not stdio. 0 takes any port."),
@@ -137,7 +141,8 @@ def serve(
     from latchwork.mcp.serving import AgentTools
 
     terminal.show_logs()
-    tools = AgentTools(words(agents or ()), user, untrusted, wait)
+    descriptions = pairs(describe or (), "--describe")
+    tools = AgentTools(words(agents or ()), user, untrusted, wait, descriptions)
     run_service(_over_stdio(tools) if port is None else _over_http(tools, host, port))
 
 
@@ -147,7 +152,7 @@ async def _over_stdio(tools: "AgentTools") -> None:
 
     async with connect() as client:
         known = [agent.name for agent in await client.agents()]
-        for name in tools.agents:
+        for name in (*tools.agents, *tools.descriptions):
             if name not in known:
                 raise CommandError(f"There is no agent {name!r}. {suggest(name, known)}")
         await serve_stdio(tools, client)

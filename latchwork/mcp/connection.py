@@ -74,7 +74,8 @@ class Connection:
     def close(self) -> None:
         """`task` ends once a server that was started here has exited."""
         self._closing.set()
-        self._scope.deadline = anyio.current_time() + (0 if self.is_starting else GOODBYE_SECONDS)
+        grace = 0 if self.is_starting else GOODBYE_SECONDS
+        self._scope.deadline = self.task.get_loop().time() + grace
 
     async def _connected(self) -> Client:
         await self._settled.wait()

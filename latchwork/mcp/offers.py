@@ -51,9 +51,10 @@ RUN_TOOLS = {
 }
 
 
-def offer_of(agent: AgentInfo) -> types.Tool:
+def offer_of(agent: AgentInfo, description: str | None) -> types.Tool:
     tools = ", ".join(tool.name for tool in agent.tools)
-    description = f"Give a task to the agent {agent.name!r}, and get its answer."
+    usual = f"Give a task to the agent {agent.name!r}, and get its answer."
+    usual += f" Its tools: {tools}." if tools else ""
     given = {key: value for key, value in agent.input.items() if key != "$defs"}
     optional = {
         "thread": _text("Names a conversation, to start it or to go on with it."),
@@ -62,8 +63,7 @@ def offer_of(agent: AgentInfo) -> types.Tool:
             "pattern": "^[!-~]+$",
         },
     }
-    description += f" Its tools: {tools}." if tools else ""
-    tool = _tool(agent.name, description, {"input": given}, optional)
+    tool = _tool(agent.name, description or usual, {"input": given}, optional)
     if "$defs" in agent.input:  # References start from the root.
         tool.input_schema["$defs"] = agent.input["$defs"]
     return tool

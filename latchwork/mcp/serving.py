@@ -4,8 +4,8 @@ No tool decides an approval: the caller is a model, and approvals are for people
 """
 
 import time
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from mcp import MCPError, types
@@ -32,6 +32,7 @@ class AgentTools:
     untrusted: bool = False
     wait: float = 50
     """Seconds. Many clients give a call up after a minute."""
+    descriptions: Mapping[str, str] = field(default_factory=dict)
 
     def server(self, client_of: Callable[[Context], Client]) -> Server[Any]:
         async def list_tools(context: Context, _: object) -> types.ListToolsResult:
@@ -54,7 +55,8 @@ class AgentTools:
 
     async def offers(self, client: Client) -> dict[str, types.Tool]:
         agents = [agent for agent in await client.agents() if self._is_offered(agent.name)]
-        return {agent.name: offer_of(agent) for agent in agents} | RUN_TOOLS
+        offers = {each.name: offer_of(each, self.descriptions.get(each.name)) for each in agents}
+        return offers | RUN_TOOLS
 
     async def _call(self, client: Client, name: str, given: dict[str, Any]) -> types.CallToolResult:
         offers = await self.offers(client)

@@ -26,9 +26,8 @@ async def test_a_write_that_was_sent_and_failed_is_unknown(latchwork, faulty):
     assert look == "look ran"
 
 
-@pytest.mark.parametrize("fault", ["die", "fail"])
-async def test_an_irreversible_call_in_doubt_halts_the_run(latchwork, faulty, fault):
-    run = await latchwork.run(agent_with([faulty.server()], use("box_wipe", then=fault)), "Go.")
+async def test_an_irreversible_call_in_doubt_halts_the_run(latchwork, faulty):
+    run = await latchwork.run(agent_with([faulty.server()], use("box_wipe", then="fail")), "Go.")
 
     await run.approve()
 

@@ -105,14 +105,19 @@ async def test_the_command_over_stdio(latchwork):
     async with serving_api(latchwork.settings) as url:
         command = mcp.StdioServerParameters(
             command=sys.executable,
-            args=["-m", "latchwork", "mcp", "serve"],
+            args=["-m", "latchwork", "mcp", "serve", "--describe", "echo=Says it back."],
             env={"LATCHWORK_URL": url, "LATCHWORK_API_KEY": key},
         )
         async with mcp.Client(command, mode="legacy") as client:
+            echo = (await client.list_tools()).tools[0]
             result = await client.call_tool("echo", {"input": "Grüße"})
 
     run = await latchwork.client.get(result.structured_content["run"])
-    assert (text_of(result), run.principal) == ("Grüße", "editor")
+    assert (echo.description, text_of(result), run.principal) == (
+        "Says it back.",
+        "Grüße",
+        "editor",
+    )
 
 
 @asynccontextmanager
