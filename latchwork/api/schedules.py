@@ -9,6 +9,7 @@ import logging
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from datetime import datetime
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Header, HTTPException, Query
@@ -124,7 +125,7 @@ async def _activate(backend: Backend, caller: Principal, row: ScheduleRow) -> No
 
 
 async def _view(backend: Backend, row: ScheduleRow) -> views.Schedule:
-    next_times = [] if row.paused else None
+    next_times: list[datetime] | None = [] if row.paused else None
     if not row.paused:
         with suppress(HTTPException):
             async with _clock(backend, row) as clock:

@@ -36,6 +36,18 @@ async def test_a_day_and_a_weekday_must_both_match(ann):
     assert {(each.weekday(), each.day <= 7) for each in schedule.next_times} == {(0, True)}
 
 
+async def test_a_time_that_daylight_saving_skips_or_repeats(ann):
+    async def times(cron, zone):
+        made = await ann.create_schedule("echo", "Hi.", cron=cron, time_zone=zone)
+        await ann.delete_schedule(made.id)
+        return [each.astimezone(ZoneInfo(zone)).date() for each in made.next_times]
+
+    # The clocks change on the last Sunday of March and October, or the first of November.
+    assert all(each.day < 25 for each in await times("30 2 18-31 3 SUN", "Europe/Berlin"))
+    assert len(set(await times("30 2 25-31 10 SUN", "Europe/Berlin"))) == 10
+    assert len(set(await times("30 1 1-7 11 SUN", "America/New_York"))) < 10
+
+
 async def test_an_interval_counts_from_its_creation(ann):
     schedule = await ann.create_schedule("echo", "Hi.", every=timedelta(weeks=1))
 
