@@ -46,6 +46,7 @@ async def serving_api(
 
 @asynccontextmanager
 async def serving(app: ASGIApp, settings: Settings, bound: socket.socket) -> AsyncIterator[str]:
+    logging.getLogger("uvicorn.access").addFilter(_without_query)
     config = uvicorn.Config(
         app,
         lifespan="off",  # The caller enters it, so that an error is raised and not logged.
@@ -73,3 +74,10 @@ class _Server(uvicorn.Server):
 def _is_not_a_cancellation(record: logging.LogRecord) -> bool:
     """A long poll that a shutdown cuts short needs no stack trace."""
     return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
+
+
+def _without_query(record: logging.LogRecord) -> bool:
+    """A query can hold a sign-in code, or an end user's name."""
+    if isinstance(record.args, tuple):
+        record.args = tuple(a.partition("?")[0] if isinstance(a, str) else a for a in record.args)
+    return True

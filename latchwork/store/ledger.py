@@ -47,6 +47,8 @@ class Result:
     """Latchwork's own words about it."""
     whole: str | None = None
     """All of it, where `text` is only a part."""
+    kept: str | None = None
+    """All of it, for an undo hook or a business key, where the model gets no handle."""
     sources: tuple[str, ...] = ()
     attachments: tuple[Attachment, ...] = ()
 
@@ -174,22 +176,20 @@ class Ledger(Unit):
     def answer(self, call: CallRow, outcome: Result | str, **detail: Any) -> None:
         """Fill the call's place in the transcript. A later word on it is only a step."""
         result = outcome if isinstance(outcome, Result) else Result(clean(outcome))
+        returned = result.kept or result.whole or result.text
         # Business keys and undo hooks need a mutation's result, and `read_result` a long one.
         if result.whole or (call.effect is not Effect.READ and call.status is CallStatus.SUCCEEDED):
-            self.add(
-                ResultRow(run=call.run, message=call.message, text=result.whole or result.text)
-            )
+            self.add(ResultRow(run=call.run, message=call.message, text=returned))
         if call.answered:
             self.step("tool", call.tool, result.text, status=call.status, call=call, **detail)
             return
         call.answered = True
         note = f"{feedback.edited(call.arguments) if call.edited else ''} {result.note}".strip()
-        failed = not isinstance(outcome, Result)
         message = Message(
             "tool",
             result.text,
             tool=call.tool,
-            failed=failed,
+            failed=not isinstance(outcome, Result),
             note=note,
             sources=result.sources,
             attachments=result.attachments,

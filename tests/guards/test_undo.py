@@ -146,3 +146,10 @@ async def test_the_hook_gets_the_whole_result_as_it_was_returned(latchwork):
 
     assert (await (await latchwork.run(agent, "Save")).undo()).status == "succeeded"
     assert got == texts[::-1]
+
+
+async def test_the_hook_gets_all_of_a_result_that_was_truncated(latchwork):
+    theatre = Theatre(max_output=5, overflow="truncate")
+    run = await latchwork.run(theatre.agent, plan(use("book", seat="A1")))
+
+    assert ((await run.undo()).status, theatre.undone) == ("succeeded", ["A1"])

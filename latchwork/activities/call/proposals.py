@@ -135,8 +135,10 @@ def _parse(said: ToolCall, *, limited: bool) -> dict[str, Any]:
             raise ValueError(f"they are longer than {MAX_ARGUMENT_CHARACTERS:,} characters")
         parsed = from_json(said.arguments.strip() or "{}", allow_inf_nan=False)
         json.dumps(parsed, allow_nan=False)  # 1e999 is JSON, but reads as infinity.
-        if not isinstance(parsed, dict) or is_too_deep(parsed):
-            raise ValueError(f"they must be an object, nested at most {MAX_DEPTH} deep")
+        if not isinstance(parsed, dict):
+            raise ValueError("they are not an object")
+        if is_too_deep(parsed):
+            raise ValueError(f"they are nested more than {MAX_DEPTH} deep")
     except ValueError as fault:
         text = feedback.invalid_arguments(said.name, f"not usable as JSON ({fault})")
         raise Unusable("invalid_arguments", text, sent=shorten(said.arguments, 2000)) from None

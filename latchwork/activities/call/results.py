@@ -72,7 +72,9 @@ class Returned:
         if total <= limit:
             return Result(self.text)
         if self.tool.overflow == "truncate":
-            return Result(self.text[:limit], feedback.cut_short(limit, total, limit, None))
+            return Result(
+                self.text[:limit], feedback.cut_short(limit, total, limit, None), kept=whole
+            )
         if (
             self.summary
             and isinstance(reply := self.summary[1], Reply)
