@@ -5,9 +5,9 @@ from datetime import timedelta
 from pydantic import TypeAdapter
 
 from latchwork.gateway import Model, Reply
+from latchwork.store import responses
 from latchwork.store.ledger import Ledger
 from latchwork.store.rows import ResponseRow, RunRow, new_id
-from latchwork.store.unit import select
 from latchwork.text import digest
 
 _REPLY = TypeAdapter(Reply)
@@ -20,9 +20,8 @@ def key_for(run: RunRow, model: Model, request_digest: str) -> str:
 
 
 async def look_up(ledger: Ledger, key: str) -> Reply | None:
-    where = "key = $1 and expires_at > $2 limit 1"
-    found = await select(ledger.connection, ResponseRow, where, key, ledger.now)
-    return _REPLY.validate_python(found[0].reply) if found else None
+    found = await responses.fresh(ledger.connection, key)
+    return _REPLY.validate_python(found) if found else None
 
 
 def keep(ledger: Ledger, key: str, reply: Reply, seconds: float) -> None:

@@ -39,6 +39,17 @@ class Pipeline(Agent):
         self.name, self.state = name, state
         if not (isinstance(state, type) and issubclass(state, BaseModel)):
             raise DeclarationError(f"{self._its('state')} must be a pydantic model.")
+        for option in options.keys() & {
+            "instructions",
+            "tools",
+            "strategy",
+            "next",
+            "done",
+            "retriever",
+        }:
+            raise DeclarationError(
+                f"Pipeline {name!r} takes no {option}. Give that to an agent in it."
+            )
         self.shape = JsonShape(state, self._its("state"))
         declared = {
             key: each if isinstance(each, Stage) else Stage(Node(kind="function"), each)

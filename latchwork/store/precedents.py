@@ -19,6 +19,18 @@ _THREAD = """
     )
 """
 
+# The runs of that thread and all their children, be $1 one of the runs or one of the children.
+# Otherwise a model could get round a rejection by handing the task to a fresh sub-agent.
+_KIN = """
+    with recursive above as (
+        select id, parent, extends from runs where id = $1
+        union select runs.id, runs.parent, runs.extends
+        from runs join above on runs.id in (above.parent, above.extends)
+    ), kin as (
+        select id from above union select runs.id from runs join kin on runs.parent = kin.id
+    )
+"""
+
 
 @dataclass(frozen=True)
 class FirstCall:
@@ -45,7 +57,7 @@ async def first_with_key(db: Queryable, run: RunRow, key: str) -> FirstCall | No
 async def repeats_an_unknown(db: Queryable, call: CallRow) -> bool:
     return await _exists(
         db,
-        """select from thread where status = 'unknown' and fingerprint = $2
+        """select from calls join kin on run = kin.id where status = 'unknown' and fingerprint = $2
            union all select from calls where status = 'unknown' and business_key = $3""",
         *(call.run, call.fingerprint, call.business_key),
     )
@@ -65,7 +77,7 @@ async def was_rejected(db: Queryable, call: CallRow) -> bool:
     return await _exists(
         db,
         """select from approvals where status in ('rejected', 'expired') and tool = $2
-           and resource is not distinct from $3 and run in (select id from chain)""",
+           and resource is not distinct from $3 and run in (select id from kin)""",
         *(call.run, call.tool, call.resource),
     )
 
@@ -138,4 +150,4 @@ async def times_fired(db: Queryable, run_id: str, guard: str) -> int:
 
 
 async def _exists(db: Queryable, query: str, *values: Any) -> bool:
-    return bool(await db.fetchval(f"{_THREAD} select exists ({query})", *values))
+    return bool(await db.fetchval(f"{_KIN} select exists ({query})", *values))

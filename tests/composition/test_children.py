@@ -200,3 +200,22 @@ async def test_a_teams_own_workflow_awaits_a_run(latchwork):
 
     assert (result["status"], result["output"], paid) == ("succeeded", {"total": 420}, [420])
     assert "Did you mean 'payer'" in str(failure.value.cause.cause)
+
+
+async def test_a_rejection_is_not_got_round_through_a_fresh_child(latchwork):
+    paid, moves = [], [use("payer", amount=420), use("payer", amount=99), last_result]
+    run = await latchwork.run(Agent("boss", Scripted(moves), tools=[payer(paid)]), "Pay.")
+
+    await run.reject()
+
+    [again] = await run.approvals()
+    assert (again.summary, "rejected" in again.note, paid) == ("Pay 99", True, [])
+
+
+async def test_a_handoffs_answer_must_satisfy_the_callers_check(latchwork):
+    script = Scripted([use("payer", amount=7), "Unused.", "I will see to it myself."])
+    front = Agent(
+        "front", script, tools=[payer([]).as_handoff()], done=lambda output: "myself" in output
+    )
+
+    assert (await latchwork.run(front, "Pay.")).output == "I will see to it myself."

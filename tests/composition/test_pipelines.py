@@ -156,6 +156,7 @@ async def test_a_fan_out_runs_at_once_in_order_and_within_its_limit(latchwork):
         ({"stages": {"spare": lambda: None}}, "'spare'.* has no edge"),
         ({"stages": {"sorry": lambda amont: None}}, "Did you mean 'amount'"),
         ({"stages": {"read": stage.ask("?", given="text", into="amont")}}, "Did you mean 'amount'"),
+        ({"done": lambda: True}, "takes no done"),
         ({"output": "result"}, "names the field 'result'"),
         ({"input": Pages}, "names the field 'numbers'"),
     ],

@@ -10,7 +10,7 @@ from latchwork.activities.deciders.happenings import Outcome, outcomes
 from latchwork.activities.deciders.structured import Structured
 from latchwork.activities.standing import Grant, HookFailed, Standing, require_alive
 from latchwork.activities.turn import exchange, moves
-from latchwork.activities.turn.menu import menu_for
+from latchwork.activities.turn.menu import Menu, menu_for
 from latchwork.agents.delegation import as_arguments
 from latchwork.agents.graph import END, Graph, Node
 from latchwork.agents.parameters import InvalidValue
@@ -69,9 +69,9 @@ class _Place:
 
     async def finish(self) -> Decided:
         output = self.state[self.graph.output] if self.graph.output else self.state
-        return await moves.answer_for_code(
-            self.standing, output, END, {"stage": END, "state": self.state}
-        )
+        move = moves.Move("answer", Message("assistant", as_text(output)), output)
+        memo = {"stage": END, "state": self.state}
+        return await moves.play_for_code(self.standing, Menu({}), move, END, memo)
 
     def after(self, results: list[Outcome]) -> "_Place":
         failures = [each for each in results if not each.succeeded]

@@ -6,21 +6,20 @@ from functools import partial
 from pydantic import BaseModel, Field
 
 from latchwork import feedback
-from latchwork.activities import window
 from latchwork.activities.deciders.happenings import retold
 from latchwork.activities.deciders.structured import Structured
 from latchwork.activities.deciders.tree import Branch, Tree
 from latchwork.activities.outgoing import Origin
 from latchwork.activities.question import Question
 from latchwork.activities.standing import Grant, Standing
-from latchwork.activities.turn import assembly, exchange, moves
+from latchwork.activities.turn import assembly, exchange, moves, think
 from latchwork.activities.turn.epochs import Epoch, current_epoch, due_epoch
 from latchwork.activities.turn.menu import Menu, menu_for
 from latchwork.activities.turn.shortlist import most_relevant
 from latchwork.agents.scripted import Transcript
 from latchwork.agents.shapes import JsonShape
 from latchwork.agents.strategies import LATS
-from latchwork.gateway import Reply, Request
+from latchwork.gateway import Reply
 from latchwork.machine.call import Effect
 from latchwork.machine.events import Decided
 from latchwork.store import transcripts
@@ -72,16 +71,7 @@ class _Search:
         tried = [self.tree.branches[child].said for child in self.tree.children(index)]
         hints = feedback.try_another(tried, self.tree.reflections[-_REFLECTIONS:])
         transcript = self._transcript(index, *([Message("user", hints)] if hints else []))
-        offered = tuple(self.menu.offered)
-        request = Request(
-            model,
-            epoch.row.instructions,
-            epoch.specs,
-            assembly.for_the_wire(transcript.messages),
-            window.output_room(window.size(standing, model), model),
-            menu=offered if len(offered) < len(epoch.specs) else None,
-            output_schema=standing.pinned.output,
-        )
+        request = think.request_for(standing, epoch, model, transcript)
         origin = Origin(epoch.row.id, run.next_message, bool(hints), self.tree.messages(index))
         question = Question(standing, "reasoning", request, transcript, origin=origin)
         async with standing.attempt.ledger() as ledger:

@@ -4,10 +4,10 @@ from pydantic import TypeAdapter
 
 from latchwork.activities.attempt import Attempt, Stopped
 from latchwork.activities.call import proposals
-from latchwork.activities.deciders import pipeline, planning, reflexion, search
+from latchwork.activities.deciders import handoff, pipeline, planning, reflexion, search
 from latchwork.activities.metering import Deferred
 from latchwork.activities.standing import Grant, Standing, read_standing
-from latchwork.activities.turn import briefing, moves, think, undo
+from latchwork.activities.turn import briefing, think, undo
 from latchwork.agents.strategies import LATS, PlanAndExecute, Reflexion, Strategy
 from latchwork.machine.commands import Decide
 from latchwork.machine.events import Decided
@@ -56,7 +56,7 @@ async def _decide(attempt: Attempt, command: Decide) -> Decided:
 async def _by_decider(standing: Standing, grant: Grant) -> Decided:
     memo = standing.run.memo or {}
     if "handed_over" in memo:
-        return await moves.answer_for_code(standing, memo["handed_over"], "handoff", memo)
+        return await handoff.decide(standing, memo)
     if standing.pinned.graph:
         return await pipeline.decide(standing, grant)
     match strategy := _STRATEGY.validate_python(standing.pinned.strategy):

@@ -110,16 +110,9 @@ async def play_for_code(
     async with standing.attempt.ledger() as ledger:
         require_alive(ledger.run)
         exchange.claim(ledger, standing)
-        ledger.run.memo = memo or ledger.run.memo
+        ledger.run.memo = ledger.run.memo if memo is None else memo
         record = partial(ledger.step, "code", decider, status=move.outcome)
         return await play(ledger, standing, menu, move, record)
-
-
-async def answer_for_code(
-    standing: Standing, output: Any, decider: str, memo: dict[str, Any]
-) -> Decided:
-    move = Move("answer", Message("assistant", as_text(output)), output)
-    return await play_for_code(standing, Menu({}), move, decider, memo)
 
 
 async def _send_back(

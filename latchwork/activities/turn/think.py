@@ -57,10 +57,9 @@ def transcript_of(standing: Standing, epoch: Epoch, tools: Sequence[str]) -> Tra
     )
 
 
-def _question(standing: Standing, epoch: Epoch, model: Model, menu: Menu) -> Question:
-    run, offered = standing.run, tuple(menu.offered)
-    transcript = transcript_of(standing, epoch, offered)
-    request = Request(
+def request_for(standing: Standing, epoch: Epoch, model: Model, transcript: Transcript) -> Request:
+    offered = tuple(transcript.tools)
+    return Request(
         model,
         epoch.row.instructions,
         epoch.specs,
@@ -69,6 +68,11 @@ def _question(standing: Standing, epoch: Epoch, model: Model, menu: Menu) -> Que
         menu=offered if len(offered) < len(epoch.specs) else None,
         output_schema=standing.pinned.output,
     )
+
+
+def _question(standing: Standing, epoch: Epoch, model: Model, menu: Menu) -> Question:
+    run, transcript = standing.run, transcript_of(standing, epoch, tuple(menu.offered))
+    request = request_for(standing, epoch, model, transcript)
     earlier = None if epoch.reason or run.sent_tokens is None else (run.sent_bytes, run.sent_tokens)
     origin = Origin(epoch.row.id, run.next_message)
     return Question(standing, "reasoning", request, transcript, earlier, origin, LiveText(standing))
