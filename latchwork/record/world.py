@@ -154,9 +154,8 @@ class World:
         elif not await select(
             db, CallRow, "status = 'unknown' and fingerprint = $1", call.fingerprint
         ):
-            # It has been resolved since, or it is outside the thread and shares a business key.
-            twin = replace(twin, status=CallStatus.UNKNOWN, turn=-call.turn, message=-1)
-            await rehearsal.insert(db, other, replace(twin, run=run.extends or other.id))
+            # It is outside the thread, and shares a business key.
+            await rehearsal.insert(db, other, replace(twin, status=CallStatus.UNKNOWN))
 
 
 def _is_of(result: ResultRow, call: CallRow) -> bool:

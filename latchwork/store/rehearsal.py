@@ -66,11 +66,22 @@ async def grant(db: Queryable, principal: str, permissions: Iterable[str]) -> No
 
 
 def _as_then(export: Export) -> Sequence[CallRow]:
-    """A call counts as undone only if that happened before the run."""
+    """Earlier runs' calls, before whatever has since been resolved or undone."""
+    resolved_since = {
+        (step.run, step.turn, step.position)
+        for step in export.steps
+        if "resolved_by" in step.detail and step.created_at > export.row.created_at
+    }
+    calls = [
+        replace(call, status=CallStatus.UNKNOWN)
+        if (call.run, call.turn, call.position) in resolved_since
+        else call
+        for call in export.calls
+    ]
     undoes = {row.id: row.undoes for row in export.runs if row.id != export.run}
     undone = {
         (undoes.get(call.run), str(call.arguments.get("of")))
-        for call in export.calls
+        for call in calls
         if call.status is CallStatus.SUCCEEDED
     }
-    return [replace(call, undone=(call.run, call.label) in undone) for call in export.calls]
+    return [replace(call, undone=(call.run, call.label) in undone) for call in calls]

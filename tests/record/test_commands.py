@@ -46,7 +46,8 @@ async def test_export_replay_fork_diff_and_audit(latchwork, latchwork_stack, tmp
         f"replay run.json changed.py --json --scratch {latchwork_stack.database_url}",
         "replay absent.json",
     )
-    assert (same.returncode, same.stdout) == (0, f"{run.id} is identical: 9 steps.\n")
+    steps = len(await run.steps())
+    assert (same.returncode, same.stdout) == (0, f"{run.id} is identical: {steps} steps.\n")
     assert other.returncode == 1
     assert "Pay $420 on order 7" in json.loads(other.stdout)["difference"]["replayed"]
     assert "Cannot read absent.json" in complaint(absent)

@@ -81,7 +81,10 @@ CHANGES = {
     "budget": ({"budget": Budget(steps=2)}, ["the guard `budget` fires", "steps was 50"]),
     "done": ({"done": lambda output: "sorry" in output}, ["its reply is rejected", "done is new"]),
     "untrusted input": ({"untrusted_input": True}, ["step 1", "it would distrust the input"]),
-    "permissions": ({"permissions": lambda: []}, ["the hook permissions, which the run never"]),
+    "permissions": (
+        {"permissions": lambda: ["pay"]},
+        ["the hook permissions, which the run never"],
+    ),
 }
 
 

@@ -266,6 +266,20 @@ async def test_business_keys_and_an_undo(latchwork, identical):
         await identical(run, agent)
 
 
+async def test_a_doubt_in_the_thread_that_was_resolved_later(latchwork, identical):
+    @tool.write
+    async def post():
+        """Post a letter."""
+        await break_down()
+
+    agent = follower(post)
+    first, second = [await latchwork.run(agent, plan(use("post")), thread="t") for _ in range(2)]
+    await first.resume(outcomes={"1.0": {"happened": False}})
+    assert second.status == "waiting"
+    await identical(first, agent)
+    await identical(second, agent)
+
+
 async def test_a_worker_that_died_in_a_mutation(latchwork, shop, identical):
     latchwork.settings.heartbeat_seconds = 1
     shop.before_paying = Hold()
