@@ -14,7 +14,7 @@ from tests.cli.shell import Shell
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These need a server of their own, so the tests of their subjects run them.
-RUN_ELSEWHERE = {}
+RUN_ELSEWHERE = {"mcp.md"}
 
 
 def blocks(page, language):
