@@ -41,7 +41,7 @@ class ToolIndex:
         if vectors is not None and len(vectors) != len(tools):
             raise ValueError(f"There are {len(vectors)} vectors for {len(tools)} tools.")
         self._names = [tool.name for tool in tools]
-        documents = [_stems(describe(tool)) for tool in tools]
+        documents = [stems(describe(tool)) for tool in tools]
         self._vocabulary = {stem for document in documents for stem in document}
         self._bm25 = bm25s.BM25(k1=_K1, b=_B, method="lucene")
         if self._vocabulary:
@@ -62,9 +62,9 @@ class ToolIndex:
 
     def _by_words(self, query: str) -> list[int]:
         """The tools that share a word with the query. Repeating a word gives it no more weight."""
-        if not (stems := sorted(self._vocabulary.intersection(_stems(query)))):
+        if not (shared := sorted(self._vocabulary.intersection(stems(query)))):
             return []
-        scores = self._bm25.get_scores(stems).tolist()
+        scores = self._bm25.get_scores(shared).tolist()
         return [tool for tool in _best_first(scores) if scores[tool] > 0]
 
     def _by_meaning(self, vector: Vector | None) -> list[int]:
@@ -84,9 +84,9 @@ def _spaced(text: str) -> str:
     return " ".join(_WORD.findall(_CAMEL_HUMP.sub(" ", unicodedata.normalize("NFKC", text))))
 
 
-def _stems(text: str) -> list[str]:
+def stems(text: str) -> list[str]:
     from Stemmer import Stemmer
 
     # A stemmer cannot be shared between threads, and a new one costs microseconds.
-    stems: list[str] = Stemmer("english").stemWords(_spaced(text).casefold().split())
-    return stems
+    found: list[str] = Stemmer("english").stemWords(_spaced(text).casefold().split())
+    return found

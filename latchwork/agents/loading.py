@@ -12,13 +12,17 @@ from latchwork.agents.errors import DeclarationError
 
 def load_agents(app: str) -> list[Agent]:
     """The module-level agents of `app`, which is a path to a Python file or a module's name."""
-    module = _load_file(Path(app)) if app.endswith(".py") else _load_module(app)
+    module = load_module(app)
     agents = dict.fromkeys(value for value in vars(module).values() if isinstance(value, Agent))
     if not agents:
         raise DeclarationError(
             f"{app} has no agent at its top level. Add one: `helper = Agent('helper', ...)`."
         )
     return list(agents)
+
+
+def load_module(name: str) -> ModuleType:
+    return _load_file(Path(name)) if name.endswith(".py") else _import(name)
 
 
 def _load_file(path: Path) -> ModuleType:
@@ -35,7 +39,7 @@ def _load_file(path: Path) -> ModuleType:
     return module
 
 
-def _load_module(name: str) -> ModuleType:
+def _import(name: str) -> ModuleType:
     sys.path.insert(0, str(Path.cwd()))
     try:
         return importlib.import_module(name)

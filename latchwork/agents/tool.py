@@ -134,6 +134,10 @@ class Tool(Generic[P, R]):
             )
         return self._hook("undo", function, "result")
 
+    def use_body(self, function: Callable[P, R]) -> None:
+        """Give a copy of the tool another body, behind the same schema and gates."""
+        self.function, self._call_parameter = function, call_parameter(self.name, function)
+
     def bound(self, call: Call, values: dict[str, Any]) -> Callable[[], Any]:
         context = {self._call_parameter: call} if self._call_parameter else {}
         function: Callable[..., Any] = self.function

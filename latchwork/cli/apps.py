@@ -4,7 +4,7 @@ import sys
 import sysconfig
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Self
 
@@ -71,8 +71,14 @@ async def work(agents: Sequence[Agent], settings: Settings, report: Callable[[st
             report(f"Draining: running calls have {settings.drain_seconds:g} s to finish.")
             await super().__aexit__(*error)
 
-    try:
+    with blaming():
         await Announced(agents, settings).run()
+
+
+@contextmanager
+def blaming() -> Iterator[None]:
+    try:
+        yield
     except Exception as error:
         if place := _place_of(error):  # A lifespan failed.
             raise _blame(error, place) from None

@@ -58,7 +58,7 @@ class Hosted:
         *,
         reloads: bool = False,
     ) -> AsyncIterator[Self]:
-        _forget_other_temporals()
+        forget_other_temporals()
         async with open_stack(
             local.home(), temporal_port=_if_free(TEMPORAL_PORT), ui_port=_if_free(TEMPORAL_UI_PORT)
         ) as stack:
@@ -144,7 +144,7 @@ def _if_free(port: int) -> int | None:
     return None
 
 
-def _forget_other_temporals() -> None:
+def forget_other_temporals() -> None:
     """The namespace, key and certificates of a Temporal elsewhere do not fit the embedded one."""
     for name in [name for name in os.environ if name.startswith("TEMPORAL_")]:
         del os.environ[name]
