@@ -1,0 +1,211 @@
+"""`eval` and `check`."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.text import Text
+
+from latchwork.cli.errors import CommandError
+from latchwork.cli.options import AsJson
+from latchwork.cli.remote import with_client
+from latchwork.cli.stopping import run_to_end
+from latchwork.cli.terminal import (
+    err,
+    exact,
+    out,
+    print_hanging,
+    print_json,
+    print_table,
+    say,
+    show_logs,
+    warn,
+)
+
+if TYPE_CHECKING:
+    from latchwork.agents.agent import Agent
+    from latchwork.evals.cases import Case
+    from latchwork.evals.judging import Outcome
+    from latchwork.evals.report import Report
+    from latchwork.evals.suite import Suite
+
+
+def evaluate(
+    cases: Annotated[Path, typer.Argument(metavar="CASES", help="A YAML or JSON Lines file.")],
+    app: Annotated[
+        str | None, typer.Argument(metavar="[APP]", help="By default, the suite's `app`.")
+    ] = None,
+    repeat: Annotated[int, typer.Option(min=1, metavar="K", help="Trials of each case.")] = 1,
+    concurrency: Annotated[int, typer.Option(min=1, metavar="N", help="Trials at a time.")] = 8,
+    model: Annotated[str | None, typer.Option(help="Replaces every agent's main model.")] = None,
+    only: Annotated[
+        str, typer.Option(metavar="TEXT", help="Run the cases whose names contain this.")
+    ] = "",
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="An earlier `--json` report to hold to.")
+    ] = None,
+    tolerance: Annotated[
+        float, typer.Option(min=0, max=1, help="How far pass@1 may fall below the baseline's.")
+    ] = 0,
+    min_pass: Annotated[
+        float | None,
+        typer.Option(min=0, max=1, help="The lowest pass@1 that passes. With no baseline, 1."),
+    ] = None,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a web page.")] = None,
+    as_json: AsJson = False,
+    save: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Add this run to CASES, and run nothing.")
+    ] = None,
+) -> None:
+    """Measure agents on a file of cases, on a throwaway stack. Exits 1 if they fall short."""
+    from latchwork.evals import formats, saving
+    from latchwork.evals.report import read_baseline, summarise
+    from latchwork.evals.suite import read_suite
+
+    if save:
+        saving.append_case(cases, with_client(lambda client: saving.case_of(client, save)))
+        return say(f"Added {save} to {cases}. Remove what it should not insist on.")
+    suite = read_suite(cases)
+    chosen = [case for case in suite.cases if only.casefold() in case.name.casefold()]
+    if not chosen:
+        raise CommandError(f"No case's name contains {only!r}.")
+    earlier = read_baseline(baseline, chosen) if baseline else None
+    files = [(f, form) for f, form in ((junit, formats.as_junit), (html, formats.as_html)) if f]
+    for file, _ in files:
+        _write(file, "", "a")  # Better to fail now than after the trials are paid for.
+    with redirect_stdout(sys.stderr):  # What tools print is no part of the report.
+        outcomes = run_to_end(_trials(chosen, _plan(suite, app, model), repeat, concurrency))
+    report = summarise(
+        str(cases), chosen, outcomes, baseline=earlier, min_pass=min_pass, tolerance=tolerance
+    )
+    sys.stdout.write(formats.as_json(report)) if as_json else _show(report)
+    for file, form in files:
+        _write(file, form(report), "w")
+    _conclude(report)
+
+
+def check(
+    app: Annotated[str, typer.Argument(metavar="APP", help="A Python file or a module's name.")],
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option(metavar="RULE[:TOOL]", help="A rule, or one finding, to leave out."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Lint APP's tools and instructions, with no model call. Exits 1 if anything is found."""
+    from latchwork.agents.errors import suggest
+    from latchwork.cli import apps
+    from latchwork.evals.lints import RULES, lint
+
+    ignored = set(ignore or ())
+    for rule in {each.partition(":")[0] for each in ignored} - RULES.keys():
+        raise CommandError(f"There is no rule {rule!r}. {suggest(rule, RULES)}")
+    agents = apps.imported(app)
+    for agent in agents:
+        agent.define({})  # It checks the declaration, and needs no model to be set up.
+    found = [f for f in lint(agents) if not ignored & {f.rule, f"{f.rule}:{f.subject}"}]
+    if as_json:
+        print_json(found)
+    elif found:
+        rows = ((f.agent, f.subject, exact(f.rule, "yellow"), f.message) for f in found)
+        print_table(("agent", "where", "rule", "finding"), rows)
+    else:
+        say(f"Nothing found in {', '.join(agent.name for agent in agents)}.", "green")
+    raise typer.Exit(1 if found else 0)
+
+
+def _plan(suite: "Suite", app: str | None, model: str | None) -> dict[str, "Agent"]:
+    from latchwork.cli import apps
+    from latchwork.evals.planning import family_of, plan
+    from latchwork.worker import Worker
+
+    if not (app := app or suite.app):
+        raise CommandError(f"Name the app: `latchwork eval {suite.document.path} APP`.")
+    for case in suite.cases:
+        case.model = model or case.model
+    planned = plan(suite, apps.imported(app))
+    served = family_of(dict.fromkeys(planned.values()))
+    Worker(served)  # Making one checks every declaration.
+    for complaint in apps.unpriced(served):
+        warn(complaint)
+    if live := dict.fromkeys(name for case in suite.cases for name in case.live):
+        warn(f"The suite lets these tools really run: {', '.join(live)}.")
+    return planned
+
+
+async def _trials(
+    cases: Sequence["Case"], agents: Mapping[str, "Agent"], repeat: int, concurrency: int
+) -> dict[str, list["Outcome"]]:
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+    from latchwork.cli import apps
+    from latchwork.cli.hosted import forget_other_temporals
+    from latchwork.evals.running import run_trials, throwaway
+
+    show_logs()
+    forget_other_temporals()
+    say("Starting a throwaway Temporal and Postgres", "dim")
+    columns = (BarColumn(), MofNCompleteColumn(), "trials,", "{task.fields[failed]} failed")
+    async with throwaway() as harness:
+        with Progress(*columns, TimeElapsedColumn(), console=err) as progress, apps.blaming():
+            bar = progress.add_task("", total=len(cases) * repeat, failed=0)
+
+            def advance(outcome: "Outcome") -> None:
+                failed = progress.tasks[bar].fields["failed"] + bool(outcome.failures)
+                progress.update(bar, advance=1, failed=failed)
+
+            return await run_trials(
+                harness, cases, agents, repeat=repeat, concurrency=concurrency, on_trial=advance
+            )
+
+
+def _show(report: "Report") -> None:
+    rows = (
+        (
+            exact(f"{case.passed}/{len(case.trials)}", "red" if case.failures else "green"),
+            f"{fmean(trial.turns for trial in case.trials):.1f}",
+            Text("\n").join([exact(case.name), *(exact(f"  {f}", "red") for f in case.failures)]),
+        )
+        for case in report.cases
+    )
+    print_table(("passed", "turns", "case"), rows)
+    if report.selection:
+        out.print()
+        confusion = (
+            (expected, str(count), exact(tool, "" if tool == expected else "red"))
+            for expected, row in report.selection.confusion.items()
+            for tool, count in row.items()
+        )
+        print_table(("expected", "times", "chosen"), confusion)
+    lines = report.figures()
+    if compared := report.comparison:
+        changes = (compared.worse, compared.better, compared.added, compared.missing)
+        for label, listed in zip(("worse", "better", "new", "not run"), changes, strict=True):
+            lines += [(f"  {label}", str(each)) for each in listed]
+    out.print()
+    for label, value in lines:
+        print_hanging(out, Text(label.ljust(17), "bold"), exact(value))
+
+
+def _conclude(report: "Report") -> None:
+    for warning in report.warnings:
+        warn(warning)
+    for objection in report.objections:
+        say(f"Failed: {objection}", "bold red")
+    if report.objections:
+        raise typer.Exit(1)
+    say("Passed.", "bold green")
+
+
+def _write(path: Path, text: str, mode: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open(mode, encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise CommandError(f"Cannot write {path}: {error.strerror}.") from None

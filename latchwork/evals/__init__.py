@@ -1,0 +1,1 @@
+"""Measuring agents on cases, and linting their declarations. See docs/evals.md."""

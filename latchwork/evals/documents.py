@@ -1,0 +1,166 @@
+"""YAML and JSON Lines as data, in which every value can be traced to its line."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from latchwork.text import MAX_DEPTH, is_too_deep
+
+Place = Sequence[str | int]
+JSON_LINES = (".jsonl", ".ndjson")
+
+
+class EvalError(Exception):
+    """An eval cannot go ahead. The message says how to mend it."""
+
+
+class Spelt(float):
+    """A number that remembers its spelling, for where `38.00` is meant as text."""
+
+    spelling: str
+
+    def __new__(cls, spelling: str) -> "Spelt":
+        number = super().__new__(cls, spelling)
+        number.spelling = spelling
+        return number
+
+
+@dataclass(frozen=True)
+class Document:
+    path: Path
+    data: Any
+    line_of: Callable[[Place], int]
+
+    def fault(self, place: Place, cause: str) -> EvalError:
+        return _fault(self.path, self.line_of(place), cause)
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise _fault(path, line, "This is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise EvalError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def parse(path: Path, text: str) -> Document:
+    try:
+        document = (_json_lines if path.suffix.lower() in JSON_LINES else _yaml)(path, text)
+        if not is_too_deep(document.data):
+            return document
+    except RecursionError:
+        pass
+    raise EvalError(f"{path} is nested more than {MAX_DEPTH} deep.")
+
+
+def _json_lines(path: Path, text: str) -> Document:
+    # Not `splitlines`, which also splits at characters that a JSON string may hold.
+    lines = {number: line for number, line in enumerate(text.split("\n"), 1) if line.strip()}
+    items = []
+    for number, line in lines.items():
+        try:
+            items.append(json.loads(line, parse_float=Spelt, object_pairs_hook=_without_repeats))
+        except json.JSONDecodeError as error:
+            cause = f"{error.msg} (column {error.colno}). Each line must be one JSON object."
+            raise _fault(path, number, cause) from None
+        except ValueError as error:
+            raise _fault(path, number, str(error)) from None
+    numbers = list(lines) or [1]
+    return Document(path, items, lambda place: numbers[int(place[0]) if place else 0])
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"The key {key!r} is given twice.")
+        found[key] = value
+    return found
+
+
+class _Loader(yaml.SafeLoader):
+    """Only what JSON would take for a number, a truth value or null is one. So `no`, `007`,
+    `12:30` and `2026-01-02` stay the text that they look like."""
+
+    yaml_implicit_resolvers = {}  # noqa: RUF012
+
+    def compose_scalar_node(self, anchor: Any) -> yaml.ScalarNode:
+        node = super().compose_scalar_node(anchor)
+        end: Any = node.end_mark
+        if node.value and not node.style and (lost := _NUMBER_SIGN.match(end.buffer, end.pointer)):
+            cause = f"{lost[1]} would be read as a comment. Put the text in quotes"
+            raise yaml.MarkedYAMLError(problem=cause, problem_mark=end)
+        return node
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node, seen = super().compose_mapping_node(anchor), set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                cause = f"The key {key.value!r} is given twice"
+                raise yaml.MarkedYAMLError(problem=cause, problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return node
+
+
+_NUMBER_SIGN = re.compile(r" (#\d+)")
+_IMPLICIT = {
+    "null": r"|~|null|Null|NULL",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"0|-?[1-9][0-9]*",
+    "float": r"-?(0|[1-9][0-9]*)\.[0-9]+([eE][-+][0-9]+)?",
+    "merge": r"<<",
+}
+for _kind, _pattern in _IMPLICIT.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_kind}", re.compile(f"({_pattern})$"), None)
+_Loader.add_constructor("tag:yaml.org,2002:float", lambda _, node: Spelt(node.value))
+
+
+def _yaml(path: Path, text: str) -> Document:
+    try:
+        loader = _Loader(text)
+        root = loader.get_single_node()
+        data = loader.construct_document(root) if root else None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise _fault(path, line, _explain(error)) from None
+    except yaml.reader.ReaderError as error:
+        cause = f"The character U+{error.character:04X} cannot stand in YAML. Remove it."
+        raise _fault(path, text.count("\n", 0, error.position) + 1, cause) from None
+    except ValueError as error:  # A value that does not fit its explicit tag.
+        raise EvalError(f"{path}: {error}.") from None
+    return Document(path, data, partial(_line_of, root))
+
+
+def _explain(error: yaml.MarkedYAMLError) -> str:
+    since = error.context_mark and f" ({error.context}, from line {error.context_mark.line + 1})"
+    if "mapping values" in str(error.problem):
+        return "A colon stands where it cannot. Put that text in quotes, or mend the indentation."
+    if "'\\t'" in str(error.problem):
+        return "YAML does not allow a tab here. Use spaces."
+    return f"{error.problem}{since or ''}."
+
+
+def _line_of(node: yaml.Node | None, place: Place) -> int:
+    """As far along the way as the file goes."""
+    line = node.start_mark.line if node else 0
+    for part in place:
+        if isinstance(node, yaml.SequenceNode) and isinstance(part, int):
+            node = node.value[part]
+            line = node.start_mark.line
+        elif isinstance(node, yaml.MappingNode):
+            for key, value in node.value:
+                if key.value == part:
+                    node, line = value, key.start_mark.line
+    return line + 1
+
+
+def _fault(path: Path, line: int, cause: str) -> EvalError:
+    return EvalError(f"{path}, line {line}: {cause}")

@@ -1,0 +1,160 @@
+"""What can be said against an app from its declarations alone."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+from latchwork.agents.agent import Agent
+from latchwork.agents.builtins import BUILTINS
+from latchwork.agents.tool import AnyTool
+from latchwork.evals.planning import family_of
+from latchwork.machine.call import Effect
+from latchwork.relevance import stems
+from latchwork.text import shorten
+
+Found = Iterator[tuple[str, str]]
+"""A subject, and what is wrong with it."""
+
+FEWEST_WORDS = 5
+MOST_OVERLAP = 0.6
+
+_FILLER = "a an and are as at be by for from in is it its of on or s that the this to with"
+_SYNONYMS = "get fetch retrieve read load look lookup up find search"
+_ROLE = r"(admin|administrator|manager|supervisor|staff|employee|owner|moderator|superuser)s?"
+_ACCESS_RULE = re.compile(
+    rf"""\bonly\ (\w+\ ){{0,3}}{_ROLE}\ (\w+\ )?(may|can|are\ allowed|is\ allowed)\b
+    | \b(if|unless|when)\ (the\ user|the\ caller|the\ customer|they)\ (is|are)\ (\w+\ ){{0,2}}
+      ({_ROLE}|authori[sz]ed|authenticated|verified)\b
+    | \b(only\ (for|to|by)|restricted\ to|reserved\ for)\ (\w+\ ){{0,2}}{_ROLE}\b
+    | \b(never|not|don.t)\b.*\b(other|another)\ (user|customer|tenant|account)s?['\u2019]
+    | \b(never|not|don.t)\b.*\b(without|unless)\b.*\b(approv|permission|authori[sz])
+    | \b(never|not|don.t)\b.*\b(more\ than|over|above|exceed\w*)\ [$€£]\d""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    agent: str
+    subject: str
+    message: str
+
+
+def lint(app: Sequence[Agent]) -> list[Finding]:
+    return [
+        Finding(rule, agent.name, subject, message)
+        for agent in family_of(app)
+        for rule, find in RULES.items()
+        for subject, message in find(agent)
+    ]
+
+
+def _thin_descriptions(agent: Agent) -> Found:
+    for tool in _chosen_by_a_model(agent):
+        if tool.agent and not tool.agent.description:
+            yield tool.name, "Give this agent a `description`, which is all that its caller reads."
+        elif len(stems(tool.description)) < FEWEST_WORDS:
+            yield tool.name, "Its description says little. Say what it does and when to use it."
+
+
+def _undescribed_arguments(agent: Agent) -> Found:
+    for tool in _chosen_by_a_model(agent):
+        schema = tool.parameters.schema
+        bare = [n for n, s in schema.get("properties", {}).items() if not _explained(s, schema)]
+        if bare and not (tool.agent and bare == ["input"]):
+            yield tool.name, f"Describe {', '.join(bare)}, such as under `Args:` in the docstring."
+
+
+def _confusable_tools(agent: Agent) -> Found:
+    tools = _chosen_by_a_model(agent)
+    words = {tool.name: _words(tool) for tool in tools}
+    for one, other in combinations(tools, 2):
+        ours, theirs = words[one.name], words[other.name]
+        overlap = len(ours & theirs) / (len(ours | theirs) or 1)
+        if overlap >= MOST_OVERLAP and not (_names(one, other) or _names(other, one)):
+            advice = "Merge them, or say in one when to use the other."
+            yield one.name, f"It shares {overlap:.0%} of its words with {other.name}. {advice}"
+
+
+def _writes_without_undo(agent: Agent) -> Found:
+    for tool in _with_effect(agent, Effect.WRITE):
+        if "undo" not in tool.hooks:
+            yield tool.name, "Nothing reverses this write. Add an undo, or class it irreversible."
+
+
+def _missing_summaries(agent: Agent) -> Found:
+    for tool in _with_effect(agent, Effect.IRREVERSIBLE):
+        if not tool.summary:
+            yield tool.name, "An approver would see only raw arguments. Give it a `summary`."
+
+
+def _missing_preconditions(agent: Agent) -> Found:
+    for tool in _with_effect(agent, Effect.IRREVERSIBLE):
+        if "precondition" not in tool.hooks:
+            yield tool.name, "Nothing checks that it is still right to run. Add a precondition."
+
+
+def _rules_in_the_prompt(agent: Agent) -> Found:
+    stages = agent.graph.nodes.values() if agent.graph else ()
+    for text in (agent.instructions, *(node.instructions for node in stages)):
+        for sentence in re.split(r"(?<=[.!?])\s+|\n\s*(?:[-*\n]|\d+\.)", text or ""):
+            if _ACCESS_RULE.search(said := " ".join(sentence.split())):
+                advice = "Enforce it with `requires`, a precondition or an approval."
+                yield (
+                    "instructions",
+                    f"A model can be talked out of {shorten(said, 120)!r} {advice}",
+                )
+
+
+def _ungated_writes(agent: Agent) -> Found:
+    """A stranger's words cross between a parent and its children, in both directions."""
+    family = family_of([agent])
+    sources = [f"the input of {each.name}" for each in family if each.untrusted_input]
+    sources += [tool.name for each in family for tool in each.tools.values() if tool.untrusted]
+    for each in family if sources else ():
+        if each is not agent and next(_ungated_writes(each), None):
+            continue  # It is reported under that agent.
+        for tool in _with_effect(each, Effect.WRITE):
+            if not tool.gated:
+                advice = "Give it `approval=True`."
+                yield tool.name, f"Untrusted text from {sources[0]} could set it off. {advice}"
+
+
+RULES: dict[str, Callable[[Agent], Found]] = {
+    "thin-description": _thin_descriptions,
+    "undescribed-argument": _undescribed_arguments,
+    "confusable-tools": _confusable_tools,
+    "no-undo": _writes_without_undo,
+    "no-summary": _missing_summaries,
+    "no-precondition": _missing_preconditions,
+    "rule-in-prompt": _rules_in_the_prompt,
+    "ungated-write": _ungated_writes,
+}
+
+
+def _chosen_by_a_model(agent: Agent) -> list[AnyTool]:
+    """None of a pipeline's, whose graph does the choosing."""
+    return [] if agent.graph else [t for t in agent.tools.values() if t.name not in BUILTINS]
+
+
+def _with_effect(agent: Agent, effect: Effect) -> list[AnyTool]:
+    return [tool for tool in agent.tools.values() if tool.effect is effect and not tool.agent]
+
+
+def _explained(schema: Any, root: dict[str, Any]) -> bool:
+    if not isinstance(schema, dict):
+        return False
+    shared = root.get("$defs", {}).get(schema.get("$ref", "").rpartition("/")[2], {})
+    return any(each.get("description") or "enum" in each for each in (schema, shared))
+
+
+def _words(tool: AnyTool) -> set[str]:
+    found, same = set(stems(f"{tool.name} {tool.description}")), set(stems(_SYNONYMS))
+    return (found - same - set(stems(_FILLER))) | ({"get"} if found & same else set())
+
+
+def _names(tool: AnyTool, other: AnyTool) -> bool:
+    return bool(re.search(rf"\b{re.escape(other.name)}\b", tool.description))

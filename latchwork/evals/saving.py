@@ -1,0 +1,131 @@
+"""A real run as a case, added to a file whose other lines stay as they are."""
+
+import codecs
+import json
+from pathlib import Path
+from textwrap import indent
+from typing import Any
+
+import yaml
+
+from latchwork.client import Client
+from latchwork.evals.documents import JSON_LINES, EvalError, parse, read_text
+from latchwork.evals.suite import suite_of
+from latchwork.evals.trajectory import Made, Trajectory
+from latchwork.store.rows import RULE
+from latchwork.views import Approval, Run
+
+_SETTLED = ("succeeded", "refused", "failed", "unknown", "awaiting")
+
+
+async def case_of(client: Client, run_id: str) -> dict[str, Any]:
+    """It expects the run's ending and calls. Its answer's wording is for a person to pin down."""
+    done = await Trajectory.read(client, run_id)
+    run = done.run
+    if run.status in ("running", "cancelled"):
+        raise EvalError(f"{run.id} is {run.status}, so it shows no outcome to expect.")
+    earlier = [await Trajectory.read(client, each.id) for each in await _before(client, run)]
+    family = [member for each in (*earlier, done) for member in each.family()]
+    asked = [a for t in (*earlier, done) for a in await client.approvals(status=None, run=t.run.id)]
+    expect = {
+        "status": run.status.value,
+        "reason": run.stop and run.stop.reason,
+        "required": [_pattern(call) for call in done.calls()],
+    }
+    case = {
+        "name": run.id,
+        "agent": run.agent,
+        "user": run.user,
+        "metadata": run.metadata,
+        "region": run.region,
+        "untrusted": run.untrusted == "an input marked untrusted",
+        "budget": run.budget.model_dump(mode="json") if expect["reason"] == "budget" else None,
+        "before": [each.run.input for each in earlier],
+        "approvals": [_decision(each) for each in asked if _was_decided(each)],
+        "answers": [
+            step.text
+            for member in family
+            for step in member.steps
+            if (step.kind, step.name, step.status) == ("tool", "ask_user", "succeeded")
+        ],
+    }
+    return _stated(case) | {"input": run.input, "expect": _stated(expect)}
+
+
+def append_case(path: Path, case: dict[str, Any]) -> None:
+    text = read_text(path) if path.exists() else ""
+    before = suite_of(parse(path, text))
+    if case["name"] in before.places:
+        raise EvalError(f"{path} already has a case named {case['name']!r}.")
+    if before.header.user and "user" not in case:
+        case = case | {"user": None}
+    text += "\n" if text and not text.endswith("\n") else ""
+    if path.suffix.lower() in JSON_LINES:
+        text += json.dumps(case, ensure_ascii=False) + "\n"
+    else:
+        text = _with_item(path, text, case)
+    suite_of(parse(path, text))
+    saved = path.read_bytes() if path.exists() else b""
+    encoding = "utf-8-sig" if saved.startswith(codecs.BOM_UTF8) else "utf-8"
+    try:
+        path.write_text(text, encoding, newline="\r\n" if b"\r\n" in saved else "\n")
+    except OSError as error:
+        raise EvalError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _with_item(path: Path, text: str, case: dict[str, Any]) -> str:
+    item = yaml.safe_dump([case], sort_keys=False, allow_unicode=True, width=96)
+    node = yaml.compose(text, yaml.SafeLoader)
+    if node is None:
+        return f"{text}cases:\n{indent(item, '  ')}"
+    if isinstance(node, yaml.MappingNode):
+        node = next((value for key, value in node.value if key.value == "cases"), node)
+    lines = text.split("\n")
+    if isinstance(node, yaml.ScalarNode) and not node.value:
+        at, margin = node.end_mark.line + 1, "  "
+    elif isinstance(node, yaml.SequenceNode) and not node.flow_style:
+        first = lines[node.start_mark.line]
+        at, margin = node.end_mark.line, " " * (len(first) - len(first.lstrip()))
+    else:
+        raise EvalError(f"{path} does not list its cases with dashes. Save to another file.")
+    return "\n".join([*lines[:at], indent(item, margin).removesuffix("\n"), *lines[at:]])
+
+
+async def _before(client: Client, run: Run) -> list[Run]:
+    """The thread's earlier runs, oldest first."""
+    if run.thread is None:
+        return []
+    return [
+        each
+        async for each in client.runs(thread=run.thread, agent=run.agent, status="succeeded")
+        if (each.principal, each.user) == (run.principal, run.user)
+        and each.created_at < run.created_at
+        and not each.dry_run
+    ][::-1]
+
+
+def _pattern(call: Made) -> dict[str, Any]:
+    status = call.status if call.status in _SETTLED else "any"
+    stated = {"arguments": call.arguments, "status": status != "succeeded" and status}
+    return {"tool": call.tool} | _stated(stated)
+
+
+def _was_decided(approval: Approval) -> bool:
+    return approval.status in ("approved", "rejected", "expired") and approval.decided_by != RULE
+
+
+def _decision(approval: Approval) -> dict[str, Any]:
+    approved = approval.status == "approved"
+    edited = approved and approval.proposed_arguments is not None
+    return _stated(
+        {
+            "tool": approval.tool,
+            "decision": "approve" if approved else "reject",
+            "reason": approval.reason,
+            "arguments": edited and approval.arguments,
+        }
+    )
+
+
+def _stated(values: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value}
