@@ -7,6 +7,7 @@ import typer
 from latchwork.cli import (
     demo,
     dev,
+    evals,
     init,
     keys,
     mcp,
@@ -46,12 +47,13 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         steering.send,
         steering.undo,
     ],
+    "Measure": [evals.evaluate, evals.check],
     "Record": [record.replay, record.export, record.fork, record.diff],
     "Production": [production.worker, production.serve, production.migrate],
 }
 for panel, commands in _PANELS.items():
     for command in commands:
-        app.command(rich_help_panel=panel)(command)
+        app.command("eval" if command is evals.evaluate else None, rich_help_panel=panel)(command)
 app.add_typer(schedules.app, name="schedules", rich_help_panel="Production")
 app.add_typer(record.audit, name="audit", rich_help_panel="Record")
 app.add_typer(mcp.app, name="mcp", rich_help_panel="Production")

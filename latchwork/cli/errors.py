@@ -17,6 +17,7 @@ _EXPECTED = {
     "latchwork.client.errors.ApiError",
     "latchwork.config.ConfigError",
     "latchwork.embedded.errors.StackError",
+    "latchwork.evals.documents.EvalError",
     "latchwork.record.files.ReplayError",
     "latchwork.store.errors.RequestError",
     "latchwork.store.errors.StoreError",
