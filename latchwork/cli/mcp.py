@@ -4,6 +4,7 @@ import asyncio
 import difflib
 import json
 import re
+import signal
 import sys
 from typing import TYPE_CHECKING, Annotated
 
@@ -143,7 +144,11 @@ def serve(
     terminal.show_logs()
     descriptions = pairs(describe or (), "--describe")
     tools = AgentTools(words(agents or ()), user, untrusted, wait, descriptions)
-    run_service(_over_stdio(tools) if port is None else _over_http(tools, host, port))
+    if port is not None:
+        return run_service(_over_http(tools, host, port))
+    # A signal just ends it: a read of standard input cannot be cancelled, and runs carry on anyway.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    return asyncio.run(_over_stdio(tools))
 
 
 async def _over_stdio(tools: "AgentTools") -> None:

@@ -39,7 +39,13 @@ class Pin(BaseModel, extra="forbid"):
         return pin
 
     def hash_as(self, name: str) -> str:
-        return digest([name, self.model_dump(exclude={"sha256"})])
+        said = json.dumps([name, self.model_dump(exclude={"sha256"})])
+        return digest(json.loads(said, parse_float=_number))
+
+
+def _number(text: str) -> float:
+    """Formatters of JSON, and servers' libraries, write 1.0 and 1 for the same thing."""
+    return int(number) if (number := float(text)).is_integer() else number
 
 
 Pins = Mapping[str, Pin]

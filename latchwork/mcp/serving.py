@@ -3,6 +3,7 @@
 No tool decides an approval: the caller is a model, and approvals are for people.
 """
 
+import asyncio
 import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -15,11 +16,12 @@ from latchwork.agents.errors import suggest
 from latchwork.agents.parameters import InvalidValue, check_against
 from latchwork.client import ApiError, Client
 from latchwork.machine.run import RunStatus
-from latchwork.mcp.offers import CANCEL, RUN_TOOLS, SEND, offer_of, report
+from latchwork.mcp.offers import CANCEL, RUN_TOOLS, SEND, WAIT, offer_of, report
 from latchwork.text import as_text
 from latchwork.views import Run
 
 POLL_SECONDS = 25
+PAUSE_SECONDS = 0.5
 
 Context = ServerRequestContext[Any, Any]
 
@@ -72,12 +74,22 @@ class AgentTools:
             untrusted = self.untrusted or None
             run = await client.start(name, **given, user=self.user, untrusted=untrusted)
         try:
-            deadline = time.monotonic() + self.wait
-            while run.status is RunStatus.RUNNING and (left := deadline - time.monotonic()) > 0:
-                run = await client.get(run.id, wait=min(left, POLL_SECONDS))
+            run = await self._follow(client, run, for_people=name == WAIT)
         except ApiError as error:  # The caller must learn the id, or it would start another.
             return report(run, f"It could not be followed: {error.detail}")
         return report(run)
+
+    async def _follow(self, client: Client, run: Run, *, for_people: bool) -> Run:
+        """The caller hears of an approval at once, and only waits for it when it asks to."""
+        deadline = time.monotonic() + self.wait
+        while (left := deadline - time.monotonic()) > 0:
+            asks = any(call.tool == "ask_user" for call in run.open_calls)
+            if for_people and run.status is RunStatus.WAITING and not asks:
+                await asyncio.sleep(min(left, PAUSE_SECONDS))
+            elif run.status is not RunStatus.RUNNING:
+                break
+            run = await client.get(run.id, wait=min(left, POLL_SECONDS))
+        return run
 
     async def _steer(self, client: Client, name: str, given: dict[str, Any]) -> Run:
         run = await client.get(given["run"])

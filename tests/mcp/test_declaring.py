@@ -127,10 +127,12 @@ def test_faulty_declarations(faulty, given, fault):
 
 
 def test_the_lock_file_as_people_save_it(faulty):
-    faulty.offer(described("look", description="Größe\nzwei"), EDIT)
+    bounded = {"type": "object", "properties": {"n": {"maximum": 5.0}}}
+    faulty.offer(described("look", description="Größe\nzwei", inputSchema=bounded), EDIT)
     faulty.server()
     pins, text = lock.read(faulty.lock), faulty.lock.read_text()
-    tidied = json.dumps(json.loads(text), indent="\t", sort_keys=True, ensure_ascii=False)
+    data = json.loads(text.replace("5.0", "5"))
+    tidied = json.dumps(data, indent="\t", sort_keys=True, ensure_ascii=False)
 
     faulty.lock.write_text(f"\n{tidied}\n\n", "utf-8-sig", newline="\r\n")
     assert lock.read(faulty.lock) == pins

@@ -10,8 +10,10 @@ from pathlib import Path
 import pytest
 
 from latchwork import Agent, Attachment, use
+from latchwork.mcp.review import reviewing
 from tests.mcp.servers import agent_with, locked
 from tests.provider import Use
+from tests.test_docs import ROOT, blocks
 
 
 @pytest.fixture(scope="session")
@@ -31,42 +33,34 @@ def filesystem_server(pytestconfig):
     return folder / "node_modules/.bin/mcp-server-filesystem"
 
 
-async def test_git(latchwork, tmp_path):
+async def test_git_as_the_manual_declares_it(latchwork, tmp_path, monkeypatch):
     def git(*words):
-        return subprocess.check_output(["git", "-C", repo, *words], text=True)
+        return subprocess.check_output(["git", *words], text=True)
 
-    (folder := tmp_path / "repo").mkdir()
-    repo = str(folder)
+    (repo := tmp_path / "repo").mkdir()
+    monkeypatch.chdir(repo)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     git("init", "-q")
-    (folder / "notes.txt").write_text("Hello.\n")
-    server = locked(
-        "git",
-        command=[sys.executable, "-m", "mcp_server_git", "--repository", repo],
-        prefix="",
-        read=["git_status", "git_show"],
-        write=["git_add"],
-        timeout=90,
-        lock=tmp_path / "mcp.lock.json",
-    )
+    (repo / "notes.txt").write_text("Hello.\n")
+    with reviewing():
+        exec(blocks(ROOT / "docs/mcp.md", "python")[0], example := {})
     agent = agent_with(
-        [server],
-        use("git_status", repo_path=repo),
-        use("git_add", repo_path=repo, files=["notes.txt"]),
-        use("git_commit", repo_path=repo, message="Add notes"),
-        use("git_show", repo_path=repo, revision="nonsense"),
+        [example["git"]],
+        use("git_status", repo_path="."),
+        use("git_add", repo_path=".", files=["notes.txt"]),
+        use("git_commit", repo_path=".", message="Add notes"),
+        use("git_status", repo_path=str(tmp_path)),
     )
 
     run = await latchwork.run(agent, "Commit the notes.")
 
-    assert [approval.tool for approval in await run.approvals()] == ["git_commit"]
+    assert [approval.summary for approval in await run.approvals()] == ["Commit: Add notes"]
     assert (git("status", "--short"), git("rev-list", "--all")) == ("A  notes.txt\n", "")
     await run.approve()
-    status, _, _, shown = await run.results()
+    status, _, _, elsewhere = await run.results()
     assert (run.status, git("log", "--format=%s")) == ("succeeded", "Add notes\n")
     assert "notes.txt" in status
-    assert shown.startswith("git_show was executed but failed")
-    assert "nonsense" in shown
-    assert server["git_log"].effect == "irreversible"  # It calls itself read-only.
+    assert elsewhere.startswith("git_status was executed but failed (ServerError: ")
 
 
 async def test_filesystem(latchwork, provider, filesystem_server, tmp_path):

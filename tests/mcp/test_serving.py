@@ -78,9 +78,10 @@ async def test_a_run_that_waits_is_not_reported_as_done(latchwork):
         ]
         ids = [{"run": each.structured_content["run"]} for each in (paid, dropped, asked)]
         [approval] = await latchwork.client.approvals(**ids[0])
-        await latchwork.client.approve(approval.id)
-        done = await client.call_tool("latchwork_wait", ids[0])
+        waiting = asyncio.create_task(client.call_tool("latchwork_wait", ids[0]))
         cancelled = await client.call_tool("latchwork_cancel", ids[1])
+        await latchwork.client.approve(approval.id)
+        done = await waiting
         answered = await client.call_tool("latchwork_send", ids[2] | {"text": "That one."})
 
     assert "has not finished: it is waiting. A person must approve" in text_of(paid)
