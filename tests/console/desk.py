@@ -4,7 +4,19 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from latchwork import Agent, Budget, Refused, Scripted, ask_user, tool, use
+from latchwork import (
+    END,
+    Agent,
+    Budget,
+    Pipeline,
+    Refused,
+    Route,
+    Scripted,
+    ask_user,
+    stage,
+    tool,
+    use,
+)
 
 REQUEST = "Acme Corp was charged twice for invoice 8871. Please refund the second charge."
 SENTENCE = "Refund $420 to Acme Corp (invoice 8871)"
@@ -92,6 +104,23 @@ class Desk:
 
     def structured(self):
         return self.agent("reports", "Done.", input=Report)
+
+    def pipeline(self):
+        stages = {
+            "sort": lambda text: {"is_refund": "refund" in text},
+            "settle": stage.call(self.refunding(), given="text", into="reply", otherwise="sort"),
+            "thank": lambda: {"reply": "Thank you."},
+        }
+        edges = {"sort": Route("is_refund", {True: "settle", False: "thank"})}
+        return Pipeline(
+            "tickets", Ticket, stages=stages, edges=edges | {"settle": END, "thank": END}
+        )
+
+
+class Ticket(BaseModel):
+    text: str
+    is_refund: bool = False
+    reply: str = ""
 
 
 class Report(BaseModel):

@@ -21,11 +21,12 @@ async def busy_desk(latchwork, provider):
     )
     model = provider.alias(model="large", price={"input": 5, "output": 25})
     requests = {
-        desk.agent("billing", model=model): REQUEST,
+        desk.agent("refunds", model=model): REQUEST,
         desk.doubting(): "Pay Globex for March.",
         desk.asking(): "I think that I was overcharged.",
         desk.halting(): "Audit last week's invoices.",
         desk.reviewed(): "Sort the overdue invoices.",
+        Desk().pipeline(): {"text": REQUEST},
         desk.structured(): {"title": "W" * 300, "weeks": 2},
     }
     await latchwork.serve(*requests)

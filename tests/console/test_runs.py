@@ -121,6 +121,16 @@ async def test_an_undo_and_a_fork_are_children_of_their_run(latchwork, page_for)
     assert desk.labels == []
 
 
+async def test_a_pipeline_is_drawn_and_leads_to_its_child(latchwork, http_for):
+    run = await latchwork.run(Desk().pipeline(), {"text": REQUEST})
+    [approval], root = await run.approvals(), await http_for("root", "admin")
+    text = (await root.get(f"/runs/{run.id}")).text
+    for shown in ("It is now at settle.", "fails → sort", f"/approvals/{approval.id}"):
+        assert shown in text
+    assert f'/runs/{approval.run}">billing' in text
+    assert f'/runs/{run.id}">Part of' in (await root.get(f"/runs/{approval.run}")).text
+
+
 async def test_keys_step_through_turns_across_pages(latchwork, page_for, monkeypatch):
     monkeypatch.setattr(timeline, "STEPS_A_PAGE", 4)
     monkeypatch.setattr(timeline, "LEAD_IN", 1)

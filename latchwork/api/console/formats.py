@@ -24,6 +24,8 @@ def literal(value: Any, indent: int | None = None) -> str:
 
 
 def glance(value: Any, limit: int = 140) -> str:
+    if isinstance(value, dict):
+        value = ", ".join(f"{name}: {as_text(item)}" for name, item in value.items())
     return shorten(" ".join(as_text(value)[: limit * 4].split()), limit)
 
 

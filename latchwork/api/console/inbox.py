@@ -87,7 +87,7 @@ async def _latest(visit: Visit, asked: views.Approval) -> views.Approval:
     """The same call is asked about under a new id once its facts or arguments have changed."""
     filters = {"run": asked.run, "turn": asked.turn}
     page = await queries.approvals(visit.backend.pool, visit.viewer, filters, None, 1000)
-    return [each for each in page.items if each.call == asked.call][-1]
+    return [each for each in page.items if (each.run, each.call) == (asked.run, asked.call)][-1]
 
 
 async def _case(visit: Visit, id: str) -> Case:

@@ -8,7 +8,7 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 from temporalio.envconfig import ClientConfig
 
 from latchwork.activities.turn import rebuilding
-from latchwork.api.console import diagram, timeline
+from latchwork.api.console import diagram, stages, timeline
 from latchwork.api.console.formats import undisguised
 from latchwork.api.console.pages import Refusal, Visit, render
 from latchwork.api.console.signing_in import SignedOut, Visiting, recognise
@@ -16,7 +16,7 @@ from latchwork.api.events_reader import Position
 from latchwork.api.parameters import Cursor, Id
 from latchwork.machine.run import RunStatus
 from latchwork.settings import Settings
-from latchwork.store import queries, reviews, surroundings
+from latchwork.store import definitions, queries, reviews, surroundings
 from latchwork.store.errors import RequestError
 from latchwork.store.rows import RunRow
 
@@ -134,6 +134,8 @@ async def _panels(visit: Visit, id: str) -> dict[str, Any]:
         "may_review": viewer.can(reviews.PERMISSION) and viewer.name != run.user,
         "may_steer": viewer.can("admin") or (viewer.can("run") and viewer.name == run.principal),
         "ceilings": CEILINGS,
+        "definition": await definitions.get(pool, row.definition),
+        "draw_stages": stages.draw,
         "diagram": diagram,
         "phase": diagram.phase_of(run, stopping=row.cancel_reason is not None),
         "temporal": _temporal_link(visit.request.app.state.settings, id),

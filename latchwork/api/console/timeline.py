@@ -7,7 +7,7 @@ from latchwork.store import queries, surroundings
 from latchwork.store.rows import RunRow
 from latchwork.views import Step
 
-STEPS_A_PAGE = 200
+STEPS_A_PAGE = 100
 LEAD_IN = 10
 """Steps shown ahead of the one that was asked for."""
 
