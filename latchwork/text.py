@@ -19,7 +19,9 @@ _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 # Control characters but tab and newline, and the marks that reorder or hide what is displayed.
 _DISGUISING = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff"
-    "\U000e0000-\U000e007f]"
+    "\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0d\uffa0"
+    "\U000e0000-\U000e01ef]"
+    "|(?<=[\x00-\x7f\ufe0e\ufe0f])[\ufe0e\ufe0f]"  # One of these after an emoji is its style.
 )
 
 

@@ -177,6 +177,7 @@ class AgentInfo(BaseModel):
     model: str
     input: dict[str, Any]
     tools: list[ToolInfo]
+    description: str
     strategy: str
     mermaid: str | None = Field(description="A pipeline's graph.")
     budget: Budget

@@ -147,6 +147,7 @@ class Agent:
             review=self.review,
             tools={name: tool.definition for name, tool in self.toolbox.items()},
             listed=list(self.tools),
+            description=self.description,
             strategy=self.strategy.model_dump(),
             graph=self.graph,
             budget=self.budget,

@@ -62,6 +62,7 @@ class Definition(BaseModel, frozen=True):
     tools: dict[str, ToolDefinition]
     listed: list[str]
     """The tools that the user listed. The others are built in, or undo a write."""
+    description: str
     strategy: dict[str, Any]
     graph: Graph | None
     budget: Budget

@@ -31,6 +31,7 @@ async def list_agents(caller: Caller, backend: Services) -> views.Page[views.Age
                 views.ToolInfo(**dict(definition.tools[name]), paused_by=paused.get(name))
                 for name in definition.listed
             ],
+            description=definition.description,
             strategy="pipeline" if definition.graph else definition.strategy["kind"],
             mermaid=definition.graph.mermaid() if definition.graph else None,
             budget=definition.budget,

@@ -3,7 +3,6 @@
 import asyncio
 import difflib
 import json
-import re
 import signal
 import sys
 from typing import TYPE_CHECKING, Annotated
@@ -28,12 +27,6 @@ app = typer.Typer(
 )
 
 _MARGIN = "│ "
-# Python counts these as printable, but they show nothing, and a model can read text hidden in them.
-_BLANK = re.compile(
-    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
-    "\U000e0100-\U000e01ef]"
-)
-_STYLES = {"+": "green", "-": "red"}
 
 
 @app.command()
@@ -102,7 +95,7 @@ def _lines(pin: "Pin | None") -> list[str]:
             lines += f"{title}: {json.dumps(schema, indent=2, ensure_ascii=False)}".split("\n")
     if pin.hints:
         lines.append(f"Its own hints, which grant nothing: {terminal.literal(pin.hints)}")
-    return [_BLANK.sub(lambda found: ascii(found[0])[1:-1], line) for line in lines]
+    return lines
 
 
 def _agrees(review: "Review") -> bool:

@@ -63,7 +63,7 @@ def offer_of(agent: AgentInfo, description: str | None) -> types.Tool:
             "pattern": "^[!-~]+$",
         },
     }
-    tool = _tool(agent.name, description or usual, {"input": given}, optional)
+    tool = _tool(agent.name, description or agent.description or usual, {"input": given}, optional)
     if "$defs" in agent.input:  # References start from the root.
         tool.input_schema["$defs"] = agent.input["$defs"]
     return tool

@@ -1,0 +1,26 @@
+"""The tables that change, as dataclasses. A field is a column."""
+
+from latchwork.store.rows.base import Row, new_id
+from latchwork.store.rows.calls import RULE, ApprovalRow, ApprovalStatus, CallRow
+from latchwork.store.rows.extras import ChargeRow, OutboxRow, RequestPartRow, ResponseRow, ReviewRow
+from latchwork.store.rows.runs import RunRow
+from latchwork.store.rows.trace import EpochRow, MessageRow, ResultRow, StepRow
+
+__all__ = [
+    "RULE",
+    "ApprovalRow",
+    "ApprovalStatus",
+    "CallRow",
+    "ChargeRow",
+    "EpochRow",
+    "MessageRow",
+    "OutboxRow",
+    "RequestPartRow",
+    "ResponseRow",
+    "ResultRow",
+    "ReviewRow",
+    "Row",
+    "RunRow",
+    "StepRow",
+    "new_id",
+]

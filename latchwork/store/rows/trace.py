@@ -1,0 +1,75 @@
+"""What a run said and did: its epochs, messages, results and steps."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from latchwork.store.rows.base import Row
+
+
+@dataclass(kw_only=True)
+class EpochRow(Row):
+    """What stays byte-identical at the head of every request, until the next epoch."""
+
+    table = "epochs"
+    content = ("summary",)
+
+    id: str
+    run: str
+    model: str
+    instructions: str
+    instructed_by: str
+    """The agent whose instructions they are."""
+    tools: dict[str, str]
+    """For each declared tool, the digest of the definition that holds it."""
+    first_native: int
+    """Earlier turns are sent without their thinking, which is bound to another prefix."""
+    redaction: str = ""
+    """A digest of its rules and salt."""
+    first_message: int = 0
+    """Earlier messages are folded into `summary`, but for those that are `kept`."""
+    summary: str | None = None
+    kept: dict[str, Any] = field(default_factory=dict)
+    """The goal and its documents, by message number."""
+    hidden: list[int] = field(default_factory=list)
+    """Results and documents whose text is left out."""
+
+
+@dataclass(kw_only=True)
+class MessageRow(Row):
+    table = "messages"
+    content = ("body",)
+
+    run: str
+    number: int
+    body: dict[str, Any]
+
+
+@dataclass(kw_only=True)
+class ResultRow(Row):
+    table = "results"
+    content = ("text",)
+
+    run: str
+    message: int
+    text: str
+
+
+@dataclass(kw_only=True)
+class StepRow(Row):
+    table = "steps"
+    content = ("text", "detail")
+
+    run: str
+    number: int
+    turn: int
+    position: int | None
+    kind: str
+    name: str
+    status: str | None
+    message: int | None
+    """The message that holds this step's text, so that it is stored once."""
+    text: str | None
+    detail: dict[str, Any]
+    seconds: float | None
+    created_at: datetime
