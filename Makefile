@@ -2,6 +2,8 @@
 # Choose an interpreter with `make PYTHON=/path/to/python3 ...`.
 
 PYTHON ?= python3 python3.13 python3.12 python3.11
+# Test processes. Each has its own Temporal and Postgres, and spends some of its time waiting.
+JOBS ?= 3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps
 SYNCED := .venv/.synced
@@ -12,7 +14,7 @@ demo: $(SYNCED)
 	$(BIN)/latchwork demo
 
 test: $(SYNCED)
-	$(BIN)/pytest
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile
 
 lint: $(SYNCED)
 	$(BIN)/ruff check .

@@ -26,6 +26,7 @@ app = typer.Typer(
     help="Pin the tools of MCP servers, or offer agents as MCP tools.", no_args_is_help=True
 )
 
+_STYLES = {"+": "green", "-": "red"}
 _MARGIN = "│ "
 
 

@@ -97,6 +97,7 @@ async def new_ledger(
 ) -> Ledger:
     now: datetime = await connection.fetchval("select clock_timestamp()")
     run = RunRow(
+        id=columns.pop("id", new_id("run")),
         agent=new.agent,
         principal=principal.name,
         end_user=new.user,
@@ -107,7 +108,7 @@ async def new_ledger(
         region=new.region,
         created_at=now,
         status_since=now,
-        **(place_in_trace() | {"id": new_id("run")} | columns),
+        **(place_in_trace() | columns),
     )
     ledger = Ledger(connection, run, now)
     ledger.add(run)

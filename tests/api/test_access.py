@@ -16,6 +16,11 @@ PUBLIC = {"/healthz", "/readyz"}
 BODIES = {
     "/v1/runs": {"agent": "refunds", "input": plan()},
     "/v1/schedules": {"run": {"agent": "nobody", "input": "Hello."}, "cron": "@yearly"},
+    "/v1/agents/{name}/ag-ui": {
+        "threadId": "chat",
+        "runId": "1",
+        "messages": [{"id": "1", "role": "user", "content": plan()}],
+    },
     "/v1/runs/{id}/messages": {"text": "Any news?"},
 }
 

@@ -105,7 +105,8 @@ async def _embed(standing: Standing, texts: list[str]) -> Sequence[Sequence[floa
         charge = charge if error.may_have_cost else metering.NO_CHARGE
         raise
     finally:
-        detail = charge.detail() | {"stage": "embedding", "seconds": time.monotonic() - started}
+        detail = charge.detail()
+        detail.update(stage="embedding", seconds=time.monotonic() - started)
         async with attempt.ledger() as ledger:
             reserved.correct(ledger, charge)
             ledger.step("model", model.label, text, status=status, **detail)
