@@ -136,7 +136,8 @@ def diff(
     alike = f"{found.shared} message{'s' * (found.shared != 1)}"
     out.print(f"The same: {alike}, and the ending." if found.same else f"They part after {alike}.")
     for letter, side in () if found.same else zip("AB", found.sides, strict=True):
-        out.print(exact(f"\n{letter} {side.run}", "bold"))
+        out.print()
+        out.print(exact(f"{letter} {side.run}", "bold"))
         for said in side.rest[:_MESSAGES_SHOWN]:
             place = f"step {said.step}" if said.step and said.run == side.run else ""
             terminal.print_hanging(out, exact(f"  {place:<9}", "dim"), plain(glance(said.text)))

@@ -70,7 +70,7 @@ def _instance(kind: Any, value: Any, *, is_enum: bool) -> Any:
     if known and issubclass(kind, BaseModel):
         return kind.model_construct(**value)
     if known and is_dataclass(kind):
-        made = object.__new__(cast(type, kind))
+        made: object = object.__new__(cast(type, kind))
         for name, item in value.items():
             object.__setattr__(made, name, item)
         return made

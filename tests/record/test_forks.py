@@ -119,6 +119,13 @@ async def test_a_live_fork_repeats_nothing_without_a_person(latchwork, shop, ide
     assert (status, "had only pretended to call" in detail) == (409, True)
 
 
+async def test_a_fork_is_no_way_round_a_rejection(latchwork, shop):
+    run = await (await latchwork.run(shop.agent, plan(refund(500)))).reject()
+    fork = await forked(latchwork.client, run, step=1, message=plan(refund(50)), dry_run=False)
+    [approval] = await latchwork.client.approvals(run=fork.id)
+    assert ("was rejected" in approval.note, shop.paid) == (True, [])
+
+
 async def test_what_a_fork_inherits_and_cannot_reach(latchwork, provider, shop):
     region = {"eu": provider.model("chat").endpoint}
     model = provider.alias("chat", regions=region)
