@@ -42,7 +42,11 @@ def folder_of(call: Call) -> Folder:
 
 @tool.read
 def plan(steps: list[str]) -> str:
-    """Put your plan on record, before you start."""
+    """Put your plan on record, before you start.
+
+    Args:
+        steps: What you will do, in order, a line each.
+    """
     return f"Your {len(steps)} steps are on record. Carry them out."
 
 
@@ -56,7 +60,7 @@ def list_notes(call: Call) -> dict[str, Any]:
 # Anyone may have written a note, so once one is read no rule approves anything in the thread.
 @tool.read(untrusted=True)
 def read_note(call: Call, path: str) -> str:
-    """Read one note.
+    """Read the whole text of one note in the folder.
 
     Args:
         path: A path exactly as list_notes gave it.
