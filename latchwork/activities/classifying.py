@@ -35,7 +35,7 @@ async def classify(standing: Standing, subject: Any, labels: Sequence[str]) -> s
             continue
         answer = await question.ask()
         async with standing.attempt.ledger() as ledger:
-            question.account(ledger, answer)
+            question.account(ledger, answer, purpose="label")
         if not isinstance(answer, ModelError):
             return _label(answer.message.text, labels)
         failures += 1

@@ -12,6 +12,7 @@ from latchwork.activities.attempt import Stopped, trace_of
 from latchwork.activities.metering import NO_CHARGE, Charge, Reservation
 from latchwork.activities.standing import Standing, require_alive
 from latchwork.activities.streaming import LiveText
+from latchwork.agents import witness
 from latchwork.agents.definition import Stage
 from latchwork.agents.scripted import Scripted, Transcript
 from latchwork.gateway import ModelError, Reply, Request, Tokens, render
@@ -100,6 +101,9 @@ class Question:
                 "status": answer.outcome,
             }
             details |= {"version": answer.version, "stop_reason": answer.stop_reason}
+            if "message" not in step:  # Its calls and its outcome would be kept nowhere.
+                rest = replace(answer.message, text="")
+                witness.note("reply", str(ledger.run.last_step + 1), [answer.outcome, rest])
         if self._key and self._fresh and (lifetime := self.standing.agent.cache):
             response_cache.keep(ledger, self._key, self._fresh, lifetime)
         details |= outgoing.recipe(

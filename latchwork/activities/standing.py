@@ -35,9 +35,10 @@ class Grant:
     def allows(self, tool: AnyTool) -> bool:
         if tool.requires is None:
             return True
-        witness.note("permission", tool.requires, self.principal.can(tool.requires))
         within = self.narrowed is None or tool.requires in self.narrowed
-        return within and self.principal.can(tool.requires)
+        allowed = within and self.principal.can(tool.requires)
+        witness.note("permission", tool.requires, allowed)
+        return allowed
 
 
 @dataclass(frozen=True)
