@@ -5,16 +5,21 @@ from copy import copy
 from functools import partial
 from typing import Any
 
+from pydantic import TypeAdapter
+
+from latchwork.activities.runtime import Served
 from latchwork.agents.agent import Agent
 from latchwork.agents.builtins import BUILTINS
 from latchwork.agents.context import Context, Document
 from latchwork.agents.definition import Definition
+from latchwork.agents.delegation import below
 from latchwork.agents.hook import Hook
 from latchwork.agents.parameters import Parameters, SchemaParameters
 from latchwork.agents.scripted import Scripted
 from latchwork.agents.shapes import JsonShape
+from latchwork.agents.strategies import Strategy
 from latchwork.agents.tool import AnyTool, Tool
-from latchwork.agents.toolbox import toolbox
+from latchwork.record.files import ReplayError
 from latchwork.record.script import Script
 from latchwork.record.stand_ins import (
     RecordedBodies,
@@ -24,6 +29,7 @@ from latchwork.record.stand_ins import (
     RecordedResult,
 )
 from latchwork.record.values import untag
+from latchwork.store.exports import Export
 
 FOR_EVER = 10**8
 """Seconds. Timeouts and expiries come from the record, and never from the replay's own clock."""
@@ -41,7 +47,7 @@ def cut_off(
 
     def recorded(hooks: Mapping[str, Hook]) -> dict[str, Hook]:
         return {
-            name: RecordedHook(hook, script, assumed, live=live and name in _RULES)
+            name: RecordedHook(hook, script, assumed, live=live and _is_a_rule(name))
             for name, hook in hooks.items()
         }
 
@@ -63,8 +69,28 @@ def cut_off(
     return agent
 
 
+def _is_a_rule(hook: str) -> bool:
+    return hook in _RULES or hook.startswith("stage ")
+
+
+def children_of(agent: Agent, export: Export) -> dict[str, Served]:
+    """They are started, but never run. One that the record lacks borrows its parent's models."""
+    recorded = {row.agent: export.definitions[row.definition] for row in export.children}
+    return {
+        child.name: Served(
+            child, recorded.get(child.name) or copy(child).define(export.definition.models), None
+        )
+        for child in below(agent)
+    }
+
+
 def from_outline(definition: Definition, script: Script) -> Agent:
     """As it was declared. Its code is not at hand, so the record answers for its types too."""
+    if definition.graph:
+        raise ReplayError(
+            f"{script.export.run} is a pipeline's run, which cannot be replayed without the type "
+            "of its state. Give the APP that declares it."
+        )
     outline, run = definition.outline, script.export.row
     agent = Agent(
         definition.name,
@@ -73,9 +99,9 @@ def from_outline(definition: Definition, script: Script) -> Agent:
         context=Context(**outline["context"]),
     )
     agent.tools = {name: _tool(name, definition, script) for name in definition.listed}
-    agent.toolbox = toolbox(
-        agent.name, agent.tools, definition.budget, give_up="give_up" in definition.tools
-    )
+    agent.strategy = TypeAdapter[Strategy](Strategy).validate_python(definition.strategy)
+    agent.give_up = "give_up" in definition.tools
+    agent.define(definition.models)  # Which adds the tools that follow from these.
     agent.hooks = {name: _hook(name, takes) for name, takes in outline["hooks"].items()}
     agent.input = _RecordedShape(script, run.input)
     agent.output = None if definition.output is None else _RecordedShape(script, run.output)
@@ -96,7 +122,17 @@ def _tool(name: str, definition: Definition, script: Script) -> AnyTool:
     tool = Tool(_unasked, declared.effect, name, declared.description, parameters, options)  # type: ignore[arg-type]
     tool.result = RecordedResult(retrieves=outline["retrieves"])
     tool.hooks = {each: _hook(f"{name}.{each}", takes) for each, takes in outline["hooks"].items()}
+    if declared.agent:
+        tool.agent, tool.handoff = _child(declared.agent, script.export), declared.handoff
     return tool
+
+
+def _child(name: str, export: Export) -> Agent:
+    child = Agent(name, Scripted([]))
+    for row in export.children:
+        if row.agent == name:
+            child.input.schema = export.definitions[row.definition].input
+    return child
 
 
 def _hook(source: str, takes: list[str]) -> Hook:

@@ -38,7 +38,7 @@ class Parted(Exception):
 class Driver:
     def __init__(self, runtime: Runtime, run: RunRow, script: Script, world: World) -> None:
         self._runtime, self._run_id, self._script, self._world = runtime, run.id, script, world
-        self._state = RunState(run.ceilings.counters(), used={"steps": run.turn})
+        self._state = RunState(run.counters(), used={"steps": run.turn})
         tools = runtime.served[run.agent].agent.toolbox
         self._order = Order(script, {name for name, tool in tools.items() if tool.untrusted})
         self._jobs: list[Job] = []
@@ -51,6 +51,8 @@ class Driver:
         while head := self._script.head:
             if self._idle > MOST_IDLE_JOBS:
                 raise Parted(head, "wait for ever")
+            if await self._world.end_children(head, everyone=self._state.cancelling):
+                self._feed(Woken())
             if group := self._script.interventions.get(head):
                 job = self._order.begun_before(group, self._jobs)
                 await (self._work(job) if job else self._intervene(group))

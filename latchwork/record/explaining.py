@@ -37,7 +37,9 @@ def described(line: Line) -> str:
         case "model", _:
             said = f"{subject} is asked for {detail.get('stage')}, and its reply is {step.status}"
         case "code", _:
-            said = f"the hook `{subject}` moves"
+            said = f"code (`{subject}`) moves"
+        case "child", _:
+            said = f"the agent {subject} is started"
         case "guard", _:
             said = f"the guard `{step.name}` fires"
         case "run", _:

@@ -43,7 +43,8 @@ class Line:
         return (
             step.kind == "epoch"
             or step.status == "reminder"
-            or step.detail.get("stage") in ("embedding", "classifying")
+            or step.detail.get("stage") == "embedding"
+            or step.detail.get("purpose") == "label"  # Asked by a body or a hook.
             or (step.kind == "guard" and step.name in _WAITS)
             or (step.kind == "run" and "undone_by" in step.detail)
             or step.kind == "review"

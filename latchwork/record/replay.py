@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field
 from latchwork.activities.runtime import Runtime, Served
 from latchwork.agents.agent import Agent
 from latchwork.agents.definition import Definition
+from latchwork.agents.delegation import below
 from latchwork.agents.errors import suggest
 from latchwork.embedded import open_postgres
 from latchwork.record import casting, explaining
@@ -22,7 +23,7 @@ from latchwork.record.lines import Line
 from latchwork.record.script import Script
 from latchwork.record.stand_ins import RecordedGateway, RecordedIndex
 from latchwork.record.world import World
-from latchwork.store import observations, queries, rehearsal
+from latchwork.store import definitions, observations, queries, rehearsal
 from latchwork.store.caps import Caps
 from latchwork.store.database import Database
 from latchwork.store.exports import Export
@@ -86,7 +87,9 @@ async def replay(export: Export, agents: Sequence[Agent], workbench_url: str) ->
         await rehearsal.lay_out(database.pool, export, run, pinned)
         world = World(database, script, requirements)
         await world.fill_cache(pinned)
-        served = {run.agent: Served(stand_in, pinned, None)}
+        served = casting.children_of(agent, export) | {run.agent: Served(stand_in, pinned, None)}
+        for each in served.values():
+            await definitions.keep(database.pool, each.definition)
         runtime = Runtime(database, gateway, served, RunWatch(database), Caps())
         runtime.indexes[pinned.digest, True] = RecordedIndex(script)
         try:
@@ -109,7 +112,10 @@ async def replay(export: Export, agents: Sequence[Agent], workbench_url: str) ->
 
 def _todays(export: Export, agents: Sequence[Agent], script: Script) -> tuple[Agent, Definition]:
     """The models stay the recorded ones, whose replies these are."""
-    recorded, by_name = export.definition, {agent.name: agent for agent in agents}
+    recorded, family = export.definition, list(agents)
+    for each in family:  # It grows as it is walked.
+        family += below(each)
+    by_name = {agent.name: agent for agent in family}
     if not agents:
         return casting.from_outline(recorded, script), recorded
     if recorded.name not in by_name:

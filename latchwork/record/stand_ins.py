@@ -4,9 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn, cast, get_args
+from typing import Any, NoReturn, cast
 
-from latchwork.activities.call.proposals import MAX_CALLS
 from latchwork.agents.context import Document
 from latchwork.agents.hook import Hook
 from latchwork.agents.scripted import Scripted, Transcript
@@ -16,9 +15,9 @@ from latchwork.record import jobs
 from latchwork.record.jobs import Astray, Died
 from latchwork.record.lines import Line
 from latchwork.record.script import MISSING, Script
-from latchwork.record.values import error_like
+from latchwork.record.values import error_like, untag
 from latchwork.relevance import ToolIndex
-from latchwork.transcript import Message, ToolCall
+from latchwork.transcript import Message
 
 
 class RecordedGateway(Gateway):
@@ -66,21 +65,12 @@ class RecordedPolicy(Scripted):
 
 
 def reply_of(script: Script, line: Line) -> Reply:
-    """A step's status is the reply's outcome, unless the run had something to say about it."""
-    step, detail = line.step, line.step.detail
-    message = line.message or Message("assistant", line.text)
-    outcome: str | None = step.status
-    if fault := re.search(r"outcome was (\w+)", detail.get("fault", "")):
-        outcome = fault[1]
-    elif outcome == "rejected" and detail["stage"] == "reasoning" and line.message is None:
-        # Too many calls, of which only their number was kept: in the guard's step, which is next.
-        made = re.search(r"\d+", script.lines[line.number].text)
-        calls = (ToolCall("", ""),) * (int(made[0]) if made else MAX_CALLS + 1)
-        outcome, message = "calls", replace(message, calls=calls)
-    elif outcome == "unused" and "aside" in detail:
-        outcome, message = "empty", Message("assistant")
-    elif outcome not in get_args(Outcome):
-        outcome = "answer"
+    detail = line.step.detail
+    if message := line.message:
+        outcome = "answer" if line.step.status == "rejected" else line.step.status
+    else:
+        outcome, rest = untag(script.observed("reply", str(line.number))[0].value)
+        message = replace(rest, text=line.text)
     tokens = None if "estimated" in detail else Tokens(**detail["tokens"])
     return Reply(
         cast(Outcome, outcome), message, detail.get("stop_reason"), tokens, detail["version"]

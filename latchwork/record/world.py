@@ -41,6 +41,12 @@ class World:
         self._database, self._script, self._requirements = database, script, requirements
         self._run = script.export.row
         self._runs = {row.id for row in script.export.runs}
+        children = {row.id: row for row in script.export.children if row.status.ended}
+        self._children = {
+            label: children[call.child]
+            for label, call in script.calls.items()
+            if call.child in children
+        }
 
     async def intervene(self, group: list[Line]) -> None:
         """Through the same functions as the REST API. Raises what they do."""
@@ -68,6 +74,21 @@ class World:
                         model = (main, *main.fallbacks)[detail.get("fallback", 0)]
                         key = response_cache.key_for(ledger.run, model, detail["request"])
                         response_cache.keep(ledger, key, reply_of(self._script, line), FOR_EVER)
+
+    async def end_children(self, head: Line, *, everyone: bool) -> bool:
+        """Those whose ends were collected along with this step. Returns whether there were any."""
+        ended = False
+        for label, child in list(self._children.items()):
+            due = self._script.due(label)
+            collected = (
+                due and due.step.kind == "tool" and due.step.created_at == head.step.created_at
+            )
+            if (collected or everyone) and await rehearsal.end_child(
+                self._database.pool, self._script.calls[label], child
+            ):
+                ended = True
+                del self._children[label]
+        return ended
 
     async def prepare(self, call: str | None) -> None:
         """Make the rows around the run what they were before its next step."""

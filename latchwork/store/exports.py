@@ -40,6 +40,8 @@ class Export(BaseModel):
     version: int
     run: str
     runs: list[RunRow]
+    children: list[RunRow]
+    """Only how they stand. Each has an export of its own."""
     definitions: dict[str, Definition]
     permissions: dict[str, list[str]]
     """Of whoever started or decided something, as they are now."""
@@ -79,14 +81,18 @@ async def export(database: Database, principal: Principal, run_id: str) -> Expor
         calls = await select(db, CallRow, "run = any($1) order by run, turn, position", ids)
         approvals = await select(db, ApprovalRow, "run = any($1) order by number", ids)
         epochs = await select(db, EpochRow, "run = any($1) order by first_native, id", ids)
-        pinned = {run.definition for run in runs} | {call.definition for call in calls}
+        children = await select(db, RunRow, "parent = $1 order by number", run_id)
+        pinned = {run.definition for run in (*runs, *children)} | {
+            call.definition for call in calls
+        }
         pinned |= {each for epoch in epochs for each in epoch.tools.values()}
         people = {run.principal for run in runs} | {each.decided_by or "" for each in approvals}
         return Export(
             format="latchwork-export",
             version=VERSION,
             run=run_id,
-            runs=[replace(run, audit_salt=None, idempotency_key=None) for run in runs],
+            runs=list(map(_shareable, runs)),
+            children=list(map(_shareable, children)),
             definitions={each: await definitions.get(db, each) for each in sorted(pinned - {""})},
             permissions=await _permissions(db, people),
             steps=await select(db, StepRow, "run = any($1) order by run, number", ids),
@@ -97,6 +103,10 @@ async def export(database: Database, principal: Principal, run_id: str) -> Expor
             epochs=epochs,
             observations=await select(db, ObservationRow, "run = $1 order by id", run_id),
         )
+
+
+def _shareable(run: RunRow) -> RunRow:
+    return replace(run, audit_salt=None, idempotency_key=None)
 
 
 async def _permissions(db: Queryable, names: set[str]) -> dict[str, Any]:

@@ -14,6 +14,11 @@ from latchwork.store.database import Database, Queryable, open_database
 from latchwork.store.exports import Export
 from latchwork.store.rows import CallRow, Row, RunRow
 
+_ENDING = (
+    *("status", "output", "stop_reason", "stop_detail", "untrusted"),
+    *("turn", "child_steps", "tool_calls", "tokens", "cost"),
+)
+
 
 @asynccontextmanager
 async def open_rehearsal(url: str) -> AsyncIterator[Database]:
@@ -45,7 +50,7 @@ async def lay_out(db: Queryable, export: Export, run: RunRow, definition: Defini
     earlier = (*export.epochs, *export.results, *_as_then(export), *export.approvals)
     await insert(
         db,
-        *(run if row.id == run.id else row for row in export.runs),
+        *(replace(run if row.id == run.id else row, parent=None) for row in export.runs),
         *(row for row in earlier if vars(row)["run"] != run.id),
         *(row for row in export.messages if row.run != run.id or row.number < run.next_message),
         *(row for row in export.steps if row.run != run.id or row.number <= run.last_step),
@@ -58,6 +63,16 @@ async def insert(db: Queryable, *rows: Row) -> None:
         marks = ", ".join(f"${number + 1}" for number in range(len(columns[0])))
         sql = f"insert into {table} ({', '.join(columns[0])}) values ({marks})"
         await db.executemany(sql, [[row[name] for name in columns[0]] for row in columns])
+
+
+async def end_child(db: Queryable, call: CallRow, ended: RunRow) -> bool:
+    """Give the child that a call has started the recorded one's ending. False if it has none."""
+    settings = ", ".join(f"{name} = ${number}" for number, name in enumerate(_ENDING, 4))
+    sql = f"""update runs set {settings} where id = (
+                  select child from calls where (run, turn, position) = ($1, $2, $3))
+              returning true"""
+    ending = (getattr(ended, name) for name in _ENDING)
+    return bool(await db.fetchval(sql, call.run, call.turn, call.position, *ending))
 
 
 async def grant(db: Queryable, principal: str, permissions: Iterable[str]) -> None:
