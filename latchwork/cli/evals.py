@@ -69,7 +69,8 @@ def evaluate(
 
     if save:
         saving.append_case(cases, with_client(lambda client: saving.case_of(client, save)))
-        return say(f"Added {save} to {cases}. Remove what it should not insist on.")
+        say(f"Added {save} to {cases}. Remove what it should not insist on.")
+        return
     suite = read_suite(cases)
     chosen = [case for case in suite.cases if only.casefold() in case.name.casefold()]
     if not chosen:
@@ -184,9 +185,10 @@ def _show(report: "Report") -> None:
         print_table(("expected", "times", "chosen"), confusion)
     lines = report.figures()
     if compared := report.comparison:
-        changes = (compared.worse, compared.better, compared.added, compared.missing)
-        for label, listed in zip(("worse", "better", "new", "not run"), changes, strict=True):
-            lines += [(f"  {label}", str(each)) for each in listed]
+        lines += [("  worse", str(change)) for change in compared.worse]
+        lines += [("  better", str(change)) for change in compared.better]
+        lines += [("  new", name) for name in compared.added]
+        lines += [("  not run", name) for name in compared.missing]
     out.print()
     for label, value in lines:
         print_hanging(out, Text(label.ljust(17), "bold"), exact(value))

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from latchwork.text import MAX_DEPTH, is_too_deep
+from latchwork.text import MAX_DEPTH, is_too_deep, shorten
 
 Place = Sequence[str | int]
 JSON_LINES = (".jsonl", ".ndjson")
@@ -64,17 +64,25 @@ def parse(path: Path, text: str) -> Document:
 def _json_lines(path: Path, text: str) -> Document:
     # Not `splitlines`, which also splits at characters that a JSON string may hold.
     lines = {number: line for number, line in enumerate(text.split("\n"), 1) if line.strip()}
+    decoder = json.JSONDecoder(
+        parse_float=Spelt, parse_constant=_not_json, object_pairs_hook=_without_repeats
+    )
     items = []
     for number, line in lines.items():
         try:
-            items.append(json.loads(line, parse_float=Spelt, object_pairs_hook=_without_repeats))
+            items.append(decoder.decode(line))
         except json.JSONDecodeError as error:
-            cause = f"{error.msg} (column {error.colno}). Each line must be one JSON object."
+            where = f"column {error.colno} of {shorten(line, 30)!r}"
+            cause = f"Each line must be one whole JSON object. {error.msg} ({where})."
             raise _fault(path, number, cause) from None
         except ValueError as error:
             raise _fault(path, number, str(error)) from None
     numbers = list(lines) or [1]
     return Document(path, items, lambda place: numbers[int(place[0]) if place else 0])
+
+
+def _not_json(word: str) -> None:
+    raise ValueError(f"{word} is not a JSON value.")
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -129,6 +137,9 @@ def _yaml(path: Path, text: str) -> Document:
         root = loader.get_single_node()
         data = loader.construct_document(root) if root else None
     except yaml.MarkedYAMLError as error:
+        if pasted := re.search("^[ -]*(\\w+:)?\xa0", text, re.MULTILINE):
+            cause = "This has a no-break space, which YAML takes for text. Type an ordinary one."
+            raise _fault(path, text.count("\n", 0, pasted.end()) + 1, cause) from None
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise _fault(path, line, _explain(error)) from None
     except yaml.reader.ReaderError as error:

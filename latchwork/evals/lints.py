@@ -105,7 +105,7 @@ def _rules_in_the_prompt(agent: Agent) -> Found:
                 advice = "Enforce it with `requires`, a precondition or an approval."
                 yield (
                     "instructions",
-                    f"A model can be talked out of {shorten(said, 120)!r} {advice}",
+                    f"{shorten(said, 120)!r} only asks the model. {advice}",
                 )
 
 

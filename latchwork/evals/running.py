@@ -104,8 +104,8 @@ class _Trial:
         """Until it ends, halts, or waits for something that the case does not script."""
         client = self.harness.client
         while (status := (await client.wait(run)).status) is RunStatus.WAITING:
-            family = (await Trajectory.read(client, run)).family()
-            pending = await client.approvals(run=run)
+            so_far = await Trajectory.read(client, run)
+            family, pending = so_far.family(), await so_far.approvals(client, "pending")
             if await self._decide(pending) or await self._answer(family):
                 continue
             if all(self._rests(each, pending) for each in family):
@@ -128,10 +128,14 @@ class _Trial:
         if decision.decision == "reject":
             await self.harness.client.reject(approval.id, decision.reason)
             return
-        for vote in range(approval.votes_needed):
+        for _ in range(approval.votes_needed):
             approver = await self.harness.client_for(new_id("approver"), "admin")
-            edited = None if vote else decision.arguments
-            await approver.approve(approval.id, arguments=edited, reason=decision.reason)
+            # Under a quorum, an edit replaces the approval with a new one.
+            for each in await approver.approvals(run=approval.run):
+                if (each.run, each.call) == (approval.run, approval.call):
+                    await approver.approve(
+                        each.id, arguments=decision.arguments, reason=decision.reason
+                    )
 
     async def _answer(self, family: Sequence[Trajectory]) -> bool:
         questions = [question for each in family for question in self._questions(each)]

@@ -26,7 +26,7 @@ async def case_of(client: Client, run_id: str) -> dict[str, Any]:
         raise EvalError(f"{run.id} is {run.status}, so it shows no outcome to expect.")
     earlier = [await Trajectory.read(client, each.id) for each in await _before(client, run)]
     family = [member for each in (*earlier, done) for member in each.family()]
-    asked = [a for t in (*earlier, done) for a in await client.approvals(status=None, run=t.run.id)]
+    asked = [a for t in (*earlier, done) for a in await t.approvals(client, None)]
     expect = {
         "status": run.status.value,
         "reason": run.stop and run.stop.reason,

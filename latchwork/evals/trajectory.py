@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from latchwork.client import Client
 from latchwork.text import shorten
-from latchwork.views import Run, Step
+from latchwork.views import Approval, Run, Step
 
 _RESULT_CHARACTERS = 1000
 
@@ -62,6 +62,19 @@ class Trajectory:
             if child := self.children.get(label):
                 calls += child.calls(depth + 1)
         return calls
+
+    async def approvals(self, client: Client, status: str | None) -> list[Approval]:
+        """In the order of their calls, which unlike that of their creation is always the same."""
+        paths = self._paths([])
+        found = await client.approvals(status=status, run=self.run.id)
+        known = (each for each in found if each.run in paths)
+        return sorted(known, key=lambda each: paths[each.run] + in_order(each.call))
+
+    def _paths(self, own: list[int]) -> dict[str, list[int]]:
+        paths = {self.run.id: own}
+        for call, child in self.children.items():
+            paths |= child._paths(own + in_order(call))
+        return paths
 
     def uncollected(self) -> list[Run]:
         """The runs whose usage adds up to the whole, as a child counts in its parent once ended."""
