@@ -1,6 +1,7 @@
 """Matching a suite with an app, so that a wrong name costs no model call and passes no check."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -15,6 +16,7 @@ from latchwork.evals.cases import NO_TOOL, Case
 from latchwork.evals.casting import Cast
 from latchwork.evals.documents import EvalError, Place
 from latchwork.evals.suite import Suite
+from latchwork.store.principals import PERMISSION
 from latchwork.text import digest, jsonable
 
 Fault = Callable[[Place, str], EvalError]
@@ -79,6 +81,9 @@ def _check_inputs(case: Case, agent: Agent, fault: Fault) -> None:
 
 
 def _check_names(case: Case, agent: Agent, everywhere: Tools, fault: Fault) -> None:
+    for word in case.can:
+        if not re.fullmatch(PERMISSION, word):
+            raise fault(["can"], f"{word!r} is not a permission. List words: [approve, budget].")
     reached = _tools_of([agent])
     for place, name, arguments in _mentions(case):
         # A suite's swaps may be meant for another of its agents.

@@ -93,6 +93,7 @@ def test_a_case_overrides_its_suite_and_may_merge_another(saved):
         ("tools:\n  refund: {returns: much}\ncases:\n- input: a", 2, "does not fit refund"),
         ("- input: a\n  tools: {refund: {function: 'absent.py:f'}}", 2, "no file"),
         ("- name:\xa0a\n  input: b", 1, "no-break space"),
+        ("- input: a\n  can: run, approve", 2, "not a permission"),
         ("just words", 1, "list of cases"),
     ],
 )
