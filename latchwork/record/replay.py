@@ -185,7 +185,8 @@ async def _explained(
             explaining.request_parts(line, epochs.get(line.step.detail.get("epoch", "")), known)
             for line in (recorded, replayed)
         )
-        difference.details = list(explaining.changes(was, now, ""))
+        if was.keys() == now.keys():  # Otherwise they are requests of different kinds.
+            difference.details = list(explaining.changes(was, now, ""))
         if was == now:
             difference.replayed += ", in which the messages are written otherwise"
     elif difference.recorded == difference.replayed:

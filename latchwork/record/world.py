@@ -1,12 +1,10 @@
-"""Doing again what people, the clock and other runs did to the recorded run."""
+"""Doing again what people, the clock and children did to the recorded run."""
 
 from contextlib import suppress
-from dataclasses import replace
 from decimal import Decimal
 
 from latchwork.activities import response_cache
 from latchwork.activities.attempt import Stopped
-from latchwork.activities.call.authorise import MADE_ACROSS_A_FORK, MAY_HAVE_HAPPENED
 from latchwork.agents.budget import Budget
 from latchwork.agents.definition import Definition
 from latchwork.gateway import ConfigError, Model
@@ -14,14 +12,14 @@ from latchwork.machine.call import CallStatus
 from latchwork.machine.run import StopReason
 from latchwork.record.casting import FOR_EVER
 from latchwork.record.lines import Line
+from latchwork.record.neighbours import add_neighbour
 from latchwork.record.script import MISSING, Script, is_an_edit_put_to_the_vote
 from latchwork.record.stand_ins import reply_of
-from latchwork.store import approvals, notes, queries, rehearsal, steering
+from latchwork.store import approvals, notes, rehearsal, steering
 from latchwork.store.database import Database
 from latchwork.store.ledger import open_ledger
 from latchwork.store.principals import Principal
-from latchwork.store.rows import ApprovalStatus, CallRow, ResultRow, new_id
-from latchwork.store.unit import select
+from latchwork.store.rows import ApprovalStatus
 
 
 def stop_from_outside(line: Line) -> Stopped | None:
@@ -40,7 +38,6 @@ class World:
         """`requirements`: the permissions that today's tools ask for."""
         self._database, self._script, self._requirements = database, script, requirements
         self._run = script.export.row
-        self._runs = {row.id for row in script.export.runs}
         children = {row.id: row for row in script.export.children if row.status.ended}
         self._children = {
             label: children[call.child]
@@ -96,7 +93,7 @@ class World:
         if self._requirements:
             await self._grant(call)
         if call and (due := self._script.due(call)):
-            await self._add_neighbour(due)
+            await add_neighbour(self._database.pool, self._script, due)
 
     async def _resume(self, group: list[Line]) -> None:
         outcomes = {
@@ -152,35 +149,6 @@ class World:
             each for each, had in held.items() if (today.can(each) if had is MISSING else had)
         }
         await rehearsal.grant(self._database.pool, name, {"run", *granted})
-
-    async def _add_neighbour(self, due: Line) -> None:
-        """Another run's call, of which the export has only what it meant for this one."""
-        same_moment = (it for it in self._script.lines if it.step.created_at == due.step.created_at)
-        why = {line.step.detail.get("note") for line in same_moment}
-        done_in = due.step.detail.get("done_in", self._run.id)
-        if done_in in self._runs and not why & {MAY_HAVE_HAPPENED, MADE_ACROSS_A_FORK}:
-            return
-        db, where = self._database.pool, "run = $1 and turn = $2 and position = $3"
-        [call] = await select(db, CallRow, where, self._run.id, due.step.turn, due.step.position)
-        run, _, now = await queries.snapshot(db, self._run.id)
-        other = replace(run, id=new_id("run"), extends=None, dry_run=False)
-        twin = replace(call, run=other.id, status=CallStatus.SUCCEEDED, started_at=now)
-        if done_in not in self._runs:
-            text = next((r.text for r in self._script.export.results if _is_of(r, call)), due.text)
-            reused = call.fingerprint if due.step.status == CallStatus.SUCCEEDED else "another"
-            result = ResultRow(run=other.id, message=call.message, text=text)
-            await rehearsal.insert(db, other, replace(twin, fingerprint=reused), result)
-        elif MADE_ACROSS_A_FORK in why:
-            await rehearsal.insert(db, replace(other, origin=run.origin or run.id), twin)
-        elif not await select(
-            db, CallRow, "status = 'unknown' and fingerprint = $1", call.fingerprint
-        ):
-            # It is outside the thread, and shares a business key.
-            await rehearsal.insert(db, other, replace(twin, status=CallStatus.UNKNOWN))
-
-
-def _is_of(result: ResultRow, call: CallRow) -> bool:
-    return (result.run, result.message) == (call.run, call.message)
 
 
 def _admin(name: str) -> Principal:

@@ -1,0 +1,52 @@
+"""Other runs' calls that bore on the recorded run. An export has only what they meant for it."""
+
+from dataclasses import replace
+
+from latchwork.activities.call.authorise import MADE_ACROSS_A_FORK, MAY_HAVE_HAPPENED
+from latchwork.machine.call import CallStatus
+from latchwork.record.lines import Line
+from latchwork.record.script import Script
+from latchwork.store import queries, rehearsal
+from latchwork.store.database import Queryable
+from latchwork.store.rows import ApprovalRow, ApprovalStatus, CallRow, ResultRow, Row, new_id
+from latchwork.store.unit import select
+
+
+async def add_neighbour(db: Queryable, script: Script, due: Line) -> None:
+    """If the step tells of another run's call, make one up for today's guards to find."""
+    step = due.step
+    together = (line for line in script.lines if line.step.created_at == step.created_at)
+    asked = next((it.approval for it in together if it.approval and it.approval.note), None)
+    done_elsewhere = step.detail.get("done_in", step.run) not in {r.id for r in script.export.runs}
+    if not (asked or done_elsewhere):
+        return
+    where = "run = $1 and turn = $2 and position = $3"
+    [call] = await select(db, CallRow, where, step.run, step.turn, step.position)
+    run, _, now = await queries.snapshot(db, step.run)
+    other = replace(run, id=new_id("run"), extends=None, dry_run=False)
+    twin = replace(call, run=other.id, status=CallStatus.SUCCEEDED, started_at=now)
+    kin = replace(other, parent=run.id)
+
+    rows: list[Row] = []
+    if asked is None:
+        wholes = (row for row in script.export.results if row.run == run.id)
+        text = next((row.text for row in wholes if row.message == call.message), due.text)
+        if step.status != CallStatus.SUCCEEDED:
+            twin.fingerprint = "of other arguments"
+        rows = [other, twin, ResultRow(run=other.id, message=call.message, text=text)]
+    elif asked.note == MADE_ACROSS_A_FORK:
+        rows = [replace(other, origin=run.origin or run.id), twin]
+    elif asked.note == MAY_HAVE_HAPPENED:
+        # One that is already here may be resolved later, which a made-up one would not be.
+        if not await select(
+            db, CallRow, "status = 'unknown' and fingerprint = $1", call.fingerprint
+        ):
+            rows = [kin, replace(twin, status=CallStatus.UNKNOWN)]
+    elif "was rejected" in (asked.note or ""):
+        rows = [kin, replace(twin, status=CallStatus.REFUSED), _rejection(asked, twin)]
+    await rehearsal.insert(db, *rows)
+
+
+def _rejection(like: ApprovalRow, of: CallRow) -> ApprovalRow:
+    changes = {"id": new_id("apr"), "run": of.run, "resource": of.resource}
+    return ApprovalRow(**vars(like) | changes | {"status": ApprovalStatus.REJECTED})
