@@ -66,7 +66,10 @@ def key_for(latchwork):
 
 @pytest.fixture
 async def new_page(browser, site):
-    """A browser with no cookies. A script error or a breach of the policy fails the test."""
+    """A browser with no cookies. A script error or a breach of the policy fails the test.
+
+    End no test with a navigation under way: closing the browser's context can then hang.
+    """
     faults = []
 
     def note(message):

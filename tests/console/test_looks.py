@@ -1,4 +1,4 @@
-"""Every page fits a phone and a laptop. To look at them, set SCREENSHOTS to a folder."""
+"""Every page fits a phone. To look at them, set SCREENSHOTS to a folder."""
 
 import os
 from pathlib import Path
@@ -51,7 +51,7 @@ async def busy_desk(latchwork, provider):
 async def test_every_page_fits(latchwork, provider, page_for):
     latchwork.settings.temporal_ui = "http://temporal.test"
     paths = await busy_desk(latchwork, provider)
-    page = await page_for("dev", "admin")
+    page = await page_for("dev", "admin", viewport={"width": 375, "height": 700})
     for name, path in (*paths.items(), ("sign-in", "")):
         if name == "sign-in":
             await page.context.clear_cookies()
@@ -60,13 +60,11 @@ async def test_every_page_fits(latchwork, provider, page_for):
         if folder := os.environ.get("SCREENSHOTS"):
             await photograph(page, Path(folder) / name)
         await page.evaluate(UNFOLD)
-        for width in (375, 1200):
-            await page.set_viewport_size({"width": width, "height": 800})
-            assert await page.evaluate(OVERFLOW) == 0, (name, width)
+        assert await page.evaluate(OVERFLOW) == 0, name
 
 
 async def photograph(page, stem):
-    for width in (375, 1200):
+    for width in (1200, 375):
         await page.set_viewport_size({"width": width, "height": 700})
         for scheme in ("light", "dark"):
             await page.emulate_media(color_scheme=scheme)

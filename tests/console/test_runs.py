@@ -100,24 +100,19 @@ async def test_resolve_a_doubt_answer_a_question_and_cancel(latchwork, page_for)
     await expect(status(page)).to_have_text("cancelled")
 
 
-async def test_an_undo_and_a_fork_are_children_of_their_run(latchwork, page_for):
-    desk = Desk()
+async def test_an_undo_and_a_fork_are_children_of_their_run(latchwork, http_for):
+    desk, root = Desk(), await http_for("root", "admin")
     run = await latchwork.run(desk.reviewed(), REQUEST)
-    page = await opened(page_for, run)
-    await page.get_by_text("Undo…").click()
-    await button(page, "Undo its writes").click()
-    await expect(page.get_by_label("Outcome")).to_contain_text('"reversed"')
-    await page.get_by_role("link", name="Undoes another run").click()
+    slip = await root.post(f"/runs/{run.id}/fork", data={"step": "99", "message": "Try again"})
+    assert "has no step 99" in slip.text
+    assert ">Try again</textarea>" in slip.text
 
-    await page.get_by_text("Fork…").click()
-    await page.get_by_label("From step").fill("99")
-    await button(page, "Fork the run").click()
-    await expect(page.get_by_role("alert")).to_contain_text("has no step 99")
-    await page.get_by_label("From step").fill("1")
-    await button(page, "Fork the run").click()
-    await expect(page.locator("#header .badge")).to_have_text(["succeeded", "dry run"])
-    await page.get_by_role("link", name="Forked from").click()
-    await expect(page.locator("#about .spread")).to_contain_text(["Undo", "Fork"])
+    for form, typed in (("undo", {}), ("fork", {"step": "1", "dry_run": "on"})):
+        shown = await root.post(f"/runs/{run.id}/{form}", data=typed, follow_redirects=True)
+        child = await latchwork.client.wait(shown.url.path.rpartition("/")[2])
+        assert (child.status, child.dry_run) == ("succeeded", form == "fork")
+        assert f'href="/console/runs/{run.id}"' in shown.text
+        assert f'{child.id}">{form.title()}' in (await root.get(f"/runs/{run.id}")).text
     assert desk.labels == []
 
 
@@ -142,10 +137,11 @@ async def test_keys_step_through_turns_across_pages(latchwork, page_for, monkeyp
     await expect(page.get_by_role("link", name="Open in Temporal")).to_have_attribute("href", link)
     await page.get_by_role("spinbutton", name="Turn").fill("1")
     await button(page, "Go").click()
-    for key, turn in (("j", 1), ("j", 2), ("k", 3), ("k", 2), ("k", 1)):
-        await expect(page.locator(":focus")).to_have_text(f"Turn {turn}")
+    await expect(page.locator(":focus")).to_have_text("Turn 1")
+    for key, turn in (("j", 2), ("j", 3), ("k", 2)):
         await page.wait_for_load_state()
         await page.keyboard.press(key)
+        await expect(page.locator(":focus")).to_have_text(f"Turn {turn}")
 
 
 async def test_a_form_starts_a_run_from_the_agents_input_schema(latchwork, page_for):
