@@ -6,6 +6,7 @@ import signal
 import socket
 import stat
 
+import httpx2
 import psutil
 import pytest
 
@@ -20,6 +21,13 @@ def test_dev_says_where_things_are_and_keeps_its_key_private(dev, api):
     assert (dev.home / "dev.key").read_text().strip() not in dev.server.output
     for name in ("dev.key", "dev.json"):
         assert stat.S_IMODE((dev.home / name).stat().st_mode) == 0o600
+
+
+def test_dev_prints_a_link_that_signs_in_once(dev):
+    link = dev.server.expect(r"Console +(\S+)")[1]
+    first, second = (httpx2.get(link, trust_env=False) for _ in range(2))
+    assert "latchwork_session" in first.cookies
+    assert "has been used" in second.text
 
 
 def test_the_dev_key_goes_to_no_other_address(dev):
