@@ -48,5 +48,5 @@ async def add_neighbour(db: Queryable, script: Script, due: Line) -> None:
 
 
 def _rejection(like: ApprovalRow, of: CallRow) -> ApprovalRow:
-    changes = {"id": new_id("apr"), "run": of.run, "resource": of.resource}
-    return ApprovalRow(**vars(like) | changes | {"status": ApprovalStatus.REJECTED})
+    rejected = ApprovalStatus.REJECTED
+    return replace(like, id=new_id("apr"), run=of.run, resource=of.resource, status=rejected)
