@@ -1,9 +1,14 @@
+import gc
+
 import pytest
 
 from tests.provider import MockProvider
 from tests.provider.breaks import find_breaks
 
 pytest_plugins = ["latchwork.testing.plugin"]
+
+# Otherwise the collector scans the providers' SDKs over and over.
+gc.set_threshold(50_000)
 
 
 @pytest.fixture

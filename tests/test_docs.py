@@ -13,8 +13,6 @@ from tests.cli.shell import Shell
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# These need a server of their own, so the tests of their subjects run them.
-RUN_ELSEWHERE = {"mcp.md"}
 
 
 def blocks(page, language):
@@ -25,7 +23,7 @@ def by_name(pages):
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
-@by_name([page for page in PAGES if blocks(page, "python") and page.name not in RUN_ELSEWHERE])
+@by_name([page for page in PAGES if blocks(page, "python")])
 async def test_python_examples(page, latchwork, monkeypatch, tmp_path):
     """A page's examples are one module: its agents must be servable, and its tests must pass."""
     monkeypatch.chdir(tmp_path)
@@ -37,9 +35,10 @@ async def test_python_examples(page, latchwork, monkeypatch, tmp_path):
     Worker(
         {value.name: value for value in vars(module).values() if isinstance(value, Agent)}.values()
     )
+    fixtures = {"latchwork": latchwork, "tmp_path": tmp_path}
     for name, test in vars(module).items():
         if name.startswith("test_"):
-            await test(*(latchwork for _ in inspect.signature(test).parameters))
+            await test(*(fixtures[each] for each in inspect.signature(test).parameters))
 
 
 def test_the_readme_takes_a_newcomer_to_an_approval(tmp_path):

@@ -13,6 +13,7 @@ from tests.runtime.shop import refund
 
 PUBLIC = {"/healthz", "/readyz"}
 # A valid body for each route that needs one, so that it is the key that gets turned down.
+QUERIES = {"/v1/audit": {"chain": "keys"}}
 BODIES = {
     "/v1/runs": {"agent": "refunds", "input": plan()},
     "/v1/schedules": {"run": {"agent": "nobody", "input": "Hello."}, "cron": "@yearly"},
@@ -51,7 +52,7 @@ async def try_every_route(latchwork, shop, theirs):
             url = re.sub(r"(\w+)/{\w+}", lambda found: f"{found[1]}/{names.get(found[1], 1)}", path)
             for method in operations if path not in PUBLIC else ():
                 body = BODIES.get(path) if method != "get" else None
-                response = await http.request(method, url, json=body)
+                response = await http.request(method, url, json=body, params=QUERIES.get(path))
                 responses[f"{method.upper()} {path}"] = response
                 assert not response.is_success or theirs.id not in response.text
                 assert "Ada Example" not in response.text

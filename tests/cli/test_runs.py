@@ -125,3 +125,8 @@ def test_slips_name_their_cause(dev):
     for result, cause in zip(dev.each(*slips), slips.values(), strict=True):
         assert cause in complaint(result)
         assert "\x1b" not in result.stderr
+
+
+def test_text_that_the_locale_cannot_write_is_spelt_out(dev):
+    result = dev("run echo Zoë", PYTHONIOENCODING="ascii")
+    assert (result.returncode, result.stdout) == (0, "Zo\\xeb\n")
