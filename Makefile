@@ -6,15 +6,20 @@ PYTHON ?= python3 python3.13 python3.12 python3.11
 JOBS ?= 3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile
 SYNCED := .venv/.synced
 
-.PHONY: demo test lint lock
+.PHONY: demo test test-slow lint lock
 
 demo: $(SYNCED)
 	$(BIN)/latchwork demo
 
 test: $(SYNCED)
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile
+	$(PYTEST) -m "not slow"
+
+# Whole commands, a browser, packaging, fuzzing and the longest walk of the machine.
+test-slow: $(SYNCED)
+	$(PYTEST) -m slow
 
 lint: $(SYNCED)
 	$(BIN)/ruff check .

@@ -10,6 +10,36 @@ pytest_plugins = ["latchwork.testing.plugin"]
 # Otherwise the collector scans the providers' SDKs over and over.
 gc.set_threshold(50_000)
 
+# `make test` leaves these to `make test-slow`, to stay under ten minutes on two cores.
+SLOW = (
+    "tests/cli/test_dev.py",
+    "tests/cli/test_init.py",
+    "tests/cli/test_production.py",
+    "tests/cli/test_prompt.py",
+    "tests/cli/test_reload.py",
+    "tests/console/",
+    "tests/embedded/test_faults.py",
+    "tests/evals/test_trials.py::test_the_command_runs",
+    "tests/examples/test_demo.py",
+    "tests/examples/test_ticket_triage.py",
+    "tests/fuzz/",
+    "tests/machine/test_walk.py::test_three_calls",
+    "tests/mcp/test_reference.py",
+    "tests/record/test_commands.py",
+    "tests/relevance/test_recall.py::test_by_words_and_meaning",
+    "tests/schedules/test_commands.py",
+    "tests/telemetry/test_services.py",
+    "tests/test_packaging.py",
+    "tests/test_testing.py::test_the_fixture_needs",
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.startswith(SLOW):
+            item.add_marker("slow")
+
 
 @pytest.fixture
 async def provider(latchwork):

@@ -130,3 +130,26 @@ def test_slips_name_their_cause(dev):
 def test_text_that_the_locale_cannot_write_is_spelt_out(dev):
     result = dev("run echo Zoë", PYTHONIOENCODING="ascii")
     assert (result.returncode, result.stdout) == (0, "Zo\\xeb\n")
+
+
+def test_an_operators_commands(dev, api):
+    assert "paused" in dev("tools pause ping").stderr
+    run = start(api, "pings", "go", metadata={"team": "red"})
+    start(api, "mute", "go")
+    assert "Waiting for ping to be resumed" in dev(f"show {run}").stdout
+    assert dev("tools resume ping").returncode == 0
+    assert rested(api, run)["output"] == "pong"
+
+    request, usage, incidents, undo, late = dev.each(
+        f"show {run} --step 3 --request",
+        "usage --by metadata.team,stage",
+        "incidents",
+        f"undo {run}",
+        f"send {run} Hello",
+    )
+
+    assert json.loads(request.stdout)["body"]["messages"] == [{"role": "user", "content": "go"}]
+    assert re.search(r"red +reasoning +2 ", usage.stdout)
+    assert re.search(r"mute +failed +empty", incidents.stdout)
+    assert json.loads(undo.stdout) == {"reversed": [], "not_reversed": []}
+    assert "takes no more messages" in complaint(late)
