@@ -23,6 +23,7 @@ SLOW = (
     "tests/examples/test_demo.py",
     "tests/examples/test_ticket_triage.py",
     "tests/fuzz/",
+    "tests/machine/test_walk.py::test_random_runs",
     "tests/machine/test_walk.py::test_three_calls",
     "tests/mcp/test_reference.py",
     "tests/record/test_commands.py",
