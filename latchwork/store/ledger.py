@@ -12,7 +12,7 @@ from latchwork.machine.call import CallStatus, Effect, has_result
 from latchwork.machine.run import RunStatus, StopReason
 from latchwork.redaction import mask
 from latchwork.store import audit, definitions, observations, progress, transcripts
-from latchwork.store.database import Connection, Database, report_on_commit
+from latchwork.store.database import Connection, Database, Queryable, report_on_commit
 from latchwork.store.errors import NotFound
 from latchwork.store.rows import (
     ApprovalRow,
@@ -25,7 +25,7 @@ from latchwork.store.rows import (
     StepRow,
 )
 from latchwork.store.tracing import Change
-from latchwork.store.unit import Unit, build
+from latchwork.store.unit import Unit, build, select
 from latchwork.text import clean, jsonable
 from latchwork.transcript import Message
 
@@ -94,9 +94,7 @@ class Ledger(Unit):
         await super().flush()
 
     async def calls(self, turn: int) -> list[CallRow]:
-        return await self.load(
-            CallRow, "run = $1 and turn = $2 order by position", self.run.id, turn
-        )
+        return list(map(self.track, await calls_of_turn(self.connection, self.run.id, turn)))
 
     async def call(self, turn: int, position: int) -> CallRow:
         where = "run = $1 and turn = $2 and position = $3"
@@ -241,6 +239,10 @@ class Ledger(Unit):
 
     def _write(self, number: int, message: Message) -> None:
         self.add(MessageRow(run=self.run.id, number=number, body=transcripts.dump(message)))
+
+
+async def calls_of_turn(db: Queryable, run_id: str, turn: int) -> list[CallRow]:
+    return await select(db, CallRow, "run = $1 and turn = $2 order by position", run_id, turn)
 
 
 def is_in_doubt(call: CallRow) -> bool:

@@ -9,8 +9,8 @@ from latchwork.activities import window
 from latchwork.activities.standing import Standing
 from latchwork.machine.call import CallStatus, Effect
 from latchwork.store import precedents, transcripts
+from latchwork.store.ledger import calls_of_turn
 from latchwork.store.rows import CallRow
-from latchwork.store.unit import select
 from latchwork.text import shorten
 from latchwork.transcript import Message
 
@@ -42,7 +42,7 @@ class Outcome:
 
 async def outcomes(standing: Standing, turn: int) -> list[Outcome]:
     pool, run = standing.attempt.pool, standing.run
-    calls = await select(pool, CallRow, "run = $1 and turn = $2 order by position", run.id, turn)
+    calls = await calls_of_turn(pool, run.id, turn)
     said = (
         await transcripts.read(pool, run.id, calls[0].message, calls[-1].message + 1)
         if calls

@@ -2,24 +2,21 @@
 
 from dataclasses import replace
 
-from latchwork.activities import window
 from latchwork.activities.attempt import Attempt, Stopped
 from latchwork.activities.outgoing import Origin
 from latchwork.activities.question import Answer, Question, consult
 from latchwork.activities.standing import Grant, Standing, read_standing
-from latchwork.activities.turn import assembly
 from latchwork.activities.turn.epochs import current_epoch, due_epoch
 from latchwork.activities.turn.menu import menu_for
 from latchwork.activities.turn.shortlist import shortlisted
-from latchwork.activities.turn.think import transcript_of
+from latchwork.activities.turn.think import request_for, transcript_of
 from latchwork.agents import witness
-from latchwork.gateway import Reply, Request
+from latchwork.gateway import Reply
 from latchwork.machine import commands
 from latchwork.machine.events import Decided
 from latchwork.store import notes, transcripts
-from latchwork.store.ledger import Ledger
+from latchwork.store.ledger import Ledger, calls_of_turn
 from latchwork.store.rows import CallRow
-from latchwork.store.unit import select
 from latchwork.transcript import Message
 
 STILL_WAITING = "This is still waiting for a person's decision. Your message will be read then."
@@ -62,9 +59,7 @@ def _is_usable(answer: Answer | None) -> bool:
 
 async def _question(standing: Standing, grant: Grant) -> Question:
     run, pool = standing.run, standing.attempt.pool
-    calls = await select(
-        pool, CallRow, "run = $1 and turn = $2 order by position", run.id, run.turn
-    )
+    calls = await calls_of_turn(pool, run.id, run.turn)
     whole = replace(run, next_message=calls[0].message if calls else run.next_message)
     model = standing.model("reasoning")
     # Code may have made every move so far, and then no epoch holds the instructions yet.
@@ -78,14 +73,7 @@ async def _question(standing: Standing, grant: Grant) -> Question:
     ]
     epoch = replace(epoch, since=[*epoch.since, *provisional, *said])
     transcript = replace(transcript_of(standing, epoch, ()), purpose="aside")
-    request = Request(
-        model,
-        epoch.row.instructions,
-        epoch.specs,
-        assembly.for_the_wire(transcript.messages),
-        window.output_room(window.size(standing, model), model),
-        menu=(),
-    )
+    request = replace(request_for(standing, epoch, model, transcript), menu=(), output_schema=None)
     origin = Origin(epoch.row.id, whole.next_message, len(provisional) + len(said))
     # A new epoch is not stored for an aside, so the record cannot refer to it.
     return Question(
