@@ -93,6 +93,13 @@ def happened(tool: str) -> str:
     return f"{tool} was interrupted, but a person confirmed that it took effect. Do not repeat it."
 
 
+def done_but_erased(tool: str) -> str:
+    return (
+        f"{tool} was already done with these arguments, so it was not done again. "
+        "Its result has since been erased. Do not repeat it."
+    )
+
+
 def key_reused(tool: str) -> str:
     return (
         f"{tool} was already done for the same thing with other arguments. {_NOT_EXECUTED} "

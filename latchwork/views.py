@@ -87,6 +87,7 @@ class Run(BaseModel):
     trace_id: str
     created_at: datetime
     ended_at: datetime | None
+    erased_at: datetime | None = Field(description="Since then, its words read `[erased]`.")
 
 
 class Step(BaseModel):
@@ -160,6 +161,21 @@ class Verification(BaseModel):
     entries: int
     faults: list[AuditFault]
     next: str | None = Field(None, description="Pass it as `cursor` to check the next chains.")
+
+
+class ErasedRun(BaseModel):
+    id: str
+    agent: str
+    principal: str
+    status: RunStatus
+    why: str = Field(description="It was asked for, or how it is tied to a run that goes.")
+    obstacle: str | None = Field(description="What must be seen to before anything is erased.")
+
+
+class Erasure(BaseModel):
+    erased: bool = Field(description="False for a preview.")
+    runs: list[ErasedRun]
+    schedules: list[str] = Field(description="The ids of those that are deleted with them.")
 
 
 class ToolInfo(BaseModel):

@@ -20,7 +20,7 @@ def key_for(run: RunRow, model: Model, request_digest: str) -> str:
 
 
 async def look_up(ledger: Ledger, key: str) -> Reply | None:
-    found = await responses.fresh(ledger.connection, key)
+    found = await responses.fresh(ledger.connection, key, ledger.run.id)
     return _REPLY.validate_python(found) if found else None
 
 

@@ -53,7 +53,7 @@ async def allowances(ledger: Ledger, caps: Caps) -> list[Allowance]:
         (
             f"user {run.end_user}",
             user_cap,
-            "principal = $1 and end_user = $2",
+            "principal = $1 and (end_user = $2 or erased_user = name_digest($2))",
             [run.principal, run.end_user],
         ),
     )

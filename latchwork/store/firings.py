@@ -13,7 +13,7 @@ from latchwork.store.errors import NotFound, RequestError
 from latchwork.store.schedules import FIRINGS_SHOWN, ScheduleRow
 from latchwork.store.starting import NewRun
 from latchwork.store.unit import select
-from latchwork.text import clean
+from latchwork.text import clean, digest
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ async def by_hand(database: Database, schedule_id: str, by: str, key: str) -> vi
         if not (schedule := await _lock(connection, schedule_id)):
             raise NotFound(f"There is no schedule {schedule_id}.")
         now = await connection.fetchval("select clock_timestamp()")
-        return await _fire(connection, schedule, f"hand:{by}:{key}", now, by)
+        return await _fire(connection, schedule, f"hand:{by}:{digest(key)}", now, by)
 
 
 async def _lock(connection: Connection, schedule_id: str) -> ScheduleRow | None:

@@ -43,6 +43,7 @@ async def fork(
     # The lock only holds the source still while it is read.
     async with open_ledger(database, run_id) as held:
         source, connection = held.run, held.connection
+        source.require_content()
         if source.undoes:
             raise Conflict(f"{run_id} is an undo. Fork {source.undoes}, the run that it reverses.")
         if source.parent or (await definitions.get(connection, source.definition)).keeps_a_memo:

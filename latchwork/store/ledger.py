@@ -86,6 +86,8 @@ class Ledger(Unit):
         return mask(content, (await definitions.get(self.connection, self.run.definition)).redact)
 
     async def flush(self) -> None:
+        if self._added:  # Such as a result that comes late.
+            self.run.require_content()
         observations.note_opening(self, self.run)
         await audit.extend(self, self.run, self.now)
         if steps := [step for step, before in self.pending(StepRow) if not before]:

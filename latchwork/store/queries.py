@@ -42,7 +42,8 @@ _RUNS = f"""
         select coalesce(json_agg(open order by turn, position), '[]') from (
             select turn, position, turn || '.' || position as call, tool, effect, arguments, status,
                    waits_for, late_result
-            from calls where run = runs.id and (not answered or status = 'unknown')) as open
+            from calls where run = runs.id and (not answered or status = 'unknown')
+            and erased_at is null) as open
     ) as open_calls, (
         select coalesce(json_agg(done order by message), '[]') from (
             select message, turn || '.' || position as call, tool, arguments,

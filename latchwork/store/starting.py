@@ -56,7 +56,7 @@ async def accept(
     principal.require("run", "Starting a run")
     request_digest = digest(jsonable(new.model_dump(exclude_unset=True)))
     if earlier := await _started_before(connection, principal, idempotency_key):
-        if earlier.request_digest != request_digest:
+        if earlier.request_digest != request_digest and not earlier.erased_at:
             raise Invalid(
                 f"This Idempotency-Key started {earlier.id} with another body. "
                 "Use a new key for a new request."
@@ -144,7 +144,7 @@ async def _started_before(
     if key is None:
         return None
     await take_turns(connection, "idempotency", principal.name, key)
-    where = "principal = $1 and idempotency_key = $2"
+    where = "principal = $1 and (idempotency_key = $2 or erased_key = name_digest($2))"
     return next(iter(await select(connection, RunRow, where, principal.name, key)), None)
 
 
@@ -154,8 +154,9 @@ async def _head_of_thread(
     if new.thread is None:
         return None
     await take_turns(connection, "thread", principal.name, new.user, new.thread)
+    # The lock waits out an erasure, which takes its runs off their thread.
     where = """principal = $1 and end_user is not distinct from $2 and thread = $3 and not dry_run
-               order by number desc limit 1"""
+               order by number desc limit 1 for key share"""
     head = next(
         iter(await select(connection, RunRow, where, principal.name, new.user, new.thread)), None
     )

@@ -120,3 +120,4 @@ async def require_control(
     if run.principal != principal.name and not principal.can("admin"):
         raise Forbidden(f"{doing} a run is for the principal who started it, or an admin.")
     principal.require("run", f"{doing} a run")
+    run.require_content()

@@ -12,7 +12,7 @@ from latchwork.agents.parameters import InvalidValue
 from latchwork.agents.template import canonical
 from latchwork.agents.tool import AnyTool
 from latchwork.machine.call import CallStatus, Effect
-from latchwork.store import locks, pauses, precedents, rates
+from latchwork.store import copies, locks, pauses, precedents, rates
 from latchwork.store.database import Queryable
 from latchwork.store.ledger import Ledger, Result, is_in_doubt
 from latchwork.store.rows import CallRow
@@ -72,7 +72,9 @@ async def answer_by_key(ledger: Ledger, call: CallRow, tool: AnyTool, *, own_onl
         raise Unusable("key", feedback.key_reused(call.tool), done_in=first.run)
     mark_untrusted(ledger, tool)
     result, total = Result(first.result), len(first.result)
-    if total > tool.max_output:
+    if not await copies.claim(ledger.connection, first.run, call.run):
+        result = Result(feedback.done_but_erased(call.tool))
+    elif total > tool.max_output:
         note = feedback.cut_short(tool.max_output, total, total, handle_of(call))
         result = Result(first.result[: tool.max_output], note, first.result)
     await ledger.settle(call, CallStatus.SUCCEEDED, result, guard="key", done_in=first.run)

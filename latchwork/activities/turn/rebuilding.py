@@ -23,6 +23,7 @@ async def sent_request(
     db: Queryable, principal: Principal, run_id: str, number: int
 ) -> views.SentRequest:
     run = await queries.run_row(db, principal, run_id)
+    run.require_content()
     steps = await select(db, StepRow, "run = $1 and number = $2 and kind = 'model'", run_id, number)
     if not steps or "request" not in (detail := steps[0].detail):
         raise NotFound(f"Step {number} of {run_id} sent no request to a model.")

@@ -8,6 +8,7 @@ from typing import Any
 
 from latchwork.agents.budget import Budget
 from latchwork.machine.run import RunStatus
+from latchwork.store.errors import Conflict
 from latchwork.store.rows.base import Row
 
 
@@ -104,6 +105,7 @@ class RunRow(Row):
     audit_salt: str | None = None
     audit_length: int = 0
     audit_head: str | None = None
+    erased_at: datetime | None = None
 
     def __post_init__(self) -> None:
         self.status = RunStatus(self.status)
@@ -136,6 +138,12 @@ class RunRow(Row):
     @property
     def has_unread(self) -> bool:
         return self.last_note > self.read_through
+
+    def require_content(self) -> None:
+        if self.erased_at:
+            raise Conflict(
+                f"{self.id} was erased on {self.erased_at:%Y-%m-%d}. Only its outline is left."
+            )
 
     def seconds_at(self, now: datetime) -> float:
         running = self.status is RunStatus.RUNNING
