@@ -23,3 +23,7 @@ class Invalid(RequestError):
 
 class StoreError(Exception):
     """The database cannot be used as it is configured."""
+
+
+class Unreachable(StoreError):
+    """The database does not answer, for now."""
