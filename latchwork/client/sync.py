@@ -103,6 +103,7 @@ class SyncClient:
     export = _blocking(Client.export)
     audit = _blocking(Client.audit)
     verify_audit = _blocking(Client.verify_audit)
+    erase = _blocking(Client.erase)
     incidents = _iterating(Client.incidents)
     usage = _blocking(Client.usage)
     request = _blocking(Client.request)

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any
 
 from latchwork import views
-from latchwork.store import queries
+from latchwork.store import queries, scrubbing
 from latchwork.store.audit import AuditRow, salted
 from latchwork.store.database import Connection, Database, Queryable
 from latchwork.store.errors import NotFound
@@ -17,7 +18,7 @@ CHAINS_AT_ONCE = 500
 # A chain is known by its entries or by its head, so that losing either does not hide it.
 _CHAINS = """
     select chain, coalesce(audit_length, length) as length,
-           coalesce(audit_head, head) as head, audit_salt as salt
+           coalesce(audit_head, head) as head, audit_salt as salt, erased_at
     from (
         (select distinct chain from audit where chain >= $1 order by chain limit $2)
         union (select id from runs where id >= $1 order by id limit $2)
@@ -77,10 +78,11 @@ async def _check(connection: Connection, chains: list[Any]) -> tuple[int, list[v
         by_chain[row.chain].append(row)
     return len(rows), [
         views.AuditFault(chain=chain, number=number, problem=problem)
-        for chain, length, head, salt in chains
+        for chain, length, head, salt, erased_at in chains
         for number, problem in (
             *_broken_links(by_chain[chain]),
             *_wrong_end(by_chain[chain], length, head),
+            *_unrecorded_erasure(by_chain[chain], salt, erased_at),
             *_changed_arguments(by_chain[chain], salt, settled),
         )
     ]
@@ -108,6 +110,16 @@ def _wrong_end(
         yield length + 1, f"It was added: the chain should end after {length} entries."
     elif hashed != head:
         yield number, "It is not the entry that the chain should end with."
+
+
+def _unrecorded_erasure(
+    chain: list[AuditRow], salt: str | None, erased_at: datetime | None
+) -> Iterator[tuple[int, str]]:
+    """Or taking a run's salt away would hide any change to its arguments."""
+    salted_at = next((entry.number for entry in chain if entry.digests), None)
+    recorded = any(entry.event == scrubbing.EVENT for entry in chain)
+    if not recorded and (erased_at or (salted_at and not salt)):
+        yield salted_at or 1, "The run's salt or content was erased, and no entry records that."
 
 
 def _changed_arguments(

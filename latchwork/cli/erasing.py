@@ -1,0 +1,79 @@
+"""`erase`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from latchwork.cli import terminal
+from latchwork.cli.errors import CommandError
+from latchwork.cli.options import AsJson
+from latchwork.cli.remote import with_client
+
+if TYPE_CHECKING:
+    from latchwork.views import Erasure
+
+RUNS_SHOWN = 30
+
+
+def erase(
+    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="A run's id.")] = None,
+    thread: Annotated[str | None, typer.Option(help="A thread, with --user if it has one.")] = None,
+    user: Annotated[str | None, typer.Option(help="Alone: all their runs and schedules.")] = None,
+    principal: Annotated[
+        str | None, typer.Option(help="Whose thread or user, where several have one.")
+    ] = None,
+    cancel: Annotated[bool, typer.Option("--cancel", help="First cancel the open runs.")] = False,
+    preview: Annotated[bool, typer.Option("--preview", help="Only list what would go.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Erase a run, a thread or a user for good, with every run that holds a copy."""
+    if (run is None) == (thread is None and user is None):
+        raise CommandError("Give either a run's id, or --thread, --user or both.")
+    if not (preview or yes or terminal.is_interactive()):
+        raise CommandError("There is no terminal to confirm at. Give --yes, or --preview to look.")
+    subject: dict[str, Any] = {"run": run, "thread": thread, "user": user, "principal": principal}
+
+    def request(*, preview: bool) -> "Erasure":
+        return with_client(lambda client: client.erase(**subject, preview=preview, cancel=cancel))
+
+    done = request(preview=preview or not yes)
+    if not (preview or yes) and (done.runs or done.schedules):
+        _confirm(done, cancel)
+        done = request(preview=False)
+    if as_json:
+        terminal.print_json(done)
+    elif not (done.runs or done.schedules):
+        terminal.out.print("There is nothing to erase.")
+    elif preview:
+        terminal.out.print(terminal.plain(_listing(done)))
+    else:
+        terminal.out.print(f"Erased {_count(done)}.")
+
+
+def _confirm(due: "Erasure", cancel: bool) -> None:
+    from latchwork.cli.asking import discard_typeahead
+
+    terminal.say(_listing(due))
+    if not cancel and any(run.obstacle for run in due.runs):
+        raise CommandError("Nothing was erased. See to those runs first. --cancel stops open ones.")
+    discard_typeahead()
+    if not typer.confirm("This cannot be undone. Erase them?", err=True):
+        raise CommandError("Nothing was erased.")
+
+
+def _listing(due: "Erasure") -> str:
+    """Obstacles come first, so that a long list does not hide them."""
+    runs = sorted(due.runs, key=lambda run: run.obstacle is None)
+    lines = [f"This would erase {_count(due)}:"]
+    for run in runs[:RUNS_SHOWN]:
+        lines.append(f"  {run.id}  {run.agent}, by {run.principal}: {run.why}")
+        lines += [f"    It {run.obstacle}."] if run.obstacle else []
+    if len(runs) > RUNS_SHOWN:
+        lines.append(f"  and {len(runs) - RUNS_SHOWN:,} more, which --preview --json lists")
+    return "\n".join([*lines, *(f"  {each}  a schedule" for each in due.schedules)])
+
+
+def _count(erasure: "Erasure") -> str:
+    counts = {"run": len(erasure.runs), "schedule": len(erasure.schedules)}
+    return " and ".join(f"{n:,} {noun}{'s' * (n != 1)}" for noun, n in counts.items() if n)

@@ -1,0 +1,96 @@
+"""Requests and pages, on which the client's methods are built."""
+
+from collections.abc import AsyncIterator, Mapping
+from typing import Any, Self, TypeVar
+from urllib.parse import quote
+
+import httpx2
+from opentelemetry import propagate
+from pydantic import BaseModel
+
+from latchwork.agents.budget import Budget
+from latchwork.client.errors import ApiError, refusal, unreachable
+from latchwork.settings import Settings
+from latchwork.text import jsonable
+from latchwork.views import (
+    Page,
+)
+
+V = TypeVar("V", bound=BaseModel)
+Ceilings = Budget | Mapping[str, Any]
+
+POLL_SECONDS = 25
+
+
+async def _continue_trace(request: httpx2.Request) -> None:
+    propagate.inject(request.headers)
+
+
+class Connection:
+    def __init__(
+        self,
+        url: str | None = None,
+        key: str | None = None,
+        *,
+        transport: httpx2.AsyncBaseTransport | None = None,
+    ) -> None:
+        settings = Settings()
+        if not (url := url or settings.url):
+            raise ApiError(None, "Pass the API's address, or set LATCHWORK_URL.")
+        key = (key or settings.api_key or "").strip()
+        self.http = httpx2.AsyncClient(
+            base_url=url,
+            headers={"Authorization": f"Bearer {key}"} if key else {},
+            transport=transport,
+            event_hooks={"request": [_continue_trace]},
+            timeout=POLL_SECONDS + 10,
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        await self.http.aclose()
+
+    async def _pages(self, kind: type[Page[V]], path: str, **query: Any) -> AsyncIterator[V]:
+        while True:
+            page = await self._request(kind, "GET", path, params=given(**query))
+            for item in page.items:
+                yield item
+            if page.next is None:
+                return
+            query["cursor"] = page.next
+
+    async def _post(self, kind: type[V], path: str, **body: Any) -> V:
+        return await self._request(kind, "POST", path, json=jsonable(given(**body)))
+
+    async def _request(self, kind: type[V], method: str, path: str, **options: Any) -> V:
+        return kind.model_validate_json((await self._send(method, path, **options)).content)
+
+    async def _send(self, method: str, path: str, **options: Any) -> httpx2.Response:
+        try:
+            response = await self.http.request(method, path, **options)
+        except httpx2.TransportError as error:
+            raise unreachable(self.http.base_url, error) from None
+        media_type = response.headers.get("content-type", "")
+        if not response.is_success or (response.content and "json" not in media_type):
+            raise refusal(response)
+        return response
+
+
+def path_of(collection: str, name: str, *rest: str) -> str:
+    # Dots too, or the name `..` would be read as a step up the path.
+    return "/".join(("/v1", collection, quote(name, safe="").replace(".", "%2E"), *rest))
+
+
+def given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def stated(budget: Ceilings | None) -> Mapping[str, Any] | None:
+    """Only the ceilings that the caller wrote, so that the others stay the agent's."""
+    return budget.model_dump(exclude_unset=True) if isinstance(budget, Budget) else budget

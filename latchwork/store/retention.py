@@ -1,0 +1,72 @@
+"""Erasing runs by their age. A run goes only with all its relatives, so a thread in use stays."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import datetime, timedelta
+
+from latchwork.settings import Settings
+from latchwork.store import scrubbing, ties
+from latchwork.store.database import Connection, Database, take_turns
+from latchwork.store.ties import RELATIVES, Tied
+
+SWEEP_SECONDS = 600
+RUNS_AT_ONCE = 100
+log = logging.getLogger(__name__)
+
+
+@asynccontextmanager
+async def sweeping(database: Database, settings: Settings) -> AsyncIterator[None]:
+    task = asyncio.create_task(_keep_sweeping(database, settings))
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+
+
+async def sweep(database: Database, task_queue: str, age: timedelta) -> int:
+    """Erase the queue's runs that ended longer ago than `age`, and return how many went."""
+    cutoff: datetime = await database.pool.fetchval("select now() - $1::interval", age)
+    erased, after = 0, (datetime.min, "")
+    while batch := await database.pool.fetch(
+        """select created_at, id from runs
+           where erased_at is null and created_at >= $1 and (created_at, id) > ($1, $2)
+           and created_at < $3 and status_since < $3 and task_queue = $4
+           and status in ('succeeded', 'failed', 'cancelled') order by created_at, id limit $5""",
+        *(*after, cutoff, task_queue, RUNS_AT_ONCE),
+    ):
+        async with database.transaction() as connection:
+            erased += await _erase_unused(connection, {run["id"] for run in batch}, cutoff)
+        after = (batch[-1]["created_at"], batch[-1]["id"])
+    return erased
+
+
+async def _keep_sweeping(database: Database, settings: Settings) -> None:
+    while True:
+        try:
+            await scrubbing.forget_past_spenders(database.pool)
+            if (days := settings.retention_days) and (
+                erased := await sweep(database, settings.task_queue, timedelta(days))
+            ):
+                log.info("Erased %d runs that ended over %g days ago.", erased, days)
+        except Exception as error:
+            log.warning("Cannot erase old runs, and will try again: %r", error)
+        await asyncio.sleep(SWEEP_SECONDS)
+
+
+async def _erase_unused(connection: Connection, old: set[str], cutoff: datetime) -> int:
+    await take_turns(connection, "erasure")
+    # Once without locks, so that none is taken on a thread that is in use.
+    unused = await _unused(connection, await ties.reach(connection, old, RELATIVES), cutoff)
+    unused = await _unused(connection, await ties.hold(connection, unused, RELATIVES), cutoff)
+    if unused:
+        await scrubbing.scrub(connection, unused, None, "retention")
+    return len(unused)
+
+
+async def _unused(connection: Connection, runs: list[Tied], cutoff: datetime) -> list[str]:
+    in_use = [r.id for r in runs if not r.status.ended or r.status_since >= cutoff or r.in_doubt]
+    kept = {run.id for run in await ties.reach(connection, in_use, RELATIVES)}
+    return [run.id for run in runs if run.id not in kept]

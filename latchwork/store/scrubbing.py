@@ -1,0 +1,135 @@
+"""Taking the content out of runs. What is left is their outline: ids, names, times and figures."""
+
+from datetime import datetime
+
+from latchwork.agents.definition import Definition
+from latchwork.store import definitions
+from latchwork.store.audit import AuditRow
+from latchwork.store.database import Connection, Queryable
+from latchwork.store.rehearsal import insert
+
+ERASED = "[erased]"
+EVENT = "run.erased"
+
+DELETED = (
+    *("messages", "epochs", "deltas", "observations", "request_parts"),
+    *("responses", "deliveries", "locks"),
+)
+"""Tables whose rows go altogether."""
+
+_MARK = f"'{ERASED}'"
+_JSON_MARK = f"to_json({_MARK}::text)"
+_TODAY = "date_trunc('day', now(), 'UTC')"
+
+BLANKED: dict[str, dict[str, str]] = {
+    "steps": {
+        # A tool that was never offered has a name that the model made up.
+        "name": f"""case when kind = 'tool' and exists (
+                        select from calls where (run, turn, position, signature)
+                        = (steps.run, steps.turn, steps.position, ''))
+                    then {_MARK} else name end""",
+        "text": f"case when text is not null or message is not null then {_MARK} end",
+        "message": "null",
+        "detail": """(select coalesce(json_object_agg(key, value), '{}') from json_each(detail)
+                      where key in ('approval', 'child', 'decided_by', 'tokens', 'cost'))""",
+    },
+    "calls": {
+        "tool": f"case signature when '' then {_MARK} else tool end",
+        "arguments": "'{}'",
+        # Kept where a call in another run must be known for a repeat of this one.
+        "fingerprint": """case when started_at is not null and effect <> 'read' and (
+                              business_key is not null
+                              or (select origin from runs where id = run) is not null)
+                          then fingerprint end""",
+        "business_key": "case when started_at is not null then business_key end",
+        **dict.fromkeys(("resource", "waits_for", "late_result"), "null"),
+    },
+    "results": {"text": "''"},  # The row is what says that a business key has been used.
+    "approvals": {
+        **dict.fromkeys(("summary", "permission"), _MARK),
+        **dict.fromkeys(("arguments", "facts", "changes", "barred"), "'{}'"),
+        **dict.fromkeys(("resource", "proposed_arguments", "note", "reason"), "null"),
+    },
+    "charges": {
+        "end_user": _MARK,
+        "erased_user": f"case when created_at >= {_TODAY} then name_digest(end_user) end",
+    },
+    "runs": {
+        "end_user": f"case when end_user is not null then {_MARK} end",
+        "input": _JSON_MARK,
+        "output": f"case when output is not null then {_JSON_MARK} end",
+        "stop_detail": f"case when stop_detail is not null then {_MARK} end",
+        "erased_key": "name_digest(idempotency_key)",
+        **dict.fromkeys(("metadata", "seen"), "'{}'"),
+        **dict.fromkeys(("salt", "request_digest"), "''"),
+        **dict.fromkeys(("thread", "idempotency_key", "untrusted", "memo", "epoch"), "null"),
+        "audit_salt": "null",
+    },
+}
+"""Tables whose rows stay, with the SQL for what each of these columns becomes."""
+
+_ROWS = {"runs": "id = any($1)", "charges": "run = any($1) and end_user is not null"}
+
+
+async def scrub(connection: Connection, ids: list[str], actor: str | None, cause: str) -> None:
+    """The runs must be locked, ended and not yet erased, and no other run may build on them."""
+    await _drop_own_instructions(connection, ids)
+    await connection.execute("delete from reviews where run = any($1) and verdict is null", ids)
+    for table in DELETED:
+        await connection.execute(f"delete from {table} where run = any($1)", ids)
+    for table, columns in BLANKED.items():
+        settings = ", ".join(f"{name} = {value}" for name, value in columns.items())
+        rows = _ROWS.get(table, "run = any($1)")
+        await connection.execute(f"update {table} set {settings} where {rows}", ids)
+    await _record(connection, ids, actor, cause)
+
+
+async def forget_past_spenders(db: Queryable) -> None:
+    """An erased user's digest is needed only while their spending counts towards today's cap."""
+    await db.execute(
+        f"""update charges set erased_user = null where id in (
+                select id from charges where erased_user is not null and created_at < {_TODAY}
+                for update skip locked)"""
+    )
+
+
+async def _record(connection: Connection, ids: list[str], actor: str | None, cause: str) -> None:
+    now: datetime = await connection.fetchval("select clock_timestamp()")
+    entries, detail = [], {"by": cause}
+    sql = "select id, audit_length + 1, audit_head from runs where id = any($1)"
+    for run, number, head in await connection.fetch(sql, ids):
+        entry = AuditRow(
+            chain=run, number=number, at=now, event=EVENT, actor=actor, detail=detail, digests={}
+        )
+        entry.hash = entry.hash_after(head)
+        entries.append(entry)
+    await insert(connection, *entries)
+    await connection.executemany(
+        "update runs set erased_at = $2, audit_length = $3, audit_head = $4 where id = $1",
+        [(entry.chain, now, entry.number, entry.hash) for entry in entries],
+    )
+
+
+async def _drop_own_instructions(connection: Connection, ids: list[str]) -> None:
+    """A fork's own instructions are in a definition, which goes once nothing else pins it."""
+    records = await connection.fetch(
+        """select distinct definition from runs join steps on run = id and steps.number = 1
+           where id = any($1) and (detail->'overrides')::jsonb ? 'instructions'""",
+        ids,
+    )
+    for (pinned,) in records:
+        fields = (await definitions.get(connection, pinned)).model_dump()
+        blank = Definition(**fields | {"instructions": ERASED})
+        await definitions.keep(connection, blank)
+        for table, run in (("runs", "id"), ("calls", "run")):
+            sql = f"update {table} set definition = $3 where {run} = any($1) and definition = $2"
+            await connection.execute(sql, ids, pinned, blank.digest)
+        await connection.execute(
+            """delete from definitions where digest = $1
+               and not exists (select from runs where definition = $1)
+               and not exists (select from agents where definition = $1)
+               and not exists (select from calls where definition = $1)
+               and not exists (select from epochs
+                               where run <> all($2) and strpos(tools::text, $1) > 0)""",
+            *(pinned, ids),
+        )

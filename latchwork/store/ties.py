@@ -1,0 +1,65 @@
+"""The ties along which content passes from one run to another."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+
+from latchwork.machine.run import RunStatus
+from latchwork.store.database import Connection, Queryable
+
+# Each is a query for the runs that are one tie away from `here`.
+_BUILT_ON = """
+    select id from runs where extends = here.id
+    union all select id from runs where parent = here.id
+    union all select id from runs where undoes = here.id
+    union all values (here.parent), (here.undoes)
+"""
+HOLDERS = f"{_BUILT_ON} union all select run from copies where source = here.id"
+"""To the runs that hold its words. An undo's source too, which could else be undone twice."""
+RELATIVES = f"{_BUILT_ON} union all values (here.extends)"
+"""To its thread, forks, family and undos, in both directions."""
+
+
+@dataclass(frozen=True)
+class Tied:
+    id: str
+    agent: str
+    principal: str
+    status: RunStatus
+    status_since: datetime
+    extends: str | None
+    forked_from: str | None
+    parent: str | None
+    undoes: str | None
+    in_doubt: list[str]
+    """Its irreversible calls whose outcome is unknown, which hold their locks."""
+
+
+async def reach(db: Queryable, start: Collection[str], ties: str) -> list[Tied]:
+    """These runs and all that their ties lead to, oldest first, but for those already erased."""
+    records = await db.fetch(
+        f"""with recursive reached (id) as (
+                select unnest($1::text[])
+                union select tied.id from reached join runs as here using (id),
+                lateral ({ties}) as tied (id))
+            select id, agent, principal, status, status_since, extends, forked_from, parent, undoes,
+                   array(select turn || '.' || position from calls
+                         where run = id and status = 'unknown' and effect = 'irreversible'
+                         order by turn, position) as in_doubt
+            from runs where id = any(array(select id from reached)) and erased_at is null
+            order by number""",
+        list(start),
+    )
+    return [Tied(**dict(record, status=RunStatus(record["status"]))) for record in records]
+
+
+async def hold(connection: Connection, start: Collection[str], ties: str) -> list[Tied]:
+    """The same under locks, which keep any run from being tied to them until the transaction ends.
+    Open runs are not held up, since their presence is reason enough to erase nothing."""
+    locked: set[str] = set()
+    while True:
+        found = await reach(connection, start, ties)
+        if not (more := {run.id for run in found if run.status.ended} - locked):
+            return found
+        await connection.execute("select from runs where id = any($1) for update", list(more))
+        locked |= more
