@@ -7,6 +7,7 @@ import typer
 from latchwork.cli import (
     demo,
     dev,
+    erasing,
     evals,
     init,
     keys,
@@ -48,7 +49,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         steering.undo,
     ],
     "Measure": [evals.evaluate, evals.check],
-    "Record": [record.replay, record.export, record.fork, record.diff],
+    "Record": [record.replay, record.export, record.fork, record.diff, erasing.erase],
     "Production": [production.worker, production.serve, production.migrate],
 }
 for panel, commands in _PANELS.items():

@@ -22,6 +22,7 @@ BODIES = {
         "runId": "1",
         "messages": [{"id": "1", "role": "user", "content": plan()}],
     },
+    "/v1/erasures": {"thread": "private"},
     "/v1/runs/{id}/messages": {"text": "Any news?"},
 }
 

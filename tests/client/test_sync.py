@@ -10,7 +10,7 @@ from tests.streams.wire import key_of
 
 
 def methods_of(kind):
-    return {name: value for name, value in vars(kind).items() if not name.startswith("_")}
+    return {name: value for name, value in inspect.getmembers(kind) if not name.startswith("_")}
 
 
 def test_the_sync_client_has_each_method_of_the_async_one():

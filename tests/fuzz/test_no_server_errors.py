@@ -28,6 +28,7 @@ RUN = {"agent": "refunds", "input": "Hello."}
 SAID = {"id": "1", "role": "user", "content": "Hello."}
 BODIES = {
     "/v1/runs": RUN,
+    "/v1/erasures": {"thread": "t"},
     "/v1/runs/{id}/messages": {"text": "Hello."},
     "/v1/schedules": {"run": RUN, "cron": "@yearly", "name": "other"},
     "/v1/agents/{name}/ag-ui": {"threadId": "chat", "runId": "1", "messages": [SAID]},
@@ -80,7 +81,7 @@ class Fuzzer:
         # What ends things comes last, so that the other routes have something to work on.
         for operation in sorted(
             (each.ok() for each in operations.get_all_operations()),
-            key=lambda operation: operation.method == "delete" or "cancel" in operation.path,
+            key=lambda it: it.method == "delete" or it.path.endswith(("cancel", "erasures")),
         ):
             self.try_one(operation)
 

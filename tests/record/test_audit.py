@@ -60,9 +60,6 @@ async def test_every_mutation_decision_and_budget_change(latchwork, shop, pool):
     shop.before_paying = None
     other = await latchwork.run(shop.agent, plan(refund(10, "secret-order")))
     assert (await client.audit(other.id))[2].digests != entries[4].digests
-    # What erasing its content would do.
-    await pool.execute("update calls set arguments = '{}'; update runs set audit_salt = null")
-    assert (await client.verify_audit()).faults == []
 
 
 async def test_keys_and_pauses(latchwork, shop, pool, monkeypatch):
