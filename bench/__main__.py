@@ -1,0 +1,142 @@
+"""Runs the benchmark. With no arguments, all of it."""
+
+import argparse
+import asyncio
+import datetime
+import json
+import platform
+import shlex
+import shutil
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+from typing import Any
+
+import asyncpg
+import psutil
+from temporalio.api.workflowservice.v1 import GetSystemInfoRequest
+
+from bench import console, growth, report, waiting
+from bench.comparison import Job, compare
+from bench.rig import ROOT, Invalid, Rig, open_rig
+from bench.systems import SYSTEMS
+from bench.targets import FULL_SIZE, SCENARIOS
+from latchwork.embedded import StackError
+
+COMPARED = {"short", "long", "concurrent"}
+
+
+def parse(arguments: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m bench", description=__doc__)
+    parser.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=SCENARIOS)
+    parser.add_argument("--systems", nargs="+", choices=SYSTEMS, default=list(SYSTEMS))
+    for option, default, least in (
+        ("rounds", 3, 1),
+        ("short-turns", FULL_SIZE["short"]["turns"], 1),
+        ("short-runs", 5, 1),
+        ("long-turns", FULL_SIZE["long"]["turns"], 1),
+        ("at-once", FULL_SIZE["concurrent"]["at_once"], 1),
+        ("concurrent-runs", 40, 1),
+        ("marathon-turns", FULL_SIZE["marathon"]["turns"], 60),
+        ("waiting-runs", FULL_SIZE["waiting"]["runs"], waiting.FEW),
+        ("console-turns", FULL_SIZE["console"]["turns"], 1),
+    ):
+        parser.add_argument(
+            f"--{option}", type=_at_least(least), default=default, metavar="N", help=f"{default}"
+        )
+    output = ROOT / "bench" / "latest.json"
+    parser.add_argument("--output", type=Path, default=output, help="bench/latest.json")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="for the logs and databases")
+    return parser.parse_args(arguments)
+
+
+def _at_least(least: int) -> Callable[[str], int]:
+    def count(text: str) -> int:
+        if int(text) < least:
+            raise argparse.ArgumentTypeError(f"must be at least {least}")
+        return int(text)
+
+    return count
+
+
+async def run(options: argparse.Namespace, folder: Path, command: str) -> dict[str, Any]:
+    names = options.systems if COMPARED & {*options.scenarios} else ["latchwork"]
+    pythons = {name: system.python() for name, system in SYSTEMS.items() if name in names}
+    async with open_rig(folder) as rig:
+        results: dict[str, Any] = {
+            "date": str(datetime.date.today()),
+            "command": command,
+            "machine": _machine(),
+            "versions": await _versions(rig, pythons),
+            "scenarios": {},
+        }
+        async for figures in _scenarios(rig, options, pythons):
+            results["scenarios"] |= figures  # Saved at once, lest a later failure lose them.
+            rounded = json.loads(json.dumps(results), parse_float=lambda n: round(float(n), 4))
+            options.output.parent.mkdir(parents=True, exist_ok=True)
+            options.output.write_text(json.dumps(rounded, indent=1) + "\n")
+    return results
+
+
+async def _scenarios(
+    rig: Rig, options: argparse.Namespace, pythons: dict[str, Path]
+) -> AsyncIterator[dict[str, Any]]:
+    wanted = options.scenarios
+    jobs = {
+        "short": Job(options.short_turns, options.short_runs),
+        "long": Job(options.long_turns, 1),
+        "concurrent": Job(options.short_turns, options.concurrent_runs, options.at_once),
+    }
+    if jobs := {name: job for name, job in jobs.items() if name in wanted}:
+        yield await compare(rig, pythons, jobs, options.rounds)
+    if "latchwork" not in pythons:
+        return
+    if "history" in wanted:
+        yield {"history": await growth.history_per_turn(rig)}
+    if "marathon" in wanted:
+        print(f"marathon: one run of {options.marathon_turns:,} turns")
+        yield {"marathon": await growth.marathon(rig, options.marathon_turns)}
+    if "console" in wanted:
+        if chromium := shutil.which("chromium"):
+            print(f"console: one run of {options.console_turns:,} turns")
+            yield {"console": await console.opening(rig, options.console_turns, chromium)}
+        else:
+            print("console: left out, since `chromium` is not on the PATH")
+    if "waiting" in wanted:  # Last, since its workflows stay in Temporal.
+        yield {"waiting": await waiting.waiting(rig, options.waiting_runs)}
+
+
+def _machine() -> str:
+    cores = len(psutil.Process().cpu_affinity()) if psutil.LINUX else psutil.cpu_count()
+    memory = psutil.virtual_memory().total / 2**30
+    return f"{platform.system()} {platform.machine()} with {cores} cores and {memory:.0f} GiB"
+
+
+async def _versions(rig: Rig, pythons: dict[str, Path]) -> dict[str, str]:
+    temporal = await rig.temporal.workflow_service.get_system_info(GetSystemInfoRequest())
+    async with asyncpg.create_pool(rig.stack.database_url, min_size=1) as pool:
+        postgres = await pool.fetchval("show server_version")
+    versions = {
+        "Python": platform.python_version(),
+        "Temporal": temporal.server_version,
+        "PostgreSQL": postgres,
+    }
+    for name, python in pythons.items():
+        versions |= SYSTEMS[name].versions(python)
+    return versions
+
+
+def main(arguments: list[str]) -> None:
+    options = parse(arguments)
+    command = f"python -m bench {shlex.join(arguments)}" if arguments else "make bench"
+    with tempfile.TemporaryDirectory(prefix="latchwork-bench-") as scratch:
+        try:
+            results = asyncio.run(run(options, (options.keep or Path(scratch)).resolve(), command))
+        except (Invalid, StackError) as error:
+            sys.exit(str(error))
+    print(f"\n{report.markdown(results)}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

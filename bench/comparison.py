@@ -1,0 +1,140 @@
+"""Every system on the same jobs. They take turns over several rounds, since machines drift."""
+
+import asyncio
+import json
+import statistics
+from collections import Counter
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from bench import storage
+from bench.rig import ROOT, Invalid, Rig, cpu_seconds, deploy
+from bench.systems import SYSTEMS
+
+
+@dataclass(frozen=True)
+class Job:
+    turns: int
+    runs: int
+    at_once: int = 1
+
+
+WARM_UP = Job(turns=5, runs=4, at_once=2)
+
+
+@dataclass(frozen=True)
+class Driver:
+    name: str
+    rig: Rig
+    process: asyncio.subprocess.Process
+    database: str
+    parts: Mapping[str, psutil.Process]
+    """Whatever spends CPU time on a turn."""
+
+    async def time(self, job: Job) -> dict[str, Any]:
+        assert self.process.stdin is not None
+        assert self.process.stdout is not None
+        before = {name: cpu_seconds(part) for name, part in self.parts.items()}
+        self.process.stdin.write(f"{json.dumps(asdict(job))}\n".encode())
+        if not (line := await self.process.stdout.readline()):
+            raise Invalid(f"The driver of {self.name} has stopped, for the reason above.")
+        cpu = {
+            name: 1000 * (cpu_seconds(part) - before[name]) / (job.turns * job.runs)
+            for name, part in self.parts.items()
+        }
+        verify(self.name, job, await self.rig.take_requests(), self.rig.take_lookups())
+        return {**json.loads(line), "cpu_ms_per_turn": cpu}
+
+    async def measure(self, job: Job) -> dict[str, Any]:
+        rows_before, disk_before = await storage.table_bytes(self.database)
+        figures = await self.time(job)
+        workflows = figures.pop("workflows")
+        history = sum([await storage.history_bytes(self.rig.temporal, id) for id in workflows])
+        rows, disk = await storage.table_bytes(self.database)
+        added = {name: size - rows_before.get(name, 0) for name, size in rows.items()}
+        return figures | {
+            "bytes": (history + sum(added.values())) / job.runs,
+            "history_bytes": history / job.runs,
+            "table_bytes": {name: size / job.runs for name, size in added.items() if size},
+            "bytes_on_disk": (history + disk - disk_before) / job.runs,
+        }
+
+
+def verify(name: str, job: Job, requests: Counter[str], lookups: list[tuple[int, float]]) -> None:
+    if requests != (due := Counter(whole=job.runs * (job.turns + 1))):
+        raise Invalid(f"{name} sent {dict(requests)} conversations, where {dict(due)} were due.")
+    if Counter(step for step, _ in lookups) != Counter([*range(1, job.turns + 1)] * job.runs):
+        raise Invalid(f"{name} did not run its tool exactly once in each turn.")
+
+
+async def compare(
+    rig: Rig, pythons: Mapping[str, Path], jobs: Mapping[str, Job], rounds: int
+) -> dict[str, Any]:
+    """By job and system: the median of each figure, and the `rounds` that it is taken from."""
+    taken: dict[str, dict[str, list[Any]]] = {job: {name: [] for name in pythons} for job in jobs}
+    async with AsyncExitStack() as exits:
+        drivers = []
+        for name, python in pythons.items():
+            drivers.append(await exits.enter_async_context(_driving(rig, name, python)))
+            await drivers[-1].time(WARM_UP)
+        for number in range(rounds):
+            first = number * len(drivers) // rounds
+            for scenario, job in jobs.items():
+                for driver in drivers[first:] + drivers[:first]:
+                    taken[scenario][driver.name].append(figures := await driver.measure(job))
+                    print(f"{scenario} {number + 1}/{rounds} {driver.name}: {_line(figures)}")
+    return {
+        scenario: asdict(jobs[scenario])
+        | {"systems": {name: _medians(each) | {"rounds": each} for name, each in systems.items()}}
+        for scenario, systems in taken.items()
+    }
+
+
+@asynccontextmanager
+async def _driving(rig: Rig, name: str, python: Path) -> AsyncIterator[Driver]:
+    async with AsyncExitStack() as exits:
+        if name == "latchwork":
+            ours = await exits.enter_async_context(deploy(rig))
+            database, parts = ours.database, {"worker": ours.worker, "api": ours.api}
+            access = {"LATCHWORK_URL": ours.url, "LATCHWORK_API_KEY": ours.keys["caller"]}
+            print(f"Latchwork's worker is process {ours.worker.pid}, and its API {ours.api.pid}.")
+        else:
+            database, parts, access = await rig.new_database(), {}, {}
+        process = await asyncio.create_subprocess_exec(
+            *(python, "-m", f"bench.drivers.{SYSTEMS[name].driver}"),
+            cwd=ROOT,
+            env=rig.environment(database) | access,
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+        )
+        others = {
+            "driver": process.pid,
+            "temporal": rig.stack.temporal_pid,
+            "postgres": rig.stack.postgres_pid,
+            "provider": rig.provider_pid,
+        }
+        parts |= {part: psutil.Process(pid) for part, pid in others.items()}
+        try:
+            yield Driver(name, rig, process, database, parts)
+        finally:
+            if process.returncode is None:
+                process.kill()
+            await process.wait()
+
+
+def _medians(rounds: list[dict[str, Any]]) -> dict[str, Any]:
+    numbers = [name for name, value in rounds[0].items() if not isinstance(value, dict)]
+    return {name: statistics.median(each[name] for each in rounds) for name in numbers}
+
+
+def _line(figures: dict[str, Any]) -> str:
+    cpu = ", ".join(f"{name} {ms:.1f}" for name, ms in figures["cpu_ms_per_turn"].items())
+    return (
+        f"{figures['ms_per_turn']:.1f} ms a turn, {figures['turns_per_s']:.1f} turns/s, "
+        f"{figures['bytes'] / 1000:,.0f} KB a run (CPU ms a turn: {cpu})"
+    )

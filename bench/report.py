@@ -1,0 +1,71 @@
+"""A results file as Markdown, for the terminal and for the manual."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from bench.systems import SYSTEMS
+from bench.targets import Figures, Verdict, judge
+
+
+def _size(count: float) -> str:
+    return f"{count / 1e6:.1f} MB" if count >= 1e6 else f"{count / 1e3:.0f} KB"
+
+
+@dataclass(frozen=True)
+class Column:
+    scenario: str
+    figure: str
+    heading: str
+    show: Callable[[float], str] = "{:.0f}".format
+
+
+COLUMNS = (
+    Column("short", "ms_per_turn", "ms a turn, {turns} turns"),
+    Column("long", "ms_per_turn", "ms a turn, {turns} turns"),
+    Column("concurrent", "turns_per_s", "turns a second, {at_once} at once"),
+    Column("long", "bytes", "durable bytes, {turns} turns", _size),
+    Column("long", "bytes_on_disk", "the same, on disk", _size),
+)
+
+
+def markdown(results: Figures) -> str:
+    scenarios = results["scenarios"]
+    parts = [_setting(results)]
+    if columns := [column for column in COLUMNS if column.scenario in scenarios]:
+        headings = [column.heading.format(**scenarios[column.scenario]) for column in columns]
+        rows = [
+            [SYSTEMS[name].title, *(_cell(scenarios, column, name) for column in columns)]
+            for name in scenarios[columns[0].scenario]["systems"]
+        ]
+        parts.append(_table(["system", *headings], rows))
+    verdicts = [
+        [each.what, _measured(each), f"{each.bound} {each.limit:,}{each.unit}", outcome]
+        for each, outcome in judge(scenarios)
+    ]
+    parts.append(_table(["Latchwork", "measured", "target", "outcome"], verdicts))
+    return "\n\n".join(parts)
+
+
+def _setting(results: Figures) -> str:
+    versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
+    command = f"Measured on {results['date']} by `{results['command']}`"
+    return f"{command}, on {results['machine']}. Versions: {versions}."
+
+
+def _cell(scenarios: Figures, column: Column, system: str) -> str:
+    return column.show(scenarios[column.scenario]["systems"][system][column.figure])
+
+
+def _measured(verdict: Verdict) -> str:
+    if verdict.value is None:
+        return ""
+    number = f"{verdict.value:,.{0 if verdict.value >= 100 else 2}f}{verdict.unit}"
+    return f"{number} ({verdict.detail})" if verdict.detail else number
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    lines = [headings, *rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

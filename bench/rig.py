@@ -1,0 +1,152 @@
+"""The servers that every system shares, and a Latchwork deployment on them."""
+
+import os
+import sys
+import uuid
+from collections import Counter
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import asyncpg
+import httpx2
+import psutil
+import temporalio.client
+
+from bench import agents
+from latchwork import Client
+from latchwork.embedded import Stack, open_stack
+from latchwork.embedded.ports import LOOPBACK, accepts_connections, choose_ports
+from latchwork.embedded.processes import Program, running
+from latchwork.settings import Settings
+from latchwork.store import principals
+from latchwork.store.database import open_database
+
+ROOT = Path(__file__).parents[1]
+# No key, proxy or tracing setting of the caller's reaches a system.
+_INHERITED = ("PATH", "HOME", "LANG", "LC_ALL", "LD_LIBRARY_PATH")
+
+
+class Invalid(Exception):
+    """A system did not do the work, so its figures would mean nothing."""
+
+
+@dataclass(frozen=True)
+class Rig:
+    folder: Path
+    stack: Stack
+    temporal: temporalio.client.Client
+    provider: str
+    provider_pid: int
+
+    def environment(self, database: str) -> dict[str, str]:
+        return _inherited() | {
+            "BENCH_PROVIDER": self.provider,
+            "BENCH_TEMPORAL": self.stack.temporal_address,
+            "BENCH_POSTGRES": database,
+            "BENCH_LOOKUPS": str(self.folder / "lookups"),
+        }
+
+    async def new_database(self) -> str:
+        name = f"bench_{uuid.uuid4().hex}"
+        async with asyncpg.create_pool(self.stack.database_url, min_size=1) as pool:
+            await pool.execute(f"create database {name}")
+        return f"{self.stack.database_url.rpartition('/')[0]}/{name}"
+
+    async def take_requests(self) -> Counter[str]:
+        async with httpx2.AsyncClient(trust_env=False) as http:
+            return Counter((await http.post(f"{self.provider}/tally")).json())
+
+    def take_lookups(self) -> list[tuple[int, float]]:
+        """The step and the time of each execution of the tool, since they were last taken."""
+        lines = (file := self.folder / "lookups").read_text().splitlines()
+        file.write_text("")
+        return [(int(step), float(time)) for step, time in map(str.split, lines)]
+
+
+@asynccontextmanager
+async def open_rig(folder: Path) -> AsyncIterator[Rig]:
+    [port] = choose_ports({"the provider": None})
+    async with (
+        open_stack(folder / "stack") as stack,
+        running(
+            "The provider",
+            [sys.executable, "-m", "bench.provider", str(port)],
+            folder=ROOT,
+            log=folder / "provider.log",
+            environment=_inherited(),
+        ) as provider,
+    ):
+        await provider.until(lambda: accepts_connections(port))
+        (folder / "lookups").touch()
+        temporal = await temporalio.client.Client.connect(stack.temporal_address)
+        yield Rig(folder, stack, temporal, f"http://{LOOPBACK}:{port}/v1", provider.pid)
+
+
+@dataclass(frozen=True)
+class Deployment:
+    url: str
+    database: str
+    keys: Mapping[str, str]
+    client: Client
+    api: psutil.Process
+    worker: psutil.Process
+
+
+@asynccontextmanager
+async def deploy(rig: Rig) -> AsyncIterator[Deployment]:
+    """One `latchwork serve` and one `latchwork worker`, on a new database and task queue."""
+    database, [port] = await rig.new_database(), choose_ports({"the API": None})
+    async with open_database(Settings(database_url=database, migrate=True)) as opened:
+        keys = {
+            "caller": await principals.create(opened.pool, "caller", ["run", "budget"]),
+            "approver": await principals.create(opened.pool, "approver", ["approve"]),
+        }
+    (config := rig.folder / "latchwork.toml").write_text(agents.config(rig.provider))
+    environment = rig.environment(database) | {
+        "LATCHWORK_CONFIG": str(config),
+        "LATCHWORK_DATABASE_URL": database,
+        "LATCHWORK_TEMPORAL_ADDRESS": rig.stack.temporal_address,
+        "LATCHWORK_TASK_QUEUE": uuid.uuid4().hex,
+    }
+
+    @asynccontextmanager
+    async def latchwork(command: str, *arguments: str) -> AsyncIterator[Program]:
+        async with running(
+            f"latchwork {command}",
+            [sys.executable, "-m", "latchwork", command, *arguments],
+            folder=ROOT,
+            log=rig.folder / f"{command}.log",
+            environment=environment,
+        ) as program:
+            yield program
+
+    async def has_agents() -> bool:
+        return bool(await client.agents())
+
+    url = f"http://{LOOPBACK}:{port}"
+    async with (
+        latchwork("serve", f"--port={port}") as api,
+        latchwork("worker", "bench.agents") as worker,
+        Client(url, keys["caller"]) as client,
+    ):
+        await api.until(lambda: accepts_connections(port))
+        await worker.until(has_agents)
+        processes = psutil.Process(api.pid), psutil.Process(worker.pid)
+        yield Deployment(url, database, keys, client, *processes)
+
+
+def cpu_seconds(process: psutil.Process) -> float:
+    """With its children's, living or not, since Postgres has one for each connection."""
+    total = sum(process.cpu_times()[:4])
+    for child in process.children():
+        try:
+            total += sum(child.cpu_times()[:4])
+        except psutil.NoSuchProcess:
+            continue
+    return float(total)
+
+
+def _inherited() -> dict[str, str]:
+    return {name: os.environ[name] for name in _INHERITED if name in os.environ}

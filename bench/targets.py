@@ -1,0 +1,123 @@
+"""What Latchwork sets out to meet, judged on the figures of one run of the benchmark."""
+
+import statistics
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from bench.systems import PEERS, TEMPORAL_PEERS
+
+Figures = Mapping[str, Any]
+Bound = Literal["at most", "under", "at least"]
+
+FULL_SIZE: dict[str, dict[str, int]] = {
+    "short": {"turns": 10},
+    "long": {"turns": 100},
+    "concurrent": {"turns": 10, "at_once": 20},
+    "marathon": {"turns": 2000},
+    "waiting": {"runs": 10_000},
+    "console": {"turns": 1000},
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    what: str
+    value: float | None
+    """None where a system that it is compared with was left out."""
+    bound: Bound
+    limit: float
+    unit: str = "x"
+    detail: str = ""
+
+    @property
+    def met(self) -> bool | None:
+        if self.value is None:
+            return None
+        if self.value == self.limit:
+            return self.bound != "under"
+        return (self.value > self.limit) == (self.bound == "at least")
+
+
+def judge(scenarios: Mapping[str, Figures]) -> Iterator[tuple[Verdict, str]]:
+    """Each verdict with its outcome. A scenario of another size meets and misses nothing."""
+    for name, verdicts in _VERDICTS.items():
+        if figures := scenarios.get(name):
+            sized = all(figures[key] == size for key, size in FULL_SIZE.get(name, {}).items())
+            for verdict in verdicts(figures):
+                outcome = {True: "met", False: "missed", None: "no peer"}[verdict.met]
+                yield verdict, outcome if sized else "other size"
+
+
+def _ratio(
+    figures: Figures, figure: str, peers: tuple[str, ...], best: Callable[[list[float]], float]
+) -> float | None:
+    systems = figures["systems"]
+    if not {"latchwork", *peers} <= systems.keys():
+        return None
+    return float(systems["latchwork"][figure] / best([systems[peer][figure] for peer in peers]))
+
+
+def _short(figures: Figures) -> Iterator[Verdict]:
+    what = f"{figures['turns']} turns: time, against the faster Temporal peer"
+    yield Verdict(what, _ratio(figures, "ms_per_turn", TEMPORAL_PEERS, min), "at most", 0.7)
+
+
+def _long(figures: Figures) -> Iterator[Verdict]:
+    what = f"{figures['turns']} turns: time, against the fastest peer"
+    yield Verdict(what, _ratio(figures, "ms_per_turn", PEERS, min), "under", 1)
+    share = _ratio(figures, "bytes", TEMPORAL_PEERS, min)
+    what = f"{figures['turns']} turns: the smaller Temporal peer's bytes, against Latchwork's"
+    yield Verdict(what, share and 1 / share, "at least", 15)
+
+
+def _concurrent(figures: Figures) -> Iterator[Verdict]:
+    what = f"{figures['at_once']} at once: turns a second, against the better Temporal peer"
+    yield Verdict(what, _ratio(figures, "turns_per_s", TEMPORAL_PEERS, max), "at least", 1.5)
+
+
+def _history(figures: Figures) -> Iterator[Verdict]:
+    for agent, size in (("plain", "2 KB"), ("large", "19 KB")):
+        what = f"Temporal's history for a turn with a result of {size}"
+        yield Verdict(what, figures[agent], "at most", 1500, " bytes")
+
+
+def _marathon(figures: Figures) -> Iterator[Verdict]:
+    run, stretch = f"{figures['turns']:,} turns", figures["stretch"]
+    for what, figure, unit, limit in (
+        (f"time of the last {stretch}, against the second {stretch}", "ms_per_turn", "ms", 1.2),
+        ("the worker's memory, likewise", "worker_mb", "MB", 1.1),
+    ):
+        early, late = figures[figure][1], figures[figure][-1]
+        detail = f"{late:.0f} against {early:.0f} {unit}"
+        yield Verdict(f"{run}: {what}", late / early, "at most", limit, detail=detail)
+
+
+def _waiting(figures: Figures) -> Iterator[Verdict]:
+    runs = f"{figures['runs']:,} waiting"
+    yield Verdict(f"{runs}: the worker's memory", figures["worker_mb"], "under", 500, " MB")
+    yield Verdict(f"{runs}: the worker's CPU", 100 * figures["idle_cpu"], "under", 2, "% of a core")
+    for page, where in (("rest", "over REST"), ("console", "in the console")):
+        many, few = figures["inbox_ms"][page], figures["inbox_ms_at_few"][page]
+        what, detail = f"{runs}: the inbox {where}, against 100", f"{many:.1f} against {few:.1f} ms"
+        yield Verdict(what, many / few, "at most", 2, detail=detail)
+    took = figures["approval_ms"]
+    what = f"{runs}: from approval to the call's start, the worst of {len(took)}"
+    yield Verdict(what, max(took), "under", 1000, " ms", f"median {statistics.median(took):.0f}")
+
+
+def _console(figures: Figures) -> Iterator[Verdict]:
+    what = f"{figures['turns']:,} turns: the run's page opens in Chromium"
+    yield Verdict(what, figures["ms"], "under", 1000, " ms", f"first {figures['first_ms']:,.0f}")
+
+
+_VERDICTS = {
+    "short": _short,
+    "long": _long,
+    "concurrent": _concurrent,
+    "history": _history,
+    "marathon": _marathon,
+    "waiting": _waiting,
+    "console": _console,
+}
+SCENARIOS = tuple(_VERDICTS)

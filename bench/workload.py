@@ -1,0 +1,52 @@
+"""The tool and the timing loop of every system. Peers import it, so it needs no package."""
+
+import asyncio
+import json
+import os
+import statistics
+import sys
+import time
+from collections.abc import Awaitable, Callable
+
+RESULT_BYTES = 2000
+
+Run = Callable[[str], Awaitable[tuple[object, str | None]]]
+"""Runs the agent on a goal. Returns its answer, and its workflow's id if it is on Temporal."""
+
+
+def address(of: str) -> str:
+    """Of the `provider`, `temporal` or `postgres`."""
+    return os.environ[f"BENCH_{of.upper()}"]
+
+
+def lookup_result(step: int, size: int = RESULT_BYTES) -> str:
+    """Each execution leaves a line in a file, which the harness counts."""
+    with open(os.environ["BENCH_LOOKUPS"], "a") as lookups:  # noqa: PTH123
+        lookups.write(f"{step} {time.time()}\n")
+    return f"step={step} {os.urandom(size // 2).hex()}"
+
+
+async def serve(run: Run) -> None:
+    """Answer each job on standard input with a line of timings, until that closes."""
+    while job := await asyncio.to_thread(sys.stdin.readline):
+        print(json.dumps(await _time(run, **json.loads(job))), flush=True)
+
+
+async def _time(run: Run, turns: int, runs: int, at_once: int) -> dict[str, object]:
+    slots = asyncio.Semaphore(at_once)
+
+    async def timed() -> tuple[float, str | None]:
+        async with slots:
+            started = time.perf_counter()
+            answer, workflow = await run(f"turns={turns}")
+            if answer != "done":
+                raise RuntimeError(f"The run ended with {answer!r}.")
+            return time.perf_counter() - started, workflow
+
+    started = time.perf_counter()
+    results = await asyncio.gather(*(timed() for _ in range(runs)))
+    return {
+        "ms_per_turn": 1000 * statistics.median(seconds for seconds, _ in results) / turns,
+        "turns_per_s": runs * turns / (time.perf_counter() - started),
+        "workflows": [workflow for _, workflow in results if workflow],
+    }
