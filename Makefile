@@ -9,7 +9,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile
 SYNCED := .venv/.synced
 
-.PHONY: demo test test-slow lint lock
+.PHONY: demo test test-slow lint bench lock
 
 demo: $(SYNCED)
 	$(BIN)/latchwork demo
@@ -26,6 +26,10 @@ lint: $(SYNCED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# `make bench BENCH="--help"` lists the options. docs/performance.md has the method.
+bench: $(SYNCED)
+	$(BIN)/python -u -m bench $(BENCH)
 
 # Keeps the pins that still fit pyproject.toml. Delete requirements.lock first to upgrade them all.
 lock: | $(BIN)/pip
