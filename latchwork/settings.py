@@ -18,6 +18,11 @@ class Settings(BaseSettings):
     migrate: bool = True
     """False leaves migrations to `latchwork migrate`."""
     pool_size: PositiveInt = 10
+    requests_per_second: float = Field(default=100, ge=0, allow_inf_nan=False)
+    """For each principal, in each API process. 0 lifts the limit."""
+    probe_port: int | None = Field(default=None, ge=1, le=65535)
+    """Where a worker answers `/healthz` and `/readyz`."""
+    probe_host: str = "127.0.0.1"
 
     heartbeat_seconds: PositiveFloat = 10
     """A worker that is silent for this long is taken for dead."""

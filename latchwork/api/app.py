@@ -1,7 +1,7 @@
 """The application."""
 
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from importlib.metadata import version
 
 from fastapi import FastAPI
@@ -19,10 +19,11 @@ from latchwork.api import (
     spending,
 )
 from latchwork.api.backend import Authenticate, Connections
+from latchwork.api.bodies import MAX_BODY_BYTES as MAX_BODY_BYTES
+from latchwork.api.bodies import BodyLimits
 from latchwork.settings import Settings
+from latchwork.store.errors import Unreachable
 from latchwork.telemetry import http
-
-MAX_BODY_BYTES = 8 * 1024 * 1024
 
 
 def create_app(
@@ -38,7 +39,8 @@ def create_app(
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         async with aclosing(connections):
-            await connections.open()
+            with suppress(Unreachable):  # It keeps trying, and until then answers 503.
+                await connections.open()
             yield
 
     app = FastAPI(
@@ -51,7 +53,8 @@ def create_app(
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.connections, app.state.authenticate = connections, authenticate
-    problems.install(app, MAX_BODY_BYTES)
+    problems.install(app)
+    app.add_middleware(BodyLimits)
     app.add_middleware(http.RequestContext)
     for router in (
         runs.router,

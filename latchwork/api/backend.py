@@ -1,6 +1,9 @@
 """What the routes stand on, and who is asking."""
 
 import asyncio
+import contextvars
+import copy
+import logging
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -12,17 +15,21 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from latchwork import telemetry
 from latchwork.api.events_hub import Hub
 from latchwork.api.oidc import InvalidToken, read_issuer
+from latchwork.api.throttle import Throttle
 from latchwork.settings import Settings
 from latchwork.store import principals
 from latchwork.store.database import Database, Queryable, open_database
-from latchwork.store.errors import Forbidden
+from latchwork.store.errors import Forbidden, StoreError, Unreachable
 from latchwork.store.principals import KEY_PREFIX, Principal
 from latchwork.store.watch import RunWatch
 from latchwork.workflows.dispatch import Dispatcher
+from latchwork.workflows.readiness import Readiness
 
 Authenticate = Callable[[Request], Awaitable[Principal | None]]
 
 WAIT_POLL_SECONDS = 0.025
+REOPEN_SECONDS = 1
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,7 @@ class Backend:
     dispatcher: Dispatcher
     watch: RunWatch
     streams: Hub
+    readiness: Readiness
 
     @property
     def pool(self) -> Queryable:
@@ -42,28 +50,61 @@ class Connections:
 
     def __init__(self, settings: Settings) -> None:
         self.issuer = read_issuer()
+        self.throttle = Throttle(settings.requests_per_second)
         self._settings = settings
         self._exits = AsyncExitStack()
-        self._opening = asyncio.Lock()
-        self._backend: Backend | None = None
+        self._opening: asyncio.Task[None] | None = None
+        self._tried = asyncio.Event()
+        self._outcome: Backend | Exception = StoreError("It is closed.")
 
     async def open(self) -> Backend:
-        async with self._opening:
-            if self._backend is None:
-                enter = self._exits.enter_async_context
-                database = await enter(open_database(self._settings))
-                await enter(telemetry.observing(database))
-                dispatcher = await enter(Dispatcher(self._settings, database).sweeping())
-                watch = await enter(RunWatch(database).beating(WAIT_POLL_SECONDS))
-                streams = await enter(Hub(database).serving())
-                self._backend = Backend(database, dispatcher, watch, streams)
-        return self._backend
+        """If the first try fails, so does this, at once, until a later try has worked."""
+        if not self._opening:
+            self._tried = asyncio.Event()
+            # It outlasts the request that began it, and is no part of its trace.
+            self._opening = asyncio.create_task(self._keep_trying(), context=contextvars.Context())
+        await self._tried.wait()
+        if isinstance(self._outcome, Exception):
+            raise copy.copy(self._outcome) from self._outcome  # Its own traceback would grow.
+        return self._outcome
+
+    def hang_up(self) -> None:
+        if isinstance(self._outcome, Backend):
+            self._outcome.streams.hang_up()
 
     async def aclose(self) -> None:
-        self._backend = None
+        if opening := self._opening:
+            opening.cancel()
+            await asyncio.wait([opening])
+        self._opening, self._outcome = None, StoreError("It is closed.")
+        self._tried.set()
         await self._exits.aclose()
         if self.issuer:
             await self.issuer.keys.aclose()
+
+    async def _keep_trying(self) -> None:
+        while True:
+            try:
+                self._outcome = await self._open()
+                return
+            except Exception as error:
+                if isinstance(error, Unreachable) and str(error) != str(self._outcome):
+                    log.warning("%s Requests get 503 until it answers.", error)
+                self._outcome = error
+            finally:
+                self._tried.set()
+            await asyncio.sleep(REOPEN_SECONDS)
+
+    async def _open(self) -> Backend:
+        async with AsyncExitStack() as exits:
+            enter = exits.enter_async_context
+            database = await enter(open_database(self._settings, impatient=True))
+            await enter(telemetry.observing(database))
+            dispatcher = await enter(Dispatcher(self._settings, database).sweeping())
+            watch = await enter(RunWatch(database).beating(WAIT_POLL_SECONDS))
+            streams = await enter(Hub(database).serving())
+            self._exits = exits.pop_all()
+        return Backend(database, dispatcher, watch, streams, Readiness(database, dispatcher.client))
 
 
 async def _backend(request: Request) -> Backend:
@@ -77,7 +118,7 @@ _bearer = HTTPBearer(
 )
 
 
-async def _caller(
+async def _identified(
     request: Request,
     backend: Services,
     credentials: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)],
@@ -128,9 +169,21 @@ def _unauthorized(detail: str) -> HTTPException:
     return HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
 
 
+async def _caller(
+    request: Request, principal: Annotated[Principal, Depends(_identified)]
+) -> Principal:
+    count_request(request, principal)
+    return principal
+
+
 Caller = Annotated[Principal, Depends(_caller)]
+
+
+def count_request(request: Request, principal: Principal) -> None:
+    connections: Connections = request.app.state.connections
+    connections.throttle.admit(principal.name)
 
 
 async def identify(request: Request) -> Principal:
     """The caller afresh, for a response that can outlast its key."""
-    return await _caller(request, await _backend(request), await _bearer(request))
+    return await _identified(request, await _backend(request), await _bearer(request))

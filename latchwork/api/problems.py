@@ -10,8 +10,6 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
-from starlette.middleware.body_limit import RequestBodyLimitMiddleware
-from starlette.types import ASGIApp, Receive, Scope, Send
 
 from latchwork.agents.parameters import InvalidValue
 from latchwork.store.database import UNREACHABLE
@@ -38,7 +36,8 @@ DOCUMENTED: dict[int | str, dict[str, Any]] = {
     }
     for statuses, text in {
         "4XX": "The request was turned down. `detail` says why.",
-        "503": "The database is unreachable. Try again.",
+        "429": "Too many requests. Nothing was done. Try again after `Retry-After` seconds.",
+        "503": "Something that the API needs does not answer. Try again.",
     }.items()
 }
 
@@ -48,21 +47,7 @@ def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) 
     return JSONResponse(body.model_dump(), status, headers, MEDIA_TYPE)
 
 
-class _StatedLength:
-    """Starlette's own limit would refuse a body whose stated length is too long in plain text."""
-
-    def __init__(self, app: ASGIApp, limit: int) -> None:
-        self._app, self._limit = RequestBodyLimitMiddleware(app, limit), limit
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        stated = dict(scope.get("headers", ())).get(b"content-length", b"")[:20]
-        too_long = stated.isdigit() and int(stated) > self._limit
-        answer = problem(413, f"The body is over {self._limit:,} bytes.") if too_long else self._app
-        await answer(scope, receive, send)
-
-
-def install(app: FastAPI, max_body_bytes: int) -> None:
-    app.add_middleware(_StatedLength, limit=max_body_bytes)
+def install(app: FastAPI) -> None:
     for kind in EXPLAINED:
         app.add_exception_handler(kind, explain)
 
@@ -79,6 +64,6 @@ async def explain(_: Request, error: Exception) -> JSONResponse:
             422, str(InvalidValue((fault["loc"], fault["msg"]) for fault in error.errors()))
         )
     if isinstance(error, (StoreError, *UNREACHABLE)):
-        log.warning("Postgres is unreachable: %r", error)
+        log.warning("The database cannot be used: %r", error)
         return problem(503, "The database is unreachable. Try again.", {"Retry-After": "1"})
     return problem(500, "The server failed. Its log has the cause.")

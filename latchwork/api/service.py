@@ -1,7 +1,5 @@
 """Routes about the service itself: its agents and its health."""
 
-import asyncio
-
 from fastapi import APIRouter, HTTPException
 
 from latchwork import views
@@ -12,8 +10,6 @@ from latchwork.store import definitions, pauses, queries
 
 router = APIRouter(tags=["service"])
 probes = APIRouter(tags=["service"])
-
-READY_SECONDS = 2
 
 
 @router.get("/agents")
@@ -69,13 +65,6 @@ async def alive() -> dict[str, str]:
 @probes.get("/readyz")
 async def ready(backend: Services) -> dict[str, str]:
     """Postgres and Temporal both answer."""
-
-    async def ping_temporal() -> None:
-        await (await backend.dispatcher.client()).service_client.check_health()
-
-    for name, ping in (("Postgres", backend.database.ping), ("Temporal", ping_temporal)):
-        try:
-            await asyncio.wait_for(ping(), READY_SECONDS)
-        except Exception:
-            raise HTTPException(503, f"{name} does not answer.") from None
+    if complaint := await backend.readiness.complaint():
+        raise HTTPException(503, complaint, {"Retry-After": "1"})
     return {"status": "ok"}

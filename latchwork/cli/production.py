@@ -1,7 +1,7 @@
-"""`worker`, `serve` and `migrate`: on a Temporal and a Postgres that the operator runs."""
+"""The commands for a Temporal and a Postgres that the operator runs."""
 
 import asyncio
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,12 +10,16 @@ from latchwork.cli.logs import log, show_service_logs
 from latchwork.cli.stopping import run_service, run_to_end
 from latchwork.cli.terminal import say
 
+if TYPE_CHECKING:
+    from latchwork.settings import Settings
+
 
 def worker(
     app: Annotated[str, typer.Argument(metavar="APP", help="A Python file or a module's name.")],
 ) -> None:
     """Run APP's agents, on TEMPORAL_ADDRESS and LATCHWORK_DATABASE_URL.
 
+    It waits for them if they are down.
     On SIGTERM it takes no new work, and running calls get LATCHWORK_DRAIN_SECONDS to finish.
     """
     from latchwork.cli import apps
@@ -25,9 +29,33 @@ def worker(
     agents = apps.load(app)
     if complaints := list(apps.unpriced(agents)):
         raise CommandError("\n".join(complaints))
+
+    async def until_stopped() -> None:
+        await _until_both_answer(settings)
+        await apps.work(agents, settings, log.info)
+
     show_service_logs()
-    run_service(apps.work(agents, settings, log.info))
+    run_service(until_stopped())
     log.info("The worker has stopped.")
+
+
+async def _until_both_answer(settings: "Settings") -> None:
+    from latchwork.store.database import open_database
+    from latchwork.store.errors import Unreachable
+    from latchwork.workflows.connection import TemporalMisconfigured, TemporalUnreachable, connect
+
+    said = None
+    while True:
+        try:
+            async with open_database(settings):
+                await connect(settings)
+                return
+        except TemporalMisconfigured:
+            raise
+        except (Unreachable, TemporalUnreachable) as error:
+            if said != (said := str(error)):
+                log.warning("%s The worker starts once it answers.", error)
+        await asyncio.sleep(1)
 
 
 def serve(
@@ -66,3 +94,18 @@ def migrate() -> None:
             say("The schema is up to date.")
 
     run_to_end(open_once())
+
+
+def retire(
+    task_queue: Annotated[str, typer.Argument(help="The queue of an app that is gone.")],
+) -> None:
+    """Withdraw a task queue's agents, so that no run of them starts and their names are free."""
+    from latchwork.settings import Settings
+    from latchwork.store import queues
+    from latchwork.store.database import open_database
+
+    async def withdraw() -> None:
+        async with open_database(Settings()) as database:
+            say(f"Withdrew {', '.join(await queues.retire(database.pool, task_queue))}.")
+
+    run_to_end(withdraw())

@@ -1,7 +1,6 @@
 """The connection pool and the migrations."""
 
 import asyncio
-import json
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, nullcontext
@@ -11,24 +10,15 @@ from typing import Any, TypeAlias, TypeVar
 import asyncpg
 
 from latchwork.settings import Settings
-from latchwork.store.errors import StoreError
+from latchwork.store.connecting import UNREACHABLE as UNREACHABLE
+from latchwork.store.connecting import Connector, attributed, is_misconfigured
+from latchwork.store.errors import StoreError, Unreachable
 from latchwork.store.tracing import Change
 from latchwork.text import digest
 
 T = TypeVar("T")
 Connection: TypeAlias = "asyncpg.pool.PoolConnectionProxy[asyncpg.Record]"
 Queryable: TypeAlias = "asyncpg.Pool[asyncpg.Record] | Connection"
-
-UNREACHABLE = (
-    OSError,
-    asyncpg.InterfaceError,
-    asyncpg.PostgresConnectionError,
-    asyncpg.exceptions.OperatorInterventionError,
-    asyncpg.exceptions.InsufficientResourcesError,
-    asyncpg.exceptions.TransactionRollbackError,
-    asyncpg.exceptions.IdleInTransactionSessionTimeoutError,
-)
-"""Errors that pass by themselves."""
 
 log = logging.getLogger(__name__)
 _uncommitted: dict[Connection, list[Change]] = {}
@@ -70,48 +60,51 @@ class Database:
 
 
 @asynccontextmanager
-async def open_database(settings: Settings) -> AsyncIterator[Database]:
+async def open_database(settings: Settings, *, impatient: bool = False) -> AsyncIterator[Database]:
+    """A worker sits out a silence, since a commit that it gave up on may still land. A process
+    that has callers waiting is `impatient`."""
     if not settings.database_url:
         raise StoreError(
             "LATCHWORK_DATABASE_URL is not set. Point it at a PostgreSQL database, "
             "or use `latchwork dev`, which brings its own."
         )
+    connector = Connector(settings.database_url)
+    pool = await asyncpg.create_pool(
+        connect=connector.connect, min_size=0, max_size=settings.pool_size, reset=_keep_session
+    )
     try:
-        pool = await asyncpg.create_pool(
-            settings.database_url,
-            min_size=1,
-            max_size=settings.pool_size,
-            timeout=10,
-            command_timeout=30,
-            init=_use_json,
-            reset=_keep_session,
-            server_settings={
-                "search_path": "latchwork",
-                # A paused process must not hold a run's row lock for good.
-                "idle_in_transaction_session_timeout": "10s",
-            },
-        )
-    except (*UNREACHABLE, asyncpg.PostgresError, ValueError) as error:
-        raise StoreError(f"Cannot connect to LATCHWORK_DATABASE_URL: {error!r}") from None
-    try:
-        database = Database(pool)
-        if settings.migrate:
-            await database.migrate()
-        elif await _due_migrations(pool):
-            raise StoreError("The database's schema is out of date. Run `latchwork migrate`.")
-        yield database
+        async with connector.impatient() if impatient else nullcontext():
+            yield await _checked(Database(pool), settings)
     finally:
         pool.terminate()
+
+
+async def _checked(database: Database, settings: Settings) -> Database:
+    try:
+        if settings.migrate:
+            await database.migrate()
+        elif await _due_migrations(database.pool):
+            raise StoreError("The database's schema is out of date. Run `latchwork migrate`.")
+    except Unreachable as error:
+        raise StoreError(str(error)) if is_misconfigured(error) else error from None
+    except UNREACHABLE as error:
+        raise Unreachable(f"Postgres does not answer: {error!r}") from None
+    return database
 
 
 @asynccontextmanager
 async def atomically(db: Queryable) -> AsyncIterator[Connection]:
     """A transaction, or a savepoint on a connection that is in one."""
-    async with (
-        db.acquire(timeout=30) if isinstance(db, asyncpg.Pool) else nullcontext(db) as connection,
-        connection.transaction(),
-    ):
-        yield connection
+    if not isinstance(db, asyncpg.Pool):
+        async with db.transaction():
+            yield db
+        return
+    connection = await attributed(db.acquire)(timeout=30)
+    try:
+        async with connection.transaction():
+            yield connection
+    finally:
+        await attributed(db.release)(connection)
 
 
 def report_on_commit(connection: Connection, change: Change) -> None:
@@ -139,15 +132,6 @@ async def _due_migrations(db: Queryable) -> dict[str, str]:
         applied = [row["name"] for row in await db.fetch("select name from migrations")]
     scripts = sorted((files(__package__) / "migrations").iterdir(), key=lambda path: path.name)
     return {path.name: path.read_text("utf-8") for path in scripts if path.name not in applied}
-
-
-async def _use_json(connection: "asyncpg.Connection[Any]") -> None:
-    await connection.set_type_codec(
-        "json",
-        schema="pg_catalog",
-        encoder=lambda value: json.dumps(value, ensure_ascii=False, allow_nan=False),
-        decoder=json.loads,
-    )
 
 
 async def _keep_session(_: "asyncpg.Connection[Any]") -> None:

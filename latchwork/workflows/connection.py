@@ -1,41 +1,97 @@
-"""Connecting to Temporal."""
+"""Connecting to Temporal, by the SDK's own variables and profiles."""
 
-from contextlib import suppress
+import asyncio
+from datetime import timedelta
 
 from temporalio.api.enums.v1 import IndexedValueType
 from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.envconfig import ClientConfig
-from temporalio.service import RPCError
+from temporalio.service import RPCError, RPCStatusCode
 
 from latchwork.settings import Settings
 from latchwork.workflows.run import AGENT, STATUS
 
 CONVERTER = pydantic_data_converter
+CONNECT_SECONDS = 10
+
+_DENIED = (RPCStatusCode.UNAUTHENTICATED, RPCStatusCode.PERMISSION_DENIED)
+_DENIED_IN_WORDS = ("Unauthenticated", "PermissionDenied")
 
 
 class TemporalUnreachable(Exception):
     pass
 
 
+class TemporalMisconfigured(TemporalUnreachable):
+    """Waiting will not help."""
+
+
 async def connect(settings: Settings) -> Client:
-    config = ClientConfig.load_client_connect_config()
+    try:
+        config = ClientConfig.load_client_connect_config()
+    except (RuntimeError, OSError) as error:
+        raise TemporalMisconfigured(f"The TEMPORAL_* settings cannot be used: {error}") from None
     address = settings.temporal_address or config.get("target_host") or "localhost:7233"
     config["target_host"] = address
     try:
-        client = await Client.connect(**config, data_converter=CONVERTER)
-    except RuntimeError as error:
-        raise TemporalUnreachable(
-            f"Cannot connect to Temporal at {address}. Set TEMPORAL_ADDRESS, "
-            f"or use `latchwork dev`, which brings its own. ({error})"
-        ) from None
-    # They may exist already, and on Temporal Cloud only an operator can add them.
-    for key in (AGENT, STATUS):
-        request = AddSearchAttributesRequest(
-            namespace=client.namespace,
-            search_attributes={key.name: IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD},
-        )
-        with suppress(RPCError):
-            await client.operator_service.add_search_attributes(request)
+        async with asyncio.timeout(CONNECT_SECONDS):
+            client = await Client.connect(**config, data_converter=CONVERTER)
+            await ping(client, CONNECT_SECONDS)
+            await _require_search_attributes(client)
+    except (RuntimeError, RPCError, TimeoutError, ValueError) as error:
+        raise _explain(error, address, config.get("namespace", "default")) from None
     return client
+
+
+async def ping(client: Client, seconds: float) -> None:
+    """Not gRPC's health check, which passes with a wrong key, or with no database behind it."""
+    request = DescribeNamespaceRequest(namespace=client.namespace)
+    await client.workflow_service.describe_namespace(request, timeout=timedelta(seconds=seconds))
+
+
+async def _require_search_attributes(client: Client) -> None:
+    for name in (AGENT.name, STATUS.name):
+        wanted = {name: IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD}
+        try:
+            await client.operator_service.add_search_attributes(
+                AddSearchAttributesRequest(namespace=client.namespace, search_attributes=wanted)
+            )
+        except RPCError as error:  # On Temporal Cloud only an operator can add them.
+            if error.status is not RPCStatusCode.ALREADY_EXISTS and not await _knows(client, name):
+                raise TemporalMisconfigured(
+                    f"Add the Keyword search attributes {AGENT.name} and {STATUS.name} to the "
+                    f"Temporal namespace {client.namespace!r}. Latchwork may not: {error}"
+                ) from None
+
+
+async def _knows(client: Client, attribute: str) -> bool:
+    try:
+        await client.count_workflows(f"{attribute} = 'none'")
+    except RPCError as error:
+        if error.status is RPCStatusCode.INVALID_ARGUMENT:
+            return False
+        raise
+    return True
+
+
+def _explain(error: Exception, address: str, namespace: str) -> TemporalUnreachable:
+    status = error.status if isinstance(error, RPCError) else None
+    if status is RPCStatusCode.NOT_FOUND:
+        return TemporalMisconfigured(
+            f"Temporal at {address} has no namespace {namespace!r}. "
+            "Create it, or set TEMPORAL_NAMESPACE."
+        )
+    # The SDK's first call has only text to show for its status.
+    if status in _DENIED or any(f"code: {c}" in str(error) for c in _DENIED_IN_WORDS):
+        return TemporalMisconfigured(
+            f"Temporal at {address} denies access to the namespace {namespace!r}. "
+            "Check TEMPORAL_API_KEY, or the client certificate, and TEMPORAL_NAMESPACE."
+        )
+    kind = TemporalMisconfigured if isinstance(error, ValueError) else TemporalUnreachable
+    return kind(
+        f"Cannot connect to Temporal at {address}. Set TEMPORAL_ADDRESS, or use `latchwork dev`, "
+        f"which brings its own. ({str(error) or 'It does not answer.'})"
+    )

@@ -1,0 +1,90 @@
+"""Limits on request bodies. They are read before the key is checked, so anyone can send one."""
+
+import asyncio
+import json
+import re
+from contextlib import AsyncExitStack
+from itertools import islice
+
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+MAX_BODY_BYTES = 8 * 1024 * 1024
+MAX_VALUES = 100_000
+"""A value can take two bytes to send and a thousand to parse and complain about."""
+LARGE_BYTES = 64 * 1024
+LARGE_AT_ONCE = 8
+TURN_SECONDS = 10
+UPLOAD_SECONDS = 60
+
+_VALUE = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[{]|[^\s"\[\]{},:]++', re.DOTALL)
+
+
+class BodyLimits:
+    """It refuses when a route asks for the body, so that the console can answer with a page."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+        self._turns = asyncio.Semaphore(LARGE_AT_ONCE)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        turn, is_read = AsyncExitStack(), False
+
+        async def receive_checked() -> Message:
+            nonlocal is_read
+            if is_read:
+                return await receive()
+            is_read = True
+            return await self._read(Headers(scope=scope), receive, turn)
+
+        async def send_and_make_way(message: Message) -> None:
+            nonlocal is_read
+            is_read = True  # A stream listens for a disconnect, and it is too late to refuse.
+            await turn.aclose()
+            await send(message)
+
+        async with turn:
+            await self._app(scope, receive_checked, send_and_make_way)
+
+    async def _read(self, headers: Headers, receive: Receive, turn: AsyncExitStack) -> Message:
+        if (stated := headers.get("content-length", "")[:20]).isdecimal():
+            _check_size(int(stated))
+        body, more = bytearray(), True
+        try:
+            async with asyncio.timeout(UPLOAD_SECONDS):
+                while more:
+                    if (message := await receive())["type"] != "http.request":
+                        return message
+                    chunk, more = message.get("body", b""), message.get("more_body", False)
+                    _check_size(len(body) + len(chunk))
+                    if len(body) <= LARGE_BYTES < len(body) + len(chunk):
+                        await self._wait_for_turn(turn)
+                    body += chunk
+        except TimeoutError:
+            raise HTTPException(408, f"The body took over {UPLOAD_SECONDS} s to arrive.") from None
+        if len(body) > MAX_VALUES and "json" in headers.get("content-type", "").lower():
+            _check_values(body)
+        return {"type": "http.request", "body": bytes(body)}
+
+    async def _wait_for_turn(self, turn: AsyncExitStack) -> None:
+        try:
+            async with asyncio.timeout(TURN_SECONDS):
+                await turn.enter_async_context(self._turns)
+        except TimeoutError:
+            detail = "Too many large bodies are arriving at once. Nothing was done. Try again."
+            raise HTTPException(429, detail, {"Retry-After": "1"}) from None
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        raise HTTPException(413, f"The body is over {MAX_BODY_BYTES:,} bytes.")
+
+
+def _check_values(body: bytearray) -> None:
+    text = body.decode(json.detect_encoding(body), errors="replace")  # As the parser will read it.
+    if any(islice(_VALUE.finditer(text), MAX_VALUES, None)):
+        raise HTTPException(413, f"The body has over {MAX_VALUES:,} JSON keys and values.")

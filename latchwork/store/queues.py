@@ -1,0 +1,26 @@
+"""Apps that share a database each have a task queue, and an agent's name belongs to one of them."""
+
+from collections.abc import Iterable
+
+from latchwork.agents.errors import DeclarationError, suggest
+from latchwork.store.database import Queryable
+from latchwork.store.errors import NotFound
+
+
+async def require_free(db: Queryable, task_queue: str, agents: Iterable[str]) -> None:
+    sql = "select name, task_queue from agents where name = any($1) and task_queue <> $2"
+    if taken := await db.fetchrow(f"{sql} order by name", list(agents), task_queue):
+        name, holder = taken
+        raise DeclarationError(
+            f"The app on the task queue {holder!r} already has an agent named {name!r} in this "
+            f"database. Rename one, or if that app is gone, run `latchwork retire {holder}`."
+        )
+
+
+async def retire(db: Queryable, task_queue: str) -> list[str]:
+    gone = await db.fetch("delete from agents where task_queue = $1 returning name", task_queue)
+    if not gone:
+        known = sorted({row["task_queue"] for row in await db.fetch("select * from agents")})
+        hint = suggest(task_queue, known) if known else ""
+        raise NotFound(f"The task queue {task_queue!r} has no agents. {hint}".strip())
+    return sorted(row["name"] for row in gone)
