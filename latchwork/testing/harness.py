@@ -58,6 +58,7 @@ class Harness:
                 task_queue=new_id("test"),
                 migrate=True,
                 drain_seconds=0,
+                requests_per_second=0,  # Or it would count against an eval's timeouts.
                 webhooks=False,
             )
             harness = cls(settings, exits)

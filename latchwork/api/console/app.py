@@ -38,4 +38,7 @@ async def _to_inbox(request: Request) -> Response:
 
 async def _explain(request: Request, error: Exception) -> Response:
     problem = await problems.explain(request, error)
-    return error_page(request, problem.status_code, json.loads(bytes(problem.body))["detail"])
+    page = error_page(request, problem.status_code, json.loads(bytes(problem.body))["detail"])
+    if seconds := problem.headers.get("Retry-After"):
+        page.headers["Retry-After"] = seconds
+    return page

@@ -6,7 +6,7 @@ from urllib.parse import quote
 from fastapi import APIRouter, Depends, Form, Request, Response
 from fastapi.responses import RedirectResponse
 
-from latchwork.api.backend import Authenticate, Backend, Services
+from latchwork.api.backend import Authenticate, Backend, Services, count_request
 from latchwork.api.console.pages import Visit, address, render
 from latchwork.store import principals, sessions
 from latchwork.store.errors import Forbidden
@@ -32,7 +32,12 @@ async def recognise(request: Request, backend: Services) -> Visit:
     raise SignedOut
 
 
-Visiting = Annotated[Visit, Depends(recognise)]
+async def _counted(visit: Annotated[Visit, Depends(recognise)]) -> Visit:
+    count_request(visit.request, visit.viewer)
+    return visit
+
+
+Visiting = Annotated[Visit, Depends(_counted)]
 
 
 async def ask_to_sign_in(request: Request, _: Exception) -> Response:
