@@ -33,6 +33,7 @@ class Hub:
         self._connections = asyncio.Semaphore(READS_AT_ONCE)
         self._queued: dict[_Place, asyncio.Task[Stretch]] = {}
         self._reads: set[asyncio.Task[Stretch]] = set()
+        self._waits: set[asyncio.Timeout] = set()
         self._closing = False
 
     @asynccontextmanager
@@ -47,6 +48,23 @@ class Hub:
     def hang_up(self) -> None:
         """End every stream, so that none holds up a shutdown. Their readers resume elsewhere."""
         self._closing = True
+        for wait in self._waits:
+            if not wait.expired():
+                wait.reschedule(0)
+
+    @asynccontextmanager
+    async def waiting(self, seconds: float | None = None) -> AsyncIterator[None]:
+        """The block is left quietly when the time is up, or on hanging up."""
+        wait = asyncio.timeout(0 if self._closing else seconds)
+        try:
+            async with wait:
+                self._waits.add(wait)
+                yield
+        except TimeoutError:
+            if not wait.expired():
+                raise
+        finally:
+            self._waits.discard(wait)
 
     async def follow(
         self, run_id: str, permit: Permit, *, after: Position, view: View = "full"
@@ -54,13 +72,17 @@ class Hub:
         """The events until the run ends. The caller has just checked that it may be read."""
         reader, permitted_at = Reader(run_id, view, after), time.monotonic()
         with suppress(NotFound):  # The run was erased.
-            while not self._closing:
-                stretch = await self._read((run_id, (reader.position.step, reader.position.delta)))
-                if time.monotonic() - permitted_at >= PERMIT_SECONDS:
-                    async with self._connections:
-                        if not await insist(permit):
-                            return
-                    permitted_at = time.monotonic()
+            while True:
+                async with self.waiting():
+                    position = (reader.position.step, reader.position.delta)
+                    stretch = await self._read((run_id, position))
+                    if time.monotonic() - permitted_at >= PERMIT_SECONDS:
+                        async with self._connections:
+                            if not await insist(permit):
+                                return
+                        permitted_at = time.monotonic()
+                if self._closing:
+                    return
                 for event in reader.events_in(stretch):
                     yield event
                 if stretch.more:
@@ -70,9 +92,8 @@ class Hub:
                 await self._until_changed(run_id, stretch.pulse)
 
     async def _until_changed(self, run_id: str, seen: Pulse) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(IDLE_SECONDS):
-                await self._watch.until(run_id, lambda pulse: self._closing or pulse != seen)
+        async with self.waiting(IDLE_SECONDS):
+            await self._watch.until(run_id, lambda pulse: pulse != seen)
 
     async def _read(self, place: _Place) -> Stretch:
         """Readers at the same place share a read, if it has not begun and so cannot be stale."""

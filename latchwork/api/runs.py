@@ -1,7 +1,5 @@
 """Routes for runs, their steps and their threads."""
 
-import asyncio
-from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Response
@@ -72,9 +70,8 @@ async def get_run(
     run = await queries.run(backend.pool, caller, id)
     if not wait or run.status is not RunStatus.RUNNING:
         return run
-    with suppress(TimeoutError):
-        async with asyncio.timeout(min(wait, LONGEST_WAIT_SECONDS)):
-            await backend.watch.until(id, lambda pulse: pulse.status is not RunStatus.RUNNING)
+    async with backend.streams.waiting(min(wait, LONGEST_WAIT_SECONDS)):
+        await backend.watch.until(id, lambda pulse: pulse.status is not RunStatus.RUNNING)
     return await queries.run(backend.pool, caller, id)
 
 

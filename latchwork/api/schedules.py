@@ -28,7 +28,7 @@ from latchwork.workflows.schedules import Clock
 router = APIRouter(tags=["schedules"])
 log = logging.getLogger(__name__)
 
-TEMPORAL_SECONDS = 10
+TEMPORAL_SECONDS = 4
 
 
 @router.post("/schedules", status_code=201)
@@ -145,4 +145,5 @@ async def _clock(backend: Backend, row: ScheduleRow) -> AsyncIterator[Clock]:
             yield Clock(await backend.dispatcher.client(), row)
     except (TemporalUnreachable, RPCError, TimeoutError) as error:
         log.warning("Cannot reach the clock of %s: %r", row.id, error)
-        raise HTTPException(503, "Temporal does not answer. Try again.") from None
+        detail = "Temporal does not answer. Try again."
+        raise HTTPException(503, detail, {"Retry-After": "1"}) from None

@@ -35,13 +35,11 @@ async def serving_api(
     """Yield the API's URL. Requests under way at the end get `settings.drain_seconds` to finish."""
     app = create_app(settings)
     with listener or listen() as bound:
-        async with app.router.lifespan_context(app):
-            streams = (await app.state.connections.open()).streams
-            async with serving(app, settings, bound) as url:
-                try:
-                    yield url
-                finally:
-                    streams.hang_up()
+        async with app.router.lifespan_context(app), serving(app, settings, bound) as url:
+            try:
+                yield url
+            finally:
+                app.state.connections.hang_up()
 
 
 @asynccontextmanager
