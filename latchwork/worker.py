@@ -26,6 +26,7 @@ from latchwork.store.watch import RunWatch
 from latchwork.workflows.connection import connect
 from latchwork.workflows.dispatch import Dispatcher
 from latchwork.workflows.on_request import AgentWorkflow
+from latchwork.workflows.readiness import probed
 from latchwork.workflows.run import RunWorkflow
 from latchwork.workflows.schedules import FiringWorkflow
 
@@ -129,6 +130,7 @@ class Worker:
             published = [served[name].definition for name in served if name in self._published]
             await definitions.publish(database, settings.task_queue, published)
             await exits.enter_async_context(Dispatcher(settings, database, client).sweeping())
+            await exits.enter_async_context(probed(settings, database, client))
             async with temporalio.worker.Worker(
                 client,
                 task_queue=settings.task_queue,
