@@ -6,6 +6,7 @@ from latchwork.agents.definition import Definition
 from latchwork.agents.errors import suggest
 from latchwork.store.database import Database, Queryable
 from latchwork.store.errors import NotFound
+from latchwork.store.queues import require_free
 from latchwork.transcript import ToolSpec
 
 # By digest, so an entry is right for any database and never goes out of date.
@@ -16,12 +17,12 @@ async def publish(database: Database, task_queue: str, definitions: Sequence[Def
     """Make these the agents of a task queue, in place of any before them."""
     async with database.transaction() as connection:
         await connection.execute("lock table agents in share row exclusive mode")
+        await require_free(connection, task_queue, (each.name for each in definitions))
         await connection.execute("delete from agents where task_queue = $1", task_queue)
         for definition in definitions:
             await keep(connection, definition)
             await connection.execute(
-                """insert into agents values ($1, $2, $3)
-                   on conflict (name) do update set definition = $2, task_queue = $3""",
+                "insert into agents values ($1, $2, $3)",
                 *(definition.name, definition.digest, task_queue),
             )
 
