@@ -19,13 +19,17 @@ def listen(port: int = 0, host: str = "127.0.0.1") -> socket.socket:
     """Claim a port, or any free one. Do it first, so that a clash is known at once."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family)
+        listener = socket.create_server((host, port), family=family)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             problem = f"Port {port} is already in use. Choose another with --port."
         else:
             problem = f"Cannot listen on {host}, port {port}: {error.strerror}."
         raise CommandError(problem) from None
+    # Connections inherit this. asyncio sets it only on sockets of its own making, and without it
+    # a response's body waits 40 ms for its headers to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 @asynccontextmanager
