@@ -65,6 +65,9 @@ class StopReason(StrEnum):
     CONTEXT = "context"
     MODEL_CHANGED = "model_changed"
     FAULT = "fault"
+    UNSERVED = "unserved"
+    WORKFLOW_LOST = "workflow_lost"
+    RESTORED = "restored"
     # These end it.
     CANCELLED = "cancelled"
     ABANDONED = "abandoned"
