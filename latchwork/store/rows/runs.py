@@ -56,6 +56,10 @@ class RunRow(Row):
     stop_reason: str | None = None
     stop_detail: str | None = None
     cancel_reason: str | None = None
+    detached: bool = False
+    """No workflow may act for it, until one is started afresh from its rows."""
+    restored_at: datetime | None = None
+    """Set if it, or its parent, may have done more than the rows show."""
     resumes: int = 0
     revived_at: datetime | None = None
     """When it last stopped being halted."""
