@@ -32,6 +32,8 @@ class Settings(BaseSettings):
     """How long runs go on what an issuer or a host application last said of their principal."""
     history_events: PositiveInt = 2000
     """A workflow continues as new once its history is this long."""
+    retention_days: float | None = Field(default=None, gt=0, le=36_500)
+    """Workers erase the runs that ended longer ago than this. By default, none are."""
     webhooks: bool = True
     """False makes a worker ignore the webhooks in latchwork.toml, as tests and the demo do."""
 

@@ -19,6 +19,8 @@ SLOW = (
     "tests/cli/test_reload.py",
     "tests/console/",
     "tests/embedded/test_faults.py",
+    "tests/erasure/test_command.py",
+    "tests/erasure/test_everywhere.py::test_a_user",
     "tests/evals/test_trials.py::test_the_command_runs",
     "tests/examples/test_demo.py",
     "tests/examples/test_ticket_triage.py",
