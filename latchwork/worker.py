@@ -19,7 +19,7 @@ from latchwork.agents.definition import Definition, Stage
 from latchwork.agents.delegation import below
 from latchwork.agents.errors import DeclarationError
 from latchwork.settings import Settings
-from latchwork.store import definitions
+from latchwork.store import definitions, retention
 from latchwork.store.caps import read_caps
 from latchwork.store.database import open_database
 from latchwork.store.watch import RunWatch
@@ -129,6 +129,7 @@ class Worker:
                 await definitions.keep(database.pool, each.definition)
             published = [served[name].definition for name in served if name in self._published]
             await definitions.publish(database, settings.task_queue, published)
+            await exits.enter_async_context(retention.sweeping(database, settings))
             await exits.enter_async_context(Dispatcher(settings, database, client).sweeping())
             await exits.enter_async_context(probed(settings, database, client))
             async with temporalio.worker.Worker(
