@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from latchwork.agents.budget import Budget
 from latchwork.client.errors import ApiError, refusal, unreachable
+from latchwork.client.patience import patiently
 from latchwork.settings import Settings
 from latchwork.text import jsonable
 from latchwork.views import (
@@ -73,7 +74,7 @@ class Connection:
 
     async def _send(self, method: str, path: str, **options: Any) -> httpx2.Response:
         try:
-            response = await self.http.request(method, path, **options)
+            response = await patiently(lambda: self.http.request(method, path, **options))
         except httpx2.TransportError as error:
             raise unreachable(self.http.base_url, error) from None
         media_type = response.headers.get("content-type", "")

@@ -4,12 +4,15 @@ import asyncio
 import random
 import time
 from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from functools import partial
 from typing import get_args
 
 import httpx2
 from pydantic import TypeAdapter
 
 from latchwork.client.errors import ApiError, refusal, unreachable
+from latchwork.client.patience import patiently
 from latchwork.events import EndEvent, Event, View
 
 _EVENT = TypeAdapter[Event](Event)
@@ -25,7 +28,9 @@ async def follow(
     while True:
         connected = False
         try:
-            async with http.stream("GET", path, params={"view": view, "after": after}) as response:
+            request = http.build_request("GET", path, params={"view": view, "after": after})
+            response = await patiently(partial(http.send, request, stream=True))
+            async with aclosing(response):
                 if response.status_code == 204:
                     return
                 await _require_stream(response)
