@@ -50,7 +50,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
     ],
     "Measure": [evals.evaluate, evals.check],
     "Record": [record.replay, record.export, record.fork, record.diff, erasing.erase],
-    "Production": [production.worker, production.serve, production.migrate],
+    "Production": [production.worker, production.serve, production.migrate, production.retire],
 }
 for panel, commands in _PANELS.items():
     for command in commands:
