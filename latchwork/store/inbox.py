@@ -12,6 +12,9 @@ from latchwork.store.queries import OWN_OR_ADMIN, SEES_APPROVAL, SEES_RUN
 
 Kind = Literal["approval", "unknown", "question", "halted", "review"]
 
+MOST_COUNTED = 1000
+"""Every page shows a count, so counting stops here."""
+
 _CALLS = f"""
     select id, runs.id, agent, end_user, input, {{since}}, tool, {{text}}
     from calls join runs on runs.id = calls.run where ({OWN_OR_ADMIN})"""
@@ -56,9 +59,16 @@ class Item(BaseModel):
 
 async def counts(db: Queryable, principal: Principal) -> dict[Kind, int]:
     """The most urgent kind first."""
-    columns = ", ".join(f"(select count(*) from ({sql}) as waiting)" for sql in _WAITING.values())
+    columns = ", ".join(
+        f"(select count(*) from ({sql} limit {MOST_COUNTED}) as waiting)"
+        for sql in _WAITING.values()
+    )
     [record] = await db.fetch(f"select {columns}", principal.name, list(principal.permissions))
     return dict(zip(_WAITING, record, strict=True))
+
+
+def stated(count: int) -> int | str:
+    return count if count < MOST_COUNTED else f"{MOST_COUNTED - 1}+"
 
 
 async def items(
