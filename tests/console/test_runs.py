@@ -189,7 +189,11 @@ async def test_lists_are_filtered_and_paged(latchwork, http_for, monkeypatch):
 
     assert await walk("/runs?user=al&agent=&status=halted", "Older") == [[ids[3], ids[1]], [ids[0]]]
     assert await walk("/runs?status=failed", "Older") == [[]]
-    assert await walk("/", "2 more") == [ids[:2], ids[2:]]
+    assert await walk("/", "More") == [ids[:2], ids[2:]]
+    monkeypatch.setattr("latchwork.store.inbox.MOST_COUNTED", 2)
+    assert await walk("/", "More") == [ids[:2], ids[2:]]
+    assert (await root.get("/waiting")).json() == "1+"
+    assert '/waiting">1+<' in (await root.get("/runs")).text
     for path in ("/runs?status=odd", "/runs?user=%00", "/?cursor=-1", "/trends?days=0"):
         answer = await root.get(path)
         assert (answer.status_code, "Go to the inbox" in answer.text) == (422, True)

@@ -8,6 +8,7 @@ from typing import Any
 
 from markupsafe import Markup
 
+from latchwork.store.inbox import stated
 from latchwork.text import as_text, shorten, visible
 
 
@@ -59,5 +60,5 @@ def utc(moment: datetime) -> str:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     function.__name__: function
-    for function in (as_text, literal, glance, words, count, dollars, duration, utc)
+    for function in (as_text, literal, glance, words, count, stated, dollars, duration, utc)
 }

@@ -40,17 +40,19 @@ async def show_inbox(
 ) -> Response:
     pool, offset = visit.backend.pool, cursor or 0
     listed = {
-        each: await inbox.items(pool, visit.viewer, each, offset, ITEMS_A_PAGE)
+        each: await inbox.items(pool, visit.viewer, each, offset, ITEMS_A_PAGE + 1)
         for each, waiting in (await inbox.counts(pool, visit.viewer)).items()
         if waiting and kind in (None, each)
     }
+    more = {each: offset + ITEMS_A_PAGE for each, items in listed.items() if items[ITEMS_A_PAGE:]}
+    listed = {each: items[:ITEMS_A_PAGE] for each, items in listed.items()}
     cases = [await _case(visit, item.id) for item in listed.get("approval", ())]
-    return await visit.page("inbox.html", listed=listed, cases=cases, kind=kind, offset=offset)
+    return await visit.page("inbox.html", listed=listed, cases=cases, kind=kind, more=more)
 
 
 @router.get("/waiting")
-async def count_waiting(visit: Visiting) -> int:
-    return sum((await inbox.counts(visit.backend.pool, visit.viewer)).values())
+async def count_waiting(visit: Visiting) -> int | str:
+    return inbox.stated(sum((await inbox.counts(visit.backend.pool, visit.viewer)).values()))
 
 
 @router.get("/approvals/{id}")
