@@ -71,6 +71,7 @@ class Run(BaseModel):
     input: Any
     output: Any
     stop: Stop | None
+    unserved: str | None = Field(None, description="Why no worker can move it on just now.")
     usage: Usage
     budget: Budget
     tools: list[str]

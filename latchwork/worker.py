@@ -2,10 +2,11 @@
 
 import asyncio
 import threading
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 from concurrent.futures import Future
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import timedelta
+from functools import partial
 from typing import Any, Self
 
 import temporalio.worker
@@ -19,10 +20,12 @@ from latchwork.agents.definition import Definition, Stage
 from latchwork.agents.delegation import below
 from latchwork.agents.errors import DeclarationError
 from latchwork.settings import Settings
-from latchwork.store import definitions, retention
+from latchwork.store import restores, retention
 from latchwork.store.caps import read_caps
-from latchwork.store.database import open_database
+from latchwork.store.database import UNREACHABLE, Database, open_database
 from latchwork.store.watch import RunWatch
+from latchwork.store.workers import Presence
+from latchwork.workflows.chores import repeating
 from latchwork.workflows.connection import connect
 from latchwork.workflows.dispatch import Dispatcher
 from latchwork.workflows.on_request import AgentWorkflow
@@ -123,12 +126,9 @@ class Worker:
             if self._endpoints is not None:
                 delivering = webhooks.delivering(database, settings.task_queue, self._endpoints)
                 await exits.enter_async_context(delivering)
-            for (
-                each
-            ) in served.values():  # A sub-agent that is not listed is only a parent's to start.
-                await definitions.keep(database.pool, each.definition)
-            published = [served[name].definition for name in served if name in self._published]
-            await definitions.publish(database, settings.task_queue, published)
+            await restores.check(database)
+            present = await exits.enter_async_context(AsyncExitStack())
+            await present.enter_async_context(self._presence(database))
             await exits.enter_async_context(retention.sweeping(database, settings))
             await exits.enter_async_context(Dispatcher(settings, database, client).sweeping())
             await exits.enter_async_context(probed(settings, database, client))
@@ -144,6 +144,25 @@ class Worker:
             ):
                 ready.set_result(None)
                 await asyncio.wrap_future(self._stop)
+                await present.aclose()  # A draining worker serves nothing new.
+
+    @asynccontextmanager
+    async def _presence(self, database: Database) -> AsyncIterator[None]:
+        """Publish the agents, and be known as a live worker."""
+        interval = self._settings.heartbeat_seconds / 2
+        presence = Presence(
+            self._settings.task_queue,
+            served=[definition for _, definition in self._agents.values()],
+            listed=[self._agents[name][1] for name in self._published],
+            lease=timedelta(seconds=3 * interval),
+        )
+        try:
+            await (renew := partial(presence.renew, database))()
+            async with repeating(interval, renew, "Cannot show that this worker is alive"):
+                yield
+        finally:
+            with suppress(*UNREACHABLE):  # The lease runs out anyway.
+                await asyncio.wait_for(presence.end(database.pool), 1)
 
 
 def _models_of(agent: Agent) -> dict[Stage, dict[str, Any]]:

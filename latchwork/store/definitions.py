@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from latchwork.agents.definition import Definition
 from latchwork.agents.errors import suggest
-from latchwork.store.database import Database, Queryable
+from latchwork.store.database import Connection, Queryable
 from latchwork.store.errors import NotFound
 from latchwork.store.queues import require_free
 from latchwork.transcript import ToolSpec
@@ -13,18 +13,19 @@ from latchwork.transcript import ToolSpec
 _known: dict[str, Definition] = {}
 
 
-async def publish(database: Database, task_queue: str, definitions: Sequence[Definition]) -> None:
+async def publish(
+    connection: Connection, task_queue: str, definitions: Sequence[Definition]
+) -> None:
     """Make these the agents of a task queue, in place of any before them."""
-    async with database.transaction() as connection:
-        await connection.execute("lock table agents in share row exclusive mode")
-        await require_free(connection, task_queue, (each.name for each in definitions))
-        await connection.execute("delete from agents where task_queue = $1", task_queue)
-        for definition in definitions:
-            await keep(connection, definition)
-            await connection.execute(
-                "insert into agents values ($1, $2, $3)",
-                *(definition.name, definition.digest, task_queue),
-            )
+    await connection.execute("lock table agents in share row exclusive mode")
+    await require_free(connection, task_queue, (each.name for each in definitions))
+    await connection.execute("delete from agents where task_queue = $1", task_queue)
+    for definition in definitions:
+        await keep(connection, definition)
+        await connection.execute(
+            "insert into agents values ($1, $2, $3)",
+            *(definition.name, definition.digest, task_queue),
+        )
 
 
 async def keep(db: Queryable, definition: Definition) -> None:

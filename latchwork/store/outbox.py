@@ -26,6 +26,15 @@ async def pending(db: Queryable, run_id: str) -> Pending | None:
     return Pending(build(RunRow, record), record["actions"], record["entries"]) if record else None
 
 
+async def is_starting(db: Queryable, run_id: str) -> bool:
+    sql = "select exists (select from outbox where run = $1 and action <> 'wake')"
+    return bool(await db.fetchval(sql, run_id))
+
+
+async def size(db: Queryable) -> int:
+    return int(await db.fetchval("select count(*) from outbox"))
+
+
 async def delivered(db: Queryable, entries: list[int]) -> None:
     await db.execute("delete from outbox where id = any($1)", entries)
 

@@ -1,6 +1,7 @@
 """Cancelling and resuming a run."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from pydantic import BaseModel, Field, JsonValue
 
@@ -13,7 +14,7 @@ from latchwork.store.database import Database
 from latchwork.store.errors import Conflict, Forbidden, Invalid
 from latchwork.store.ledger import Ledger, Result, is_in_doubt, lock, open_ledger
 from latchwork.store.principals import Principal
-from latchwork.store.rows import ApprovalStatus
+from latchwork.store.rows import ApprovalStatus, CallRow
 from latchwork.store.starting import changed_budget
 from latchwork.text import as_text
 
@@ -73,10 +74,16 @@ async def resume(
         if not halted and (budget or not outcomes):
             raise Conflict(f"{run_id} is {ledger.run.status}. Only a halted run can be resumed.")
         await _resolve(ledger, principal, outcomes)
-        if halted:
-            await _release(ledger, principal, budget)
+        children = await _release(ledger, principal, budget) if halted else []
         ledger.wake()
-    return [run_id, *(await locks.wake_blocked(database) if outcomes else ())]
+    return [run_id, *children, *(await locks.wake_blocked(database) if outcomes else ())]
+
+
+async def resume_served(database: Database, run_id: str) -> None:
+    async with open_ledger(database, run_id) as ledger:
+        if ledger.run.status is RunStatus.HALTED and ledger.run.stop_reason == StopReason.UNSERVED:
+            _go_on(ledger, "Resumed, since a worker has its agent again.")
+            ledger.wake()
 
 
 async def _resolve(ledger: Ledger, principal: Principal, outcomes: Mapping[str, Outcome]) -> None:
@@ -88,29 +95,59 @@ async def _resolve(ledger: Ledger, principal: Principal, outcomes: Mapping[str, 
             )
         call = unknown[label]
         if outcome.happened:
+            ledger.run.tool_calls += not call.counted
+            call.counted = True
             given = call.late_result if outcome.result is None else as_text(outcome.result)
             result = Result(given or feedback.happened(call.tool))
             await ledger.settle(call, CallStatus.SUCCEEDED, result, resolved_by=principal.name)
+        elif not (call.tries or call.answered):
+            await _propose_again(ledger, call, principal)
         else:
             text = feedback.did_not_happen(call.tool, "a person")
             await ledger.settle(call, CallStatus.FAILED, text, resolved_by=principal.name)
-    if left := [f"{label} ({call.tool})" for label, call in unknown.items() if is_in_doubt(call)]:
+    if left := [f"{label} ({call.tool})" for label, call in unknown.items() if _needs_word(call)]:
         raise Invalid(f"Say in `outcomes` whether each of these calls happened: {', '.join(left)}.")
 
 
-async def _release(ledger: Ledger, principal: Principal, budget: Budget | None) -> None:
-    run = ledger.run
+def _needs_word(call: CallRow) -> bool:
+    """After a restore, the model is not told of a write either until a person has spoken."""
+    return is_in_doubt(call) or (call.status is CallStatus.UNKNOWN and not call.answered)
+
+
+async def _propose_again(ledger: Ledger, call: CallRow, principal: Principal) -> None:
+    """Only a restore puts a call in doubt that never started. It goes through its gates again."""
+    call.status, call.started_at = CallStatus.PROPOSED, None
+    await ledger.release(call)
+    text = f"{call.tool} did not run after the backup, so it is proposed again."
+    ledger.step("guard", "restored", text, call=call, resolved_by=principal.name)
+
+
+async def _release(ledger: Ledger, principal: Principal, budget: Budget | None) -> list[str]:
+    """Returns the children that halted with the run, and go on with it."""
+    run, reason = ledger.run, ledger.run.stop_reason
     definition = await definitions.get(ledger.connection, run.definition)
     if run.parent and budget and run.ceilings.changed(budget).raised_above(run.ceilings):
         principal.require("budget", "Raising a child's ceiling above its share of its parent's")
     run.budget = changed_budget(principal, definition, run.ceilings, budget)
-    run.resumes += 1
     run.model_failures, run.progress_turn, run.model_versions = 0, run.turn, {}
-    run.stop_reason = run.stop_detail = None
-    ledger.set_status(RunStatus.RUNNING)
     changes = budget and budget.model_dump(exclude_unset=True)
-    said = f"Resumed by {principal.name}."
-    ledger.step("run", "resume", said, status="running", budget=changes, by=principal.name)
+    _go_on(ledger, f"Resumed by {principal.name}.", budget=changes, by=principal.name)
+    resumed = []
+    for child in run.lent if reason in (StopReason.WORKFLOW_LOST, StopReason.RESTORED) else ():
+        below = await lock(ledger.connection, child)
+        alike = (below.run.status, below.run.stop_reason) == (RunStatus.HALTED, reason)
+        if alike and not any(map(_needs_word, await below.calls_in_doubt())):
+            resumed += [child, *await _release(below, principal, None)]
+            below.wake()
+            await below.flush()
+    return resumed
+
+
+def _go_on(ledger: Ledger, said: str, **detail: Any) -> None:
+    ledger.run.resumes += 1
+    ledger.run.stop_reason = ledger.run.stop_detail = None
+    ledger.set_status(RunStatus.RUNNING)
+    ledger.step("run", "resume", said, status="running", **detail)
 
 
 async def require_control(

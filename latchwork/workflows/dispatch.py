@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from datetime import timedelta
+from functools import partial
 
 from temporalio.client import Client
 from temporalio.common import WorkflowIDReusePolicy as Reuse
@@ -12,16 +12,21 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from latchwork.gateway import Model
-from latchwork.machine.run import RunState
+from latchwork.machine.run import RunStatus
 from latchwork.settings import Settings
-from latchwork.store import definitions, outbox
+from latchwork.store import definitions, detaching, outbox
 from latchwork.store.database import Database
+from latchwork.store.ledger import open_ledger
 from latchwork.store.rows import RunRow
+from latchwork.telemetry import gauges
+from latchwork.workflows import fates, upkeep
+from latchwork.workflows.chores import repeating
 from latchwork.workflows.connection import connect
+from latchwork.workflows.fates import RPC_TIMEOUT
 from latchwork.workflows.run import RunWorkflow, Setup, start_options
 
 SWEEP_SECONDS = 1
-_RPC_TIMEOUT = timedelta(seconds=5)
+GAUGE_SECONDS = 30
 log = logging.getLogger(__name__)
 
 
@@ -33,6 +38,8 @@ class Dispatcher:
         self._database = database
         self._client = client
         self._connecting = asyncio.Lock()
+        # While Temporal is down, these must not take all of the pool.
+        self._holding_rows = asyncio.Semaphore(2)
         self._deliveries: set[asyncio.Task[None]] = set()
 
     async def client(self) -> Client:
@@ -49,47 +56,73 @@ class Dispatcher:
 
     @asynccontextmanager
     async def sweeping(self) -> AsyncIterator["Dispatcher"]:
-        sweeper = asyncio.create_task(self._sweep())
+        database = self._database
+        reconcile = partial(upkeep.sweep, database, self.client)
         try:
-            yield self
+            async with (
+                repeating(SWEEP_SECONDS, self._deliver_overdue, "Cannot read the outbox"),
+                repeating(upkeep.SWEEP_SECONDS, reconcile, "Cannot compare runs with workflows"),
+                repeating(GAUGE_SECONDS, partial(gauges.read, database.pool), "Cannot read gauges"),
+            ):
+                yield self
         finally:
-            for task in (tasks := (sweeper, *self._deliveries)):
+            for task in (tasks := tuple(self._deliveries)):
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _sweep(self) -> None:
-        while True:
-            await asyncio.sleep(SWEEP_SECONDS)
-            try:
-                overdue = await outbox.claim_overdue(self._database.pool)
-                await asyncio.gather(*map(self._deliver, overdue))
-            except Exception as error:
-                log.warning("Cannot read the outbox: %r", error)
+    async def _deliver_overdue(self) -> None:
+        await asyncio.gather(*map(self._deliver, await outbox.claim_overdue(self._database.pool)))
 
     async def _deliver(self, run_id: str) -> None:
         try:
             if pending := await outbox.pending(self._database.pool, run_id):
-                if "start" in pending.actions:
-                    await self._start(pending.run)
-                if "wake" in pending.actions:
-                    await self._wake(pending.run)
-                await outbox.delivered(self._database.pool, pending.entries)
-                if pending.run.cancel_reason:
-                    self.deliver_soon(*pending.run.lent)
+                await self._tell(pending)
         except Exception as error:
             problem = "Temporal has not heard about %s yet, and will be told again: %s"
             log.warning(problem, run_id, error, extra={"run_id": run_id})
 
-    async def _start(self, run: RunRow, *, to_close: bool = False) -> None:
+    async def _tell(self, pending: outbox.Pending) -> None:
+        run, heard = pending.run, True
+        if run.detached:
+            await self._replace(run.id)
+        else:
+            if "restart" in pending.actions:
+                await self._start(run, Reuse.ALLOW_DUPLICATE)
+            elif "start" in pending.actions:
+                await self._start(run, Reuse.REJECT_DUPLICATE)
+            if "wake" in pending.actions:
+                heard = await self._wake(run)
+        await outbox.delivered(self._database.pool, pending.entries)
+        if not heard and not run.status.ended:
+            async with self._holding_rows:
+                await fates.inspect(await self.client(), self._database, run.id)
+        if run.detached or not heard:
+            self.deliver_soon(run.id)
+        if run.cancel_reason:
+            self.deliver_soon(*run.lent)
+
+    async def _replace(self, run_id: str) -> None:
+        """End whatever workflow a detached run has. It gets another once it is to go on."""
+        temporal = await self.client()
+        # Under the lock, or this could end the workflow that another delivery has just started.
+        async with self._holding_rows, open_ledger(self._database, run_id) as ledger:
+            if ledger.run.detached:
+                await fates.terminate(temporal, run_id, "Latchwork has halted the run.")
+                if ledger.run.status is not RunStatus.HALTED:
+                    ledger.run.detached = False
+                    ledger.send("restart")
+
+    async def _start(self, run: RunRow, reuse: Reuse) -> None:
+        if run.status.ended:
+            return
         definition = await definitions.get(self._database.pool, run.definition)
         setup = Setup(
-            RunState(run.counters(), used={"steps": run.turn}, cancelling=to_close),
+            await detaching.state_of(self._database.pool, run),
             Model.model_validate(definition.models["reasoning"]).label,
             self._settings.heartbeat_seconds,
             self._settings.history_events,
             run.parent,
         )
-        reuse = Reuse.ALLOW_DUPLICATE_FAILED_ONLY if to_close else Reuse.REJECT_DUPLICATE
         with suppress(WorkflowAlreadyStartedError):
             await (await self.client()).start_workflow(
                 RunWorkflow.run,
@@ -98,16 +131,16 @@ class Dispatcher:
                 task_queue=run.task_queue,
                 id_reuse_policy=reuse,
                 **start_options(run.agent, setup),
-                rpc_timeout=_RPC_TIMEOUT,
+                rpc_timeout=RPC_TIMEOUT,
             )
 
-    async def _wake(self, run: RunRow) -> None:
+    async def _wake(self, run: RunRow) -> bool:
+        """False if it has no workflow that is running."""
         handle = (await self.client()).get_workflow_handle(run.id)
         try:
-            await handle.signal(RunWorkflow.wake, rpc_timeout=_RPC_TIMEOUT)
+            await handle.signal(RunWorkflow.wake, rpc_timeout=RPC_TIMEOUT)
         except RPCError as error:
             if error.status is not RPCStatusCode.NOT_FOUND:
                 raise
-            # The workflow has ended. If it was terminated, nothing else would ever close the run.
-            if run.cancel_reason and not run.status.ended:
-                await self._start(run, to_close=True)
+            return False
+        return True

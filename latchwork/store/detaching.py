@@ -1,0 +1,86 @@
+"""A run with no workflow: halted when it loses one, and taken up by another from its rows."""
+
+from datetime import timedelta
+
+from latchwork import feedback
+from latchwork.agents.strategies import approve_plan
+from latchwork.machine.call import CallState, CallStatus, Effect
+from latchwork.machine.run import Phase, RunState, RunStatus, StopReason
+from latchwork.store import approvals, definitions, steering
+from latchwork.store.database import Database, Queryable
+from latchwork.store.ledger import Ledger, calls_of_turn, lock, open_ledger
+from latchwork.store.rows import ApprovalStatus, CallRow, RunRow
+
+
+async def detach(ledger: Ledger, reason: StopReason, detail: str) -> None:
+    """Halt the run, and have its workflow ended if it has one. A stopping run goes on to stop."""
+    run = ledger.run
+    run.detached = True
+    for approval in await ledger.pending_approvals():
+        call = await ledger.call(approval.turn, approval.position)
+        approvals.close(ledger, approval, call, ApprovalStatus.CANCELLED)
+        call.move(CallStatus.PROPOSED)  # So that a resumed run asks afresh.
+    halted_already = run.status is RunStatus.HALTED and reason is not StopReason.RESTORED
+    if not (run.cancel_reason or halted_already):
+        run.stop_reason, run.stop_detail = reason, detail
+        ledger.set_status(RunStatus.HALTED)
+        ledger.step("run", reason, detail, status=RunStatus.HALTED)
+    ledger.wake()
+
+
+async def lose_workflow(ledger: Ledger, what_happened: str) -> None:
+    """Children lose theirs too, since whoever stops a run means all of its work."""
+    run = ledger.run
+    if run.status.ended or run.detached:
+        return
+    for call in await ledger.calls(run.turn):
+        if call.status is CallStatus.STARTED and call.effect is not Effect.READ:
+            unknown = feedback.outcome_unknown(call.tool, "the run lost its workflow")
+            await ledger.settle(call, CallStatus.UNKNOWN, unknown)
+    detail = f"{what_happened}. Resume the run to go on from its record, or cancel it."
+    await detach(ledger, StopReason.WORKFLOW_LOST, detail)
+    for child in () if run.cancel_reason else run.lent:
+        below = await lock(ledger.connection, child)
+        await lose_workflow(below, f"Its parent, {run.id}, lost its workflow")
+        await below.flush()
+
+
+def has_effects(run: RunRow, call: CallRow) -> bool:
+    """Whether the call itself can change anything outside."""
+    inward = call.child or call.tool == approve_plan.name
+    return call.effect is not Effect.READ and not (run.dry_run or inward)
+
+
+async def state_of(db: Queryable, run: RunRow) -> RunState:
+    """The state with which a workflow takes the run up."""
+    used, calls = {"steps": run.turn}, []
+    if run.turn and not run.cancel_reason:
+        calls = await calls_of_turn(db, run.id, run.turn)
+        sql = "select tool, count(*) from calls where run = $1 and counted group by tool"
+        counts = {f"tool:{tool}": count for tool, count in await db.fetch(sql, run.id)}
+        used |= counts | {"tool_calls": sum(counts.values())}
+    return RunState(
+        run.counters(),
+        used,
+        phase=Phase.ACTING if calls else Phase.DECIDING,
+        # With no resources named, what is left of this turn starts strictly in order.
+        calls=tuple(
+            CallState(c.tool if c.signature else "", c.effect, c.status, counted=c.counted)
+            for c in calls
+        ),
+        cancelling=run.cancel_reason is not None,
+        resumes=run.resumes,
+    )
+
+
+async def abandon_overdue(database: Database) -> None:
+    """A run with a workflow has an alarm for this."""
+    halted = "from runs where status = 'halted' and detached"
+    for (digest,) in await database.pool.fetch(f"select distinct definition {halted}"):
+        lifetime = timedelta(seconds=(await definitions.get(database.pool, digest)).lifetime)
+        overdue = f"select id {halted} and definition = $1 and now() - status_since >= $2"
+        for (run_id,) in await database.pool.fetch(overdue, digest, lifetime):
+            async with open_ledger(database, run_id) as ledger:
+                if ledger.run.status is RunStatus.HALTED:
+                    detail = f"Nobody attended to the halted run for {lifetime}."
+                    await steering.request_stop(ledger, StopReason.ABANDONED, detail)

@@ -1,0 +1,25 @@
+"""Metrics of what is not happening, which no step could count."""
+
+from opentelemetry import metrics
+
+from latchwork.store import outbox, workers
+from latchwork.store.database import Queryable
+from latchwork.telemetry.providers import is_set
+
+_GAUGES = (
+    ("latchwork.workers", "{worker}", "Workers that are alive.", workers.count_alive),
+    (
+        "latchwork.runs.unserved",
+        "{run}",
+        "Open runs that no worker serves.",
+        workers.count_unserved,
+    ),
+    ("latchwork.outbox.size", "{entry}", "What Temporal has yet to be told.", outbox.size),
+)
+
+
+async def read(db: Queryable) -> None:
+    if is_set(provider := metrics.get_meter_provider()):
+        meter = provider.get_meter("latchwork")
+        for name, unit, description, count in _GAUGES:
+            meter.create_gauge(name, unit, description).set(await count(db))

@@ -1,0 +1,90 @@
+"""The sweep that keeps rows and workflows in agreement.
+
+One process does each sweep. It asks Temporal for lists and counts, and about a single workflow only
+where these disagree with the rows, so that waiting runs cost next to nothing.
+"""
+
+import json
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+
+from temporalio.client import Client
+
+from latchwork.store import detaching, restores, steering, sweeps, workers
+from latchwork.store.database import Database
+from latchwork.workflows import fates
+from latchwork.workflows.fates import RPC_TIMEOUT
+
+SWEEP_SECONDS = 2
+ROLL_CALL_EVERY = timedelta(minutes=1)
+_LIST_LAG = timedelta(seconds=30)
+"""Temporal's lists are late, and on another clock. What is later still, a roll call finds."""
+
+_RUNS = "WorkflowType = 'LatchworkRun'"
+_CUT_SHORT = "ExecutionStatus IN ('Terminated', 'TimedOut', 'Failed', 'Canceled')"
+
+
+async def sweep(database: Database, connect: Callable[[], Awaitable[Client]]) -> None:
+    if not (turn := await sweeps.claim(database.pool, timedelta(seconds=SWEEP_SECONDS))):
+        return
+    restart = await restores.check(database)
+    for run_id in await workers.served_again(database.pool):
+        await steering.resume_served(database, run_id)
+    temporal = await connect()
+    if restart:
+        await _look_for_a_restore(temporal, database, restart)
+    since = (turn.swept_at - _LIST_LAG).isoformat()
+    cut_short = await _listed(temporal, f"{_CUT_SHORT} AND CloseTime > '{since}'")
+    for run_id in await sweeps.attached_among(database.pool, cut_short):
+        await fates.inspect(temporal, database, run_id, closed=cut_short[run_id])
+    await sweeps.finish(database.pool, turn)
+    if turn.roll_call:
+        await sweeps.put_off_roll_call(database.pool, ROLL_CALL_EVERY)
+        await detaching.abandon_overdue(database)
+        await _call_the_roll(temporal, database)
+
+
+async def _look_for_a_restore(
+    temporal: Client, database: Database, restart: restores.Restart
+) -> None:
+    """A snapshot looks like a crash, but Temporal knows of runs that began or ended after it."""
+    for task_queue in await sweeps.attached_by_queue(database.pool):
+        since = f"{_on(task_queue)} AND StartTime > '{restart.swept_at.isoformat()}'"
+        if strangers := await sweeps.strangers_among(database.pool, await _listed(temporal, since)):
+            await restores.declare(database, f"it lacks {min(strangers)}, which Temporal has run")
+            return
+        attached = await sweeps.attached_on(database.pool, task_queue)
+        for run_id in attached.difference(await _listed(temporal, _running_on(task_queue))):
+            await fates.inspect(temporal, database, run_id, restarted=True)
+    await restores.pass_restart(database.pool, restart)
+
+
+async def _call_the_roll(temporal: Client, database: Database) -> None:
+    """For what is in no list of closed workflows: those that are gone, and those with no run."""
+    for task_queue, expected in (await sweeps.attached_by_queue(database.pool)).items():
+        running = _running_on(task_queue)
+        counted = await temporal.count_workflows(f"{_RUNS} AND {running}", rpc_timeout=RPC_TIMEOUT)
+        if counted.count == expected:
+            continue
+        attached = await sweeps.attached_on(database.pool, task_queue)
+        present = set(await _listed(temporal, running))
+        for run_id in attached - present:
+            await fates.inspect(temporal, database, run_id)
+        for run_id in await sweeps.strangers_among(database.pool, present - attached):
+            await fates.terminate(temporal, run_id, "Latchwork's database has no such run.")
+
+
+def _on(task_queue: str) -> str:
+    return f"TaskQueue = {json.dumps(task_queue, ensure_ascii=False)}"
+
+
+def _running_on(task_queue: str) -> str:
+    return f"{_on(task_queue)} AND ExecutionStatus = 'Running'"
+
+
+async def _listed(temporal: Client, condition: str) -> dict[str, str]:
+    """The id of each run's newest execution that fits."""
+    found: dict[str, str] = {}
+    async for each in temporal.list_workflows(f"{_RUNS} AND {condition}", rpc_timeout=RPC_TIMEOUT):
+        found.setdefault(each.id, each.run_id)
+    return found
