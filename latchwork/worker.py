@@ -161,7 +161,7 @@ class Worker:
             async with repeating(interval, renew, "Cannot show that this worker is alive"):
                 yield
         finally:
-            with suppress(*UNREACHABLE):  # The lease runs out anyway.
+            with suppress(TimeoutError, *UNREACHABLE):  # The lease runs out anyway.
                 await asyncio.wait_for(presence.end(database.pool), 1)
 
 
