@@ -13,6 +13,7 @@ from latchwork import feedback, telemetry
 from latchwork.activities.runtime import Runtime
 from latchwork.agents.witness import Notebook
 from latchwork.machine.run import StopReason
+from latchwork.store import workers
 from latchwork.store.database import UNREACHABLE
 from latchwork.store.ledger import Ledger, open_ledger
 from latchwork.store.observations import observing
@@ -21,7 +22,6 @@ from latchwork.store.rows import CallRow, RunRow
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-# Enough for a rolling deploy to hand the work to a worker that has the right code.
 ATTEMPTS_BEFORE_FAULT = 5
 
 
@@ -37,6 +37,13 @@ class Stopped(Exception):
 
 class Superseded(Exception):
     """A later attempt has taken over."""
+
+
+class NotHere(Superseded):
+    """This worker lacks the code for a run. Another may have it."""
+
+    def __init__(self, run: RunRow) -> None:
+        self.run = run
 
 
 class Attempt:
@@ -87,6 +94,11 @@ class Attempt:
                 return await work
             except Stopped as raised:
                 stop = raised
+            except NotHere as lack:
+                if await workers.versions(self.pool, lack.run.task_queue, lack.run.agent):
+                    raise
+                detail = f"No worker has the agent {lack.run.agent}. The run goes on once one does."
+                stop = Stopped(StopReason.UNSERVED, detail)
             except (*UNREACHABLE, Superseded):
                 raise
             except Exception as error:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from latchwork import feedback, telemetry
-from latchwork.activities.attempt import Attempt, Stopped, trace_of
+from latchwork.activities.attempt import Attempt, NotHere, Stopped, Superseded, trace_of
 from latchwork.activities.runtime import Served
 from latchwork.agents import witness
 from latchwork.agents.agent import Agent
@@ -55,7 +55,7 @@ class Standing:
     def served(self) -> Served:
         if served := self.attempt.runtime.served.get(self.run.agent):
             return served
-        raise LookupError(f"This worker has no agent named {self.run.agent!r}. Deploy it again.")
+        raise NotHere(self.run)
 
     @property
     def agent(self) -> Agent:
@@ -162,6 +162,8 @@ async def read_standing(attempt: Attempt) -> Standing:
 
 
 def require_alive(run: RunRow) -> None:
+    if run.detached:
+        raise Superseded
     if run.cancel_reason:
         raise Stopped(StopReason.CANCELLED)
 
