@@ -51,6 +51,7 @@ STATUS = SearchAttributeKey.for_keyword("LatchworkStatus")
 # Activities turn every failure of users' code or of a provider into an event, and bound those
 # retries themselves. What is left is a dead worker or database, which is worth waiting for.
 _UNTIL_IT_WORKS = RetryPolicy(timedelta(seconds=0.2), maximum_interval=timedelta(seconds=5))
+_WHILE_IT_CAN = replace(_UNTIL_IT_WORKS, non_retryable_error_types=["NotHere"])
 # Heartbeats find a dead worker and tools have their own timeouts, so these are only backstops.
 _LONG, _SHORT = timedelta(days=30), timedelta(minutes=5)
 
@@ -175,9 +176,11 @@ class RunWorkflow:
         }
         try:
             if local:
-                return await workflow.execute_local_activity(
-                    name, command, start_to_close_timeout=_SHORT, **options
-                )
+                here = options | {"retry_policy": _WHILE_IT_CAN}
+                with suppress(FailureError):  # Only an ordinary activity can go to another worker.
+                    return await workflow.execute_local_activity(
+                        name, command, start_to_close_timeout=_SHORT, **here
+                    )
             heartbeat = timedelta(seconds=self._setup.heartbeat_seconds)
             return await workflow.execute_activity(
                 name, command, start_to_close_timeout=_LONG, heartbeat_timeout=heartbeat, **options

@@ -11,6 +11,7 @@ from latchwork.activities.call.admission import Held
 from latchwork.activities.call.authorise import authorise
 from latchwork.activities.call.builtins import Builtins
 from latchwork.activities.call.proposals import Unusable, bind, moved
+from latchwork.activities.serving import leave_to_another
 from latchwork.activities.standing import Grant, Standing, read_standing, require_alive
 from latchwork.agents.builtins import BUILTINS
 from latchwork.agents.errors import Refused, Retry
@@ -36,10 +37,12 @@ async def _act(attempt: Attempt, command: Check | Start) -> CallMoved:
     )
     starting = isinstance(command, Start)
     if starting and call.status is CallStatus.STARTED:
-        return await perform.recover(await read_standing(attempt), call)
+        await leave_to_another(standing := await read_standing(attempt), call)
+        return await perform.recover(standing, call)
     if call.status is not (CallStatus.CLEARED if starting else CallStatus.PROPOSED):
         return moved(call)
     standing = await read_standing(attempt)
+    await leave_to_another(standing, call)
     return await _Passage(standing, await standing.admit(), call, starting).walk()
 
 
