@@ -1,4 +1,7 @@
-"""Whether a workflow and a worker are the right ones for a run's rows, and what to do if not."""
+"""Whether a workflow still matches its run's rows, which a restore can take back or away."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
 from temporalio.exceptions import ApplicationError
 
@@ -12,21 +15,36 @@ from latchwork.store.ledger import calls_of_turn
 from latchwork.store.rows import RunRow
 from latchwork.store.submitting import Fetch, Submit
 
+T = TypeVar("T")
+
+
+class NoSuchRun(ApplicationError):
+    """It fails the workflow."""
+
 
 def require(run: RunRow, command: object) -> None:
     if run.detached or _is_ahead(run, command):
         raise Superseded
 
 
-async def diagnose(attempt: Attempt, command: object, error: Exception) -> None:
-    """After a failure, look for the two causes that no retry would mend."""
-    if isinstance(error, UNREACHABLE) or isinstance(command, Fire | Submit):
-        return
+async def diagnosed(
+    work: Callable[[Attempt, Any], Awaitable[T]], attempt: Attempt, command: object
+) -> T:
+    try:
+        return await work(attempt, command)
+    except Exception as error:
+        if not (isinstance(error, UNREACHABLE) or isinstance(command, Fire | Submit)):
+            await _diagnose(attempt, command)
+        raise
+
+
+async def _diagnose(attempt: Attempt, command: object) -> None:
+    """Look for the two causes of a failure that no retry would mend."""
     run_id = command.run if isinstance(command, Fetch) else attempt.run_id
     try:
         run = (await queries.snapshot(attempt.pool, run_id))[0]
     except NotFound as missing:
-        raise ApplicationError(str(missing), type="NoSuchRun", non_retryable=True) from None
+        raise NoSuchRun(str(missing), non_retryable=True) from None
     if run.detached or run.status.ended:
         return
     skips_a_result = (
