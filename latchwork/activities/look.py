@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from latchwork import feedback
+from latchwork.activities import agreement
 from latchwork.activities.attempt import Attempt
 from latchwork.activities.call import admission, delegation
 from latchwork.activities.call.proposals import moved
@@ -22,6 +23,7 @@ BLOCKED_POLL = timedelta(minutes=5)
 async def look(attempt: Attempt, command: Look) -> News:
     async with attempt.ledger() as ledger:
         run = ledger.run
+        agreement.require(run, command)
         lifetime = timedelta(
             seconds=(await definitions.get(ledger.connection, run.definition)).lifetime
         )
@@ -66,7 +68,7 @@ async def withdraw(attempt: Attempt, _: Withdraw) -> Woken:
     return Woken()
 
 
-async def close(attempt: Attempt, _: Close) -> Closed:
+async def close(attempt: Attempt, command: Close) -> Closed:
     # Children were stopped with their parent, and their started mutations must settle too.
     for child in (await queries.snapshot(attempt.pool, attempt.run_id))[0].lent:
         if not (await queries.snapshot(attempt.pool, child))[0].status.ended:
@@ -74,6 +76,7 @@ async def close(attempt: Attempt, _: Close) -> Closed:
     async with attempt.ledger() as ledger:
         run = ledger.run
         if not run.status.ended:
+            agreement.require(run, command)
             await _collect_children(ledger, calls := await ledger.calls(run.turn))
             for call in calls:
                 await _answer_anyway(ledger, call)

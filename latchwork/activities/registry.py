@@ -6,7 +6,7 @@ from typing import Any
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from latchwork.activities import look, scheduled, submitted
+from latchwork.activities import agreement, look, scheduled, submitted
 from latchwork.activities.attempt import Attempt, Superseded, log
 from latchwork.activities.call import act
 from latchwork.activities.runtime import Runtime
@@ -38,7 +38,9 @@ def activities_of(runtime: Runtime) -> list[Callable[..., Any]]:
 def _activity(runtime: Runtime, kind: type, work: Work) -> Callable[..., Any]:
     async def attempt(command: Any) -> Any:
         try:
-            return await work(Attempt(runtime), command)
+            return await agreement.diagnosed(work, Attempt(runtime), command)
+        except agreement.NoSuchRun:
+            raise
         except Exception as error:
             if not isinstance(error, Superseded):
                 ids = {"run_id": activity.info().workflow_id}

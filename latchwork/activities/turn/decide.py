@@ -2,6 +2,7 @@
 
 from pydantic import TypeAdapter
 
+from latchwork.activities import agreement
 from latchwork.activities.attempt import Attempt, Stopped
 from latchwork.activities.call import proposals
 from latchwork.activities.deciders import handoff, pipeline, planning, reflexion, search
@@ -37,6 +38,7 @@ async def _decide(attempt: Attempt, command: Decide) -> Decided:
     run = standing.run
     if run.status.ended:
         return Decided(ending=run.status)
+    agreement.require(run, command)
     if run.turn >= command.turn:
         async with attempt.ledger() as ledger:
             return Decided(calls=proposals.states(standing, await ledger.calls(command.turn)))
