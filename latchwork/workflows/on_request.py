@@ -6,7 +6,7 @@ from typing import Any
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
-from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
+from temporalio.exceptions import ApplicationError, ChildWorkflowError, WorkflowAlreadyStartedError
 
 from latchwork.machine.events import Launch
 from latchwork.machine.run import RunState, RunStatus
@@ -28,7 +28,8 @@ class AgentWorkflow:
             raise ApplicationError(accepted["refused"], type="Refused", non_retryable=True)
         launch = Launch(**accepted["launch"])
         setup = Setup(RunState(launch.ceilings), launch.model)
-        with suppress(WorkflowAlreadyStartedError):  # The outbox was quicker, so it is polled.
+        # If the outbox was quicker, or the run loses its workflow, it is polled.
+        with suppress(WorkflowAlreadyStartedError, ChildWorkflowError):
             cancel = workflow.ParentClosePolicy.REQUEST_CANCEL
             await (await start_child(launch, setup, cancel, accepted["task_queue"]))
         while not RunStatus((run := await _execute(Fetch(launch.run)))["status"]).ended:

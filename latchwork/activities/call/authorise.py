@@ -8,11 +8,13 @@ from latchwork.activities.attempt import trace_of
 from latchwork.agents.gates import Assessment, Proposal
 from latchwork.machine.call import CallStatus, Effect
 from latchwork.store import approvals, precedents, principals
+from latchwork.store.detaching import has_effects
 from latchwork.store.ledger import Ledger
 from latchwork.store.rows import RULE, ApprovalRow, ApprovalStatus, CallRow, new_id
 
 MAY_HAVE_HAPPENED = "The same call was started before, and may have taken effect."
 MADE_ACROSS_A_FORK = "This run's source, or a fork, made the same call. It could happen twice."
+RESTORED = "The run was restored from a backup, and may have made this call since."
 
 
 async def authorise(ledger: Ledger, call: CallRow, proposal: Proposal, found: Assessment) -> None:
@@ -62,6 +64,8 @@ async def _why_no_rule(
     ledger: Ledger, call: CallRow, proposal: Proposal, found: Assessment
 ) -> str | None:
     """Why a person must decide, whatever a rule says."""
+    if ledger.run.restored_at and has_effects(ledger.run, call):
+        return RESTORED
     if await precedents.repeats_an_unknown(ledger.connection, call):
         return MAY_HAVE_HAPPENED
     if await precedents.repeats_across_a_fork(ledger.connection, ledger.run, call):

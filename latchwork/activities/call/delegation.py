@@ -54,6 +54,7 @@ async def spawn(
         tools=definition.listed,
         budget=budget.model_dump(mode="json"),
         untrusted=run.untrusted,
+        restored_at=run.restored_at,
         trace_id=run.trace_id,
         traceparent=run.traceparent,
     )
