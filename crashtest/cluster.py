@@ -1,0 +1,105 @@
+"""The deployment under test: Postgres, Temporal, two workers and two APIs, all on loopback."""
+
+import asyncio
+import os
+import sys
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from pathlib import Path
+
+from crashtest.nodes import Node, Role
+from latchwork.embedded.binaries import fetch_binaries
+from latchwork.embedded.home import Home, claim_home
+from latchwork.embedded.ports import LOOPBACK, choose_ports
+from latchwork.embedded.postgres import database_url, postgres_server
+from latchwork.embedded.processes import Program, running
+from latchwork.embedded.temporal import temporal_server
+from latchwork.settings import Settings
+from latchwork.store import principals
+from latchwork.store.database import open_database
+
+ROOT = Path(__file__).parents[1]
+_READY = b"Serving "
+
+
+class Cluster:
+    def __init__(self, home: Home, binaries: Path, on_exit: Callable[[str], None]) -> None:
+        names = ("postgres", "temporal", "ui", "api-1", "api-2")
+        port = dict(zip(names, choose_ports(dict.fromkeys(names)), strict=True))
+        self._home, self._postgres_port = home, port["postgres"]
+        self.temporal_address = f"{LOOPBACK}:{port['temporal']}"
+        self.urls = {name: f"http://{LOOPBACK}:{port[name]}" for name in ("api-1", "api-2")}
+        self.variables: dict[str, str] = {}
+        """For workers and APIs, from their next start. They inherit no setting."""
+
+        def command(name: str, role: Role, *arguments: str) -> Node:
+            return Node(name, role, partial(self._service, name, *arguments), on_exit)
+
+        postgres = partial(postgres_server, home, binaries, port["postgres"])
+        temporal = partial(temporal_server, home, binaries, port["temporal"], port["ui"])
+        self.servers = [
+            Node("postgres", "postgres", postgres, on_exit),
+            Node("temporal", "temporal", temporal, on_exit),
+        ]
+        self.workers = [command(f"worker-{n}", "worker", "worker", "crashtest.app") for n in (1, 2)]
+        self.apis = [command(name, "api", "serve", f"--port={port[name]}") for name in self.urls]
+        self.nodes = [*self.servers, *self.workers, *self.apis]
+
+    @property
+    def database_url(self) -> str:
+        return database_url(self._home, self._postgres_port)
+
+    def calm_since(self) -> float:
+        return max(node.up_since or time.time() for node in self.nodes)
+
+    async def start(self, nodes: list[Node]) -> None:
+        await asyncio.gather(*(node.start() for node in nodes))
+
+    async def create_keys(self, permissions: dict[str, str]) -> dict[str, str]:
+        async with open_database(
+            Settings(database_url=self.database_url, migrate=True)
+        ) as database:
+            return {
+                name: await principals.create(database.pool, name, [permission])
+                for name, permission in permissions.items()
+            }
+
+    @asynccontextmanager
+    async def _service(self, name: str, *arguments: str) -> AsyncIterator[Program]:
+        async with running(
+            name,
+            [sys.executable, "-m", "latchwork", *arguments],
+            folder=self._home.path,
+            log=self._home.log(name),
+            environment=self._environment(),
+        ) as program:
+
+            async def is_ready() -> bool:
+                with program.log.open("rb") as log:
+                    log.seek(program.log_start)
+                    return _READY in log.read()
+
+            await program.until(is_ready)
+            yield program
+
+    def _environment(self) -> dict[str, str]:
+        inherited = ("PATH", "HOME", "LANG", "LD_LIBRARY_PATH")
+        return {name: os.environ[name] for name in inherited if name in os.environ} | {
+            "PYTHONPATH": str(ROOT),
+            "LATCHWORK_DATABASE_URL": self.database_url,
+            "TEMPORAL_ADDRESS": self.temporal_address,
+            **self.variables,
+        }
+
+
+@asynccontextmanager
+async def open_cluster(folder: Path, on_exit: Callable[[str], None]) -> AsyncIterator[Cluster]:
+    """With the servers up. When the block ends, however it ends, no process is left."""
+    async with claim_home(folder) as home, asyncio.TaskGroup() as tasks, AsyncExitStack() as exits:
+        cluster = Cluster(home, await fetch_binaries(), on_exit)
+        for node in cluster.nodes:
+            await exits.enter_async_context(node.supervised(tasks))
+        await cluster.start(cluster.servers)
+        yield cluster

@@ -1,0 +1,87 @@
+"""What was done, and the verdict."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from crashtest.checks import effects, scenes
+from crashtest.checks.case import Case, grouped
+from crashtest.evidence import Evidence
+
+SHOWN_VIOLATIONS = 10
+
+
+def report(evidence: Evidence, verdict: dict[str, list[str]]) -> str:
+    case = Case(evidence)
+    lines = [f"Seed {evidence.seed}, {evidence.seconds:.0f} s", ""]
+    lines += [
+        f"{label:<12}{text}" for label, text in (*_work(case), *_faults(case), *_scenes(case))
+    ]
+    return "\n".join([*lines, "", *_verdict(verdict)])
+
+
+def _work(case: Case) -> Iterator[tuple[str, str]]:
+    evidence, records = case.evidence, case.evidence.runs.values()
+    steps = [step for record in records for step in record.steps]
+    yield "runs", _tally(record.run.status for record in records)
+    yield "halts", _tally(s.name for s in steps if (s.kind, s.status) == ("run", "halted"))
+    yield "calls", _tally(call.status for record in records for call in record.calls)
+    yield "approvals", _tally(each.status for record in records for each in record.approvals)
+    yield "prompts", _tally(prompt.treatment for prompt in evidence.prompts)
+    yield (
+        "POSTs",
+        _tally(
+            "accepted" if each.accepted else "refused" if each.refused else "left in doubt"
+            for each in evidence.requests
+        ),
+    )
+    effected = sum(visit.took_effect is not None for visit in case.mutations)
+    again = len(case.mutations) - len({(visit.run, visit.ref) for visit in case.mutations})
+    yield (
+        "ledger",
+        (
+            f"{len(case.mutations)} mutating bodies, {effected} effects, {again} further tries, "
+            f"{len(list(effects.overlaps(case)))} overlaps"
+        ),
+    )
+    yield (
+        "doubts",
+        (
+            f"{sum(step.status == 'unknown' for step in steps)} unknown outcomes, "
+            f"{sum(bool(step.detail.get('reconciled')) for step in steps)} reconciled, "
+            f"{sum(step.name == 'late_result' for step in steps)} late results"
+        ),
+    )
+    yield "audit", f"{evidence.audit_entries} entries"
+
+
+def _faults(case: Case) -> Iterator[tuple[str, str]]:
+    if not (faults := case.evidence.faults):
+        return
+    flying = sum(fault.runs_in_flight > 0 for fault in faults)
+    caught = sum(fault.caught > 0 for fault in faults)
+    yield "faults", f"{len(faults)}: {flying} with runs in flight, {caught} in a body or a POST"
+    for role, own in sorted(grouped(faults, lambda fault: fault.node.partition("-")[0]).items()):
+        yield f"  {role}", _tally(f"{fault.blow}s" for fault in own)
+
+
+def _scenes(case: Case) -> Iterator[tuple[str, str]]:
+    if boundaries := case.evidence.boundaries:
+        yield "boundaries", _tally(scenes.aftermath(case, job).said for job in boundaries)
+    seconds = scenes.recoveries(case)
+    for blow, jobs in grouped(seconds, lambda job: job.partition(" ")[0]).items():
+        times = (f"{job.partition(' ')[2]} {seconds[job]:.1f} s" for job in jobs)
+        yield f"after {blow}", ", ".join(times)
+
+
+def _verdict(verdict: dict[str, list[str]]) -> Iterator[str]:
+    for promise, violations in verdict.items():
+        yield f"{'FAILED' if violations else 'ok':<8}{promise}"
+        yield from (f"{'':<10}{violation}" for violation in violations[:SHOWN_VIOLATIONS])
+        if len(violations) > SHOWN_VIOLATIONS:
+            yield f"{'':<10}and {len(violations) - SHOWN_VIOLATIONS} more"
+
+
+def _tally(words: Iterable[str]) -> str:
+    counts = Counter(words)
+    parts = ", ".join(f"{count} {word}" for word, count in counts.most_common())
+    return f"{counts.total()}: {parts}" if counts else "0"

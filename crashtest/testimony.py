@@ -1,0 +1,78 @@
+"""What Latchwork and Temporal say at the end: through REST, and SQL for what REST leaves out."""
+
+import asyncio
+import json
+from collections import defaultdict
+
+import asyncpg
+from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.service import RPCError, RPCStatusCode
+
+from crashtest.evidence import CallRecord, RunRecord, Workflow
+from crashtest.stage import Stage
+from crashtest.waiting import within
+from latchwork import views
+from latchwork.workflows.run import STATUS
+
+SETTLE_SECONDS = 60
+_CALLS = """
+    select run, turn || '.' || position, tool, arguments, status,
+           extract(epoch from started_at)::float
+    from latchwork.calls order by run, turn, position
+"""
+_LEFTOVERS = """
+    select run || ' still holds a lock.' from latchwork.locks
+    union all select run || ' still has an entry in the outbox.' from latchwork.outbox
+"""
+
+
+async def take(stage: Stage) -> None:
+    evidence, desk = stage.evidence, stage.desk
+    temporal = await Client.connect(stage.cluster.temporal_address)
+    db = await asyncpg.connect(stage.cluster.database_url)
+    runs: list[views.Run] = []
+
+    async def is_settled() -> bool:
+        """A workflow closes a moment after its rows do, and later if its worker died just then."""
+        runs[:] = [views.Run(**run) for run in await desk.items("runs")]
+        evidence.leftovers = [line for (line,) in await db.fetch(_LEFTOVERS)]
+        listed = {each.id async for each in temporal.list_workflows()}
+        found = {name: await _workflow(temporal, name) for name in listed | {r.id for r in runs}}
+        evidence.workflows = {name: workflow for name, workflow in found.items() if workflow}
+        agreed = all(evidence.workflows.get(run.id) == Workflow.of(run) for run in runs)
+        if not (settled := agreed and not evidence.leftovers):
+            await asyncio.sleep(2)
+        return settled
+
+    try:
+        await db.set_type_codec("json", schema="pg_catalog", encoder=json.dumps, decoder=json.loads)
+        await within(SETTLE_SECONDS, is_settled)
+        calls, approvals = defaultdict(list), defaultdict(list)
+        for run_id, *columns in await db.fetch(_CALLS):
+            calls[run_id].append(CallRecord(*columns))
+    finally:
+        db.terminate()
+    for approval in await desk.items("approvals"):
+        approvals[approval["run"]].append(views.Approval(**approval))
+    for run in runs:
+        steps = [views.Step(**step) for step in await desk.items(f"runs/{run.id}/steps")]
+        evidence.runs[run.id] = RunRecord(run, steps, approvals[run.id], calls[run.id])
+    for page in await desk.pages("audit/verify"):
+        verified = views.Verification(**page)
+        evidence.audit_entries += verified.entries
+        evidence.audit_faults += verified.faults
+
+
+async def _workflow(temporal: Client, name: str) -> Workflow | None:
+    handle = temporal.get_workflow_handle(name)
+    try:
+        found = await handle.describe()
+    except RPCError as error:
+        if error.status is RPCStatusCode.NOT_FOUND:
+            return None
+        raise
+    if found.status is WorkflowExecutionStatus.COMPLETED:
+        return Workflow(found.status.name, await handle.result())
+    return Workflow(
+        found.status.name if found.status else "", found.typed_search_attributes.get(STATUS)
+    )
