@@ -1,5 +1,6 @@
 """`erase`."""
 
+import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -58,7 +59,8 @@ def _confirm(due: "Erasure", cancel: bool) -> None:
     if not cancel and any(run.obstacle for run in due.runs):
         raise CommandError("Nothing was erased. See to those runs first. --cancel stops open ones.")
     discard_typeahead()
-    if not typer.confirm("This cannot be undone. Erase them?", err=True):
+    terminal.err.print("This cannot be undone. Go ahead? [y/N] ", style="bold", end="")
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise CommandError("Nothing was erased.")
 
 

@@ -21,8 +21,9 @@ PERMISSION = "erase"
 OBSTACLES_NAMED = 5
 
 _OWNED = """
-    select id, principal, end_user, thread from runs where erased_at is null
-    union all select id, principal, run->>'user', run->>'thread' from schedules
+    select id, principal, end_user, thread, coalesce(forked_from, undoes, parent) as source
+    from runs where erased_at is null
+    union all select id, principal, run->>'user', run->>'thread', null from schedules
 """
 
 
@@ -53,8 +54,9 @@ class Extent:
 
     def view(self, *, erased: bool) -> views.Erasure:
         ids = {run.id for run in self.runs}
-        needed = {run.parent: f"the parent of {run.id}" for run in self.runs}
-        needed |= {run.undoes: f"undone by {run.id}" for run in self.runs}
+        needed: dict[str | None, str] = {}
+        for run in sorted(self.runs, key=lambda run: run.id in self.chosen):
+            needed |= {run.parent: f"the parent of {run.id}", run.undoes: f"undone by {run.id}"}
 
         def why(run: Tied) -> str:
             sources = {
@@ -128,7 +130,8 @@ async def _choose(connection: Connection, principal: Principal, subject: Subject
     exact = [each for each in found if each["end_user"] == subject.user]
     if found and not exact:
         raise Invalid(f"Thread {subject.thread!r} belongs to a user. Name the `user` too.")
-    if len(owners := sorted({each["principal"] for each in exact})) > 1:
+    # An admin's fork or undo does not make the user theirs.
+    if len(owners := sorted({each["principal"] for each in exact if not each["source"]})) > 1:
         raise Invalid(
             f"Several principals have such a {subject.kind}: {', '.join(owners)}. "
             "Name one as the `principal`."
