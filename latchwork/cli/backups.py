@@ -1,0 +1,160 @@
+"""`backup`, `restore` and `restored`: on LATCHWORK_DATABASE_URL, or on `latchwork dev`'s data."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import IO, Annotated
+from urllib.parse import unquote, urlsplit
+
+import typer
+
+from latchwork.cli.errors import CommandError
+from latchwork.cli.stopping import run_to_end
+from latchwork.cli.terminal import say
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="In pg_dump's custom format.")]
+
+
+def backup(file: File) -> None:
+    """Write all of Latchwork's data to a file, while it runs or not."""
+
+    async def dump(draft: IO[bytes]) -> None:
+        async with _database() as url:
+            await _run("pg_dump", url, "--format=custom", stdout=draft)
+        os.fsync(draft.fileno())
+        os.replace(draft.name, file)
+
+    try:  # An earlier backup of that name stays until this one is whole.
+        with NamedTemporaryFile(dir=file.parent, prefix=f".{file.name}.", delete=False) as draft:
+            try:
+                run_to_end(dump(draft))
+            finally:
+                Path(draft.name).unlink(missing_ok=True)
+    except OSError as error:
+        raise CommandError(f"Cannot write {file}: {error.strerror}.") from None
+    say(f"Wrote {file}. It holds every conversation, unencrypted.")
+
+
+def restore(
+    file: File,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Discard the data that is there now.")
+    ] = False,
+) -> None:
+    """Load a backup, and halt its open runs until a person resumes them."""
+    from latchwork.store.replacing import emptied
+
+    async def load(dump: IO[bytes]) -> None:
+        async with _database(create=True) as url:
+            async with emptied(url, replace=replace):
+                options = ("--single-transaction", "--no-owner", "--no-privileges")
+                await _run("pg_restore", url, *options, stdin=dump)
+            await _halt(url)
+
+    try:
+        dump = file.open("rb")
+    except OSError as error:
+        raise CommandError(f"Cannot read {file}: {error.strerror}.") from None
+    with dump:
+        run_to_end(load(dump))
+
+
+def restored(
+    nothing_lost: Annotated[
+        bool,
+        typer.Option(
+            "--nothing-lost", help="It was only moved or upgraded, with everything stopped."
+        ),
+    ] = False,
+) -> None:
+    """Say that the database was restored by other means, before anything starts on it."""
+    from latchwork.settings import Settings
+    from latchwork.store import restores
+    from latchwork.store.database import open_database
+
+    async def tell() -> None:
+        async with _database() as url:
+            if not nothing_lost:
+                return await _halt(url)
+            async with open_database(Settings(database_url=url)) as database:
+                await restores.vouch(database)
+            return say("Open runs will carry on in this database.")
+
+    run_to_end(tell())
+
+
+async def _halt(url: str) -> None:
+    from latchwork.settings import Settings
+    from latchwork.store import restores
+    from latchwork.store.database import open_database
+
+    async with open_database(Settings(database_url=url, migrate=True)) as database:
+        halted = await restores.declare(database, "an operator says so")
+    say(
+        f"Open runs halted: {halted}. Each may have done more than the backup shows.\n"
+        "Repeat any erasure or revocation made since the backup, start Latchwork, and see:\n"
+        "  latchwork runs --status halted"
+    )
+
+
+@asynccontextmanager
+async def _database(*, create: bool = False) -> AsyncIterator[str]:
+    from latchwork.cli import local
+    from latchwork.embedded.stack import open_postgres
+    from latchwork.settings import Settings
+
+    settings = Settings()
+    if settings.database_url:
+        yield settings.database_url
+    elif settings.url:
+        raise CommandError(
+            f"This is done in the database, not through {settings.url}. "
+            "Set LATCHWORK_DATABASE_URL, or unset LATCHWORK_URL to use `latchwork dev`'s data."
+        )
+    elif running := local.find():
+        yield running.database_url
+    elif create or (local.home() / "postgres").exists():
+        async with open_postgres(local.home()) as url:
+            yield url
+    else:
+        raise CommandError(f"There is no data in {local.home()}. Set LATCHWORK_DATABASE_URL.")
+
+
+async def _run(
+    name: str,
+    url: str,
+    *options: str,
+    stdin: IO[bytes] | None = None,
+    stdout: IO[bytes] | None = None,
+) -> None:
+    # Anyone can read a command line, so the password goes in the environment.
+    parts, environment = urlsplit(url), dict(os.environ)
+    if parts.password:
+        environment["PGPASSWORD"] = unquote(parts.password)
+        url = url.replace(f":{parts.password}@", "@", 1)
+    process = await asyncio.create_subprocess_exec(
+        *(await _program(name), f"--dbname={url}", "--schema=latchwork", "--no-password", *options),
+        stdin=stdin,
+        stdout=stdout,
+        stderr=asyncio.subprocess.PIPE,
+        env=environment,
+    )
+    try:
+        _, complaint = await process.communicate()
+    finally:
+        with suppress(ProcessLookupError):
+            process.kill()
+    if process.returncode:
+        raise CommandError(f"{complaint.decode(errors='replace').strip()}\nNothing was changed.")
+
+
+async def _program(name: str) -> str | Path:
+    """An operator's own fits their server. The embedded one fits the embedded server."""
+    from latchwork.embedded.binaries import fetch_binaries
+    from latchwork.settings import Settings
+
+    return (Settings().database_url and shutil.which(name)) or await fetch_binaries() / name
