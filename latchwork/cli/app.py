@@ -5,6 +5,7 @@ from collections.abc import Callable
 import typer
 
 from latchwork.cli import (
+    backups,
     demo,
     dev,
     erasing,
@@ -51,6 +52,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
     "Measure": [evals.evaluate, evals.check],
     "Record": [record.replay, record.export, record.fork, record.diff, erasing.erase],
     "Production": [production.worker, production.serve, production.migrate, production.retire],
+    "Backups": [backups.backup, backups.restore, backups.restored],
 }
 for panel, commands in _PANELS.items():
     for command in commands:
