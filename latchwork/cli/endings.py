@@ -66,6 +66,8 @@ async def print_standing(client: Client, run: Run, console: Console) -> None:
     console.print(Text(spent, "dim"))
     if run.erased_at:
         console.print(f"Its content was erased on {terminal.moment(run.erased_at)}.")
+    if run.unserved:
+        console.print(exact(run.unserved, "yellow"))
     if run.stop:
         terminal.print_hanging(
             console, exact(f"{run.stop.reason}: ", "bold"), plain(run.stop.detail)

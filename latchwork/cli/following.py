@@ -1,11 +1,15 @@
 """Showing a run's steps as they happen."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
+from typing import NoReturn
 
 from latchwork.cli.drafts import Draft
 from latchwork.cli.steps import print_step
-from latchwork.client import Client
+from latchwork.cli.stopping import first_of
+from latchwork.cli.terminal import warn
+from latchwork.client import ApiError, Client
 from latchwork.events import EndEvent, PauseEvent, StepEvent, TextEvent
 from latchwork.machine.run import RunStatus
 from latchwork.views import Approval, Run, Step
@@ -14,6 +18,7 @@ Decide = Callable[[Client, Approval], Awaitable[bool]]
 """Decides an approval and returns True, or leaves it for later. `asking.ask` is one."""
 
 _PATIENCE_SECONDS = 10  # Enough for the API to restart.
+_SERVICE_CHECK_SECONDS = 3
 
 
 async def pending_approvals(client: Client, run: Run) -> list[Approval]:
@@ -41,7 +46,7 @@ class Follower:
     async def until_at_rest(self) -> Run:
         """Return once the run has ended, has halted or waits for a person."""
         while True:
-            status = await self._show_until_rest()
+            status = await first_of(self._show_until_rest(), self._warn_while_unserved())
             if (run := await self._client.get(self._run)).status is status:
                 return run
 
@@ -56,6 +61,16 @@ class Follower:
             elif (await self._client.get(run.id)).status is RunStatus.WAITING:
                 break
         return run
+
+    async def _warn_while_unserved(self) -> NoReturn:
+        """A run that no worker serves has no events to say so."""
+        known = None
+        while True:
+            await asyncio.sleep(_SERVICE_CHECK_SECONDS)
+            with suppress(ApiError):
+                if (why := (await self._client.get(self._run)).unserved) and why != known:
+                    warn(f"{why} The run goes on once it is served.")
+                known = why
 
     async def _show_until_rest(self) -> RunStatus | None:
         events = self._client.stream(self._run, after=self._shown, patience=_PATIENCE_SECONDS)

@@ -45,7 +45,7 @@ def runs(
             (
                 run.id,
                 run.agent,
-                terminal.status(run.status),
+                terminal.status(run.status) + (", unserved" if run.unserved else ""),
                 terminal.moment(run.created_at),
                 shorten(" ".join(as_text(run.input).split()), 40),
             )

@@ -1,5 +1,6 @@
 """The async client. A new method also takes a line in `SyncClient`."""
 
+import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from datetime import date
 from typing import Any
@@ -59,7 +60,8 @@ class Client(RecordMethods, ScheduleMethods):
     async def wait(self, run: str) -> Run:
         """Return once the run has ended, has halted or waits for a person."""
         while (found := await self.get(run, wait=POLL_SECONDS)).status is RunStatus.RUNNING:
-            pass
+            if found.unserved:
+                logging.getLogger(__name__).warning("Still waiting for %s. %s", run, found.unserved)
         return found
 
     def stream(

@@ -11,6 +11,7 @@ from latchwork.store.errors import NotFound
 from latchwork.store.principals import Principal
 from latchwork.store.rows import RunRow
 from latchwork.store.unit import build
+from latchwork.store.workers import UNSERVED
 
 T = TypeVar("T")
 
@@ -38,7 +39,7 @@ STEPS = f"""
     where steps.run = $1
 """
 _RUNS = f"""
-    select runs.*, clock_timestamp() as now, (
+    select runs.*, clock_timestamp() as now, {UNSERVED} as unserved, (
         select coalesce(json_agg(open order by turn, position), '[]') from (
             select turn, position, turn || '.' || position as call, tool, effect, arguments, status,
                    waits_for, late_result
