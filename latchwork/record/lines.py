@@ -11,7 +11,7 @@ from latchwork.transcript import Message
 # The rest of a step's detail is timing, tracebacks, ids and prices, which may all differ.
 _TELLING = ("stage", "request", "guard", "decided_by", "note", "votes", "tools")
 # How long a call waited, and for whom, is down to other runs and the clock.
-_WAITS = ("resource", "rate", "paused", "late_result")
+_WAITS = ("resource", "rate", "paused", "late_result", "lost_try")
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -54,6 +55,7 @@ class Connector:
     """Makes a pool's connections, and can give up on them all at once."""
 
     def __init__(self, url: str) -> None:
+        self.number = 1 + secrets.randbelow(2**31 - 1)
         self._url = url
         self._made: WeakSet[_Connection] = WeakSet()
         self._lookout: _Connection | None = None
@@ -88,6 +90,7 @@ class Connector:
                 connection_class=_Connection,
                 server_settings={
                     "search_path": "latchwork",
+                    "application_name": f"latchwork-{self.number}",
                     # A paused process must not hold a run's row lock for good.
                     "idle_in_transaction_session_timeout": "10s",
                 },

@@ -145,6 +145,8 @@ class _Passage:
             return None
         call.move(CallStatus.STARTED)
         call.started_at, call.tries = ledger.now, call.tries + 1
+        if call.effect is not Effect.READ:
+            call.workers = self.standing.attempt.runtime.database.signature
         return None
 
     async def _run_builtin(self, ledger: Ledger, proposal: Proposal) -> None:

@@ -21,6 +21,7 @@ from latchwork.agents.tool import AnyTool
 from latchwork.machine.call import CallStatus, Effect
 from latchwork.machine.events import CallMoved
 from latchwork.machine.run import StopReason
+from latchwork.store import bodies
 from latchwork.store.database import insist
 from latchwork.store.ledger import Ledger
 from latchwork.store.rows import CallRow
@@ -63,6 +64,11 @@ async def recover(standing: Standing, call: CallRow) -> CallMoved:
             if wait := proposal and await admission.rate_wait(ledger, proposal.tool):
                 return moved(call, wait)
             call.tries += 1
+            if call.workers:
+                text = f"An earlier try of {call.tool} may still be running. Its key is used again."
+                ledger.step("guard", "lost_try", text, call=call)
+            if call.effect is not Effect.READ:
+                call.workers = call.workers + standing.attempt.runtime.database.signature
     doubtful = call.effect is not Effect.READ
     if proposal and repeat:
         return await run(standing, proposal, call, doubtful=doubtful)
@@ -123,7 +129,7 @@ class _Trial:
                 CallStatus.FAILED, feedback.read_failed(name, cause), **detail
             )
         if proposal and (reconcile := proposal.tool.hooks.get("reconcile")):
-            running = self.body is not None and not self.body.outcome.done()
+            running = await self._may_still_run()
             try:
                 found = await asyncio.wait_for(reconcile(proposal.offered()), proposal.tool.timeout)
             except Exception as error:
@@ -176,6 +182,12 @@ class _Trial:
             await asyncio.wait([body.outcome], timeout=min(tool.timeout, UNWIND_SECONDS))
         raise TimedOut(f"it took longer than its {tool.timeout:g} s")
 
+    async def _may_still_run(self) -> bool:
+        if self.body and not self.body.outcome.done():
+            return True
+        earlier = self.call.workers[:-1] if self.body else self.call.workers
+        return await bodies.may_still_run(self.attempt.pool, earlier, self.call.started_at)
+
     async def _await_late(self, outcome: Awaitable[Any]) -> None:
         with suppress(Exception):
             result = as_text(await outcome)
@@ -202,6 +214,8 @@ class _Trial:
         async def again(ledger: Ledger, row: CallRow) -> float:
             text = f"{call.tool} gave no result ({cause}). It will be tried with the same key."
             ledger.step("guard", "retry", text, call=row, traceback=trace)
+            if self.body and self.body.outcome.done():
+                row.workers = row.workers[:-1]
             backoff = error.after if isinstance(error, Retry) else 0.25 * 2.0 ** (row.tries - 1)
             return min(backoff, LONGEST_RETRY_SECONDS)
 

@@ -43,6 +43,8 @@ class CallRow(Row):
     fence: datetime | None = None
     """Names the one attempt that may move this call."""
     started_at: datetime | None = None
+    workers: list[int] = field(default_factory=list)
+    """Who began each try of a mutation whose end is not known, oldest first."""
     waits_for: str | None = None
     late_result: str | None = None
     child: str | None = None
