@@ -9,6 +9,9 @@ history.transferProcessorMaxPollRPS:
 # The worker that schedules an activity may run it, with no trip through the task queue.
 system.enableActivityEagerExecution:
   - value: true
+# A frozen worker's polls stay open, and each task that one takes is lost for a heartbeat.
+matching.longPollExpirationInterval:
+  - value: 3s
 # The server would otherwise ask its makers about new releases.
 frontend.enableServerVersionCheck:
   - value: false

@@ -18,6 +18,8 @@ _SETTINGS = (
     # On the stock server every activity waits about 100 ms for a throttled queue.
     "--dynamic-config-value=history.transferProcessorMaxPollRPS=1000",
     "--dynamic-config-value=system.enableActivityEagerExecution=true",
+    # A frozen worker's polls stay open, and each task that one takes is lost for a heartbeat.
+    '--dynamic-config-value=matching.longPollExpirationInterval="3s"',
     # Commits are faster with a write-ahead log, and still durable.
     "--sqlite-pragma=journal_mode=WAL",
     "--sqlite-pragma=synchronous=FULL",
