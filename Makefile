@@ -9,7 +9,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile
 SYNCED := .venv/.synced
 
-.PHONY: demo test test-slow lint bench lock
+.PHONY: demo test test-slow lint bench crash lock
 
 demo: $(SYNCED)
 	$(BIN)/latchwork demo
@@ -30,6 +30,10 @@ lint: $(SYNCED)
 # `make bench BENCH="--help"` lists the options. docs/performance.md has the method.
 bench: $(SYNCED)
 	$(BIN)/python -u -m bench $(BENCH)
+
+# `make crash CRASH="--help"` lists the options. docs/crashes.md has the method.
+crash: $(SYNCED)
+	$(BIN)/python -m crashtest $(CRASH)
 
 # Keeps the pins that still fit pyproject.toml. Delete requirements.lock first to upgrade them all.
 lock: | $(BIN)/pip
