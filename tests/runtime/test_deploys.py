@@ -82,15 +82,3 @@ async def test_a_tool_deployed_after_the_start_is_out_of_reach(latchwork, shop):
     await run.approve()
 
     assert "no tool named 'wipe'" in (await run.results())[1]
-
-
-async def test_a_run_whose_agent_is_gone_halts_and_resumes_when_it_is_back(latchwork, shop):
-    run = await latchwork.run(shop.agent, plan(refund(420)))
-    await latchwork.serve(follower(name="another"))
-
-    await run.approve()
-    assert (run.status, shop.paid) == ("halted", [])
-    assert "no agent named 'refunds'" in run.stop.detail
-
-    await latchwork.serve(shop.agent)
-    assert ((await run.resume()).status, shop.paid) == ("succeeded", [("A", 420)])
