@@ -5,7 +5,6 @@ import asyncio
 import datetime
 import json
 import platform
-import shlex
 import shutil
 import sys
 import tempfile
@@ -29,7 +28,7 @@ COMPARED = {"short", "long", "concurrent"}
 
 def parse(arguments: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m bench", description=__doc__)
-    parser.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=SCENARIOS)
+    parser.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
     parser.add_argument("--systems", nargs="+", choices=SYSTEMS, default=list(SYSTEMS))
     for option, default, least in (
         ("rounds", 3, 1),
@@ -60,13 +59,13 @@ def _at_least(least: int) -> Callable[[str], int]:
     return count
 
 
-async def run(options: argparse.Namespace, folder: Path, command: str) -> dict[str, Any]:
+async def run(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
     names = options.systems if COMPARED & {*options.scenarios} else ["latchwork"]
     pythons = {name: system.python() for name, system in SYSTEMS.items() if name in names}
     async with open_rig(folder) as rig:
         results: dict[str, Any] = {
             "date": str(datetime.date.today()),
-            "command": command,
+            "commands": [command_of(options)],
             "machine": _machine(),
             "versions": await _versions(rig, pythons),
             "scenarios": {},
@@ -107,6 +106,18 @@ async def _scenarios(
         yield {"waiting": await waiting.waiting(rig, options.waiting_runs)}
 
 
+def command_of(options: argparse.Namespace) -> str:
+    """The shortest command that measures the same. Paths are this machine's, and are left out."""
+    words, defaults = [], vars(parse([]))
+    for name, value in vars(options).items():
+        if value != defaults[name] and not isinstance(value, Path):
+            words += [
+                f"--{name.replace('_', '-')}",
+                *(value if isinstance(value, list) else [value]),
+            ]
+    return " ".join(map(str, ["python -m bench", *words])) if words else "make bench"
+
+
 def _machine() -> str:
     cores = len(psutil.Process().cpu_affinity()) if psutil.LINUX else psutil.cpu_count()
     memory = psutil.virtual_memory().total / 2**30
@@ -129,10 +140,9 @@ async def _versions(rig: Rig, pythons: dict[str, Path]) -> dict[str, str]:
 
 def main(arguments: list[str]) -> None:
     options = parse(arguments)
-    command = f"python -m bench {shlex.join(arguments)}" if arguments else "make bench"
     with tempfile.TemporaryDirectory(prefix="latchwork-bench-") as scratch:
         try:
-            results = asyncio.run(run(options, (options.keep or Path(scratch)).resolve(), command))
+            results = asyncio.run(run(options, (options.keep or Path(scratch)).resolve()))
         except (Invalid, StackError) as error:
             sys.exit(str(error))
     print(f"\n{report.markdown(results)}")

@@ -112,13 +112,7 @@ async def _driving(rig: Rig, name: str, python: Path) -> AsyncIterator[Driver]:
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
         )
-        others = {
-            "driver": process.pid,
-            "temporal": rig.stack.temporal_pid,
-            "postgres": rig.stack.postgres_pid,
-            "provider": rig.provider_pid,
-        }
-        parts |= {part: psutil.Process(pid) for part, pid in others.items()}
+        parts |= {"driver": psutil.Process(process.pid), **rig.servers}
         try:
             yield Driver(name, rig, process, database, parts)
         finally:

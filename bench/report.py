@@ -1,5 +1,6 @@
 """A results file as Markdown, for the terminal and for the manual."""
 
+import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,15 +18,17 @@ class Column:
     scenario: str
     figure: str
     heading: str
+    better: str | None
+    """Which way. None leaves it out of the chart."""
     show: Callable[[float], str] = "{:.0f}".format
 
 
 COLUMNS = (
-    Column("short", "ms_per_turn", "ms a turn, {turns} turns"),
-    Column("long", "ms_per_turn", "ms a turn, {turns} turns"),
-    Column("concurrent", "turns_per_s", "turns a second, {at_once} at once"),
-    Column("long", "bytes", "durable bytes, {turns} turns", _size),
-    Column("long", "bytes_on_disk", "the same, on disk", _size),
+    Column("short", "ms_per_turn", "ms a turn, in runs of {turns} turns", "less"),
+    Column("long", "ms_per_turn", "ms a turn, in runs of {turns} turns", "less"),
+    Column("concurrent", "turns_per_s", "turns a second, {at_once} runs at once", "more"),
+    Column("long", "bytes", "durable bytes, for {turns} turns", "less", _size),
+    Column("long", "bytes_on_disk", "the same, with rows as on disk", None, _size),
 )
 
 
@@ -35,8 +38,9 @@ def markdown(results: Figures) -> str:
     if columns := [column for column in COLUMNS if column.scenario in scenarios]:
         headings = [column.heading.format(**scenarios[column.scenario]) for column in columns]
         rows = [
-            [SYSTEMS[name].title, *(_cell(scenarios, column, name) for column in columns)]
-            for name in scenarios[columns[0].scenario]["systems"]
+            [system.title, *(_cell(scenarios, column, name) for column in columns)]
+            for name, system in SYSTEMS.items()
+            if any(name in scenarios[column.scenario]["systems"] for column in columns)
         ]
         parts.append(_table(["system", *headings], rows))
     verdicts = [
@@ -49,12 +53,14 @@ def markdown(results: Figures) -> str:
 
 def _setting(results: Figures) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
-    command = f"Measured on {results['date']} by `{results['command']}`"
-    return f"{command}, on {results['machine']}. Versions: {versions}."
+    commands = " and ".join(f"`{command}`" for command in results["commands"])
+    said = f"Measured on {results['date']} by {commands}, on {results['machine']}, with {versions}."
+    return textwrap.fill(said, 100, break_on_hyphens=False)
 
 
 def _cell(scenarios: Figures, column: Column, system: str) -> str:
-    return column.show(scenarios[column.scenario]["systems"][system][column.figure])
+    figures = scenarios[column.scenario]["systems"].get(system)
+    return column.show(figures[column.figure]) if figures else ""
 
 
 def _measured(verdict: Verdict) -> str:

@@ -38,7 +38,7 @@ class Rig:
     stack: Stack
     temporal: temporalio.client.Client
     provider: str
-    provider_pid: int
+    servers: Mapping[str, psutil.Process]
 
     def environment(self, database: str) -> dict[str, str]:
         return _inherited() | {
@@ -81,7 +81,12 @@ async def open_rig(folder: Path) -> AsyncIterator[Rig]:
         await provider.until(lambda: accepts_connections(port))
         (folder / "lookups").touch()
         temporal = await temporalio.client.Client.connect(stack.temporal_address)
-        yield Rig(folder, stack, temporal, f"http://{LOOPBACK}:{port}/v1", provider.pid)
+        servers = {
+            "temporal": psutil.Process(stack.temporal_pid),
+            "postgres": psutil.Process(stack.postgres_pid),
+            "provider": psutil.Process(provider.pid),
+        }
+        yield Rig(folder, stack, temporal, f"http://{LOOPBACK}:{port}/v1", servers)
 
 
 @dataclass(frozen=True)
@@ -109,6 +114,7 @@ async def deploy(rig: Rig) -> AsyncIterator[Deployment]:
         "LATCHWORK_DATABASE_URL": database,
         "LATCHWORK_TEMPORAL_ADDRESS": rig.stack.temporal_address,
         "LATCHWORK_TASK_QUEUE": uuid.uuid4().hex,
+        "LATCHWORK_REQUESTS_PER_SECOND": "10000",  # One key makes every request.
     }
 
     @asynccontextmanager

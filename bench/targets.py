@@ -96,7 +96,11 @@ def _marathon(figures: Figures) -> Iterator[Verdict]:
 def _waiting(figures: Figures) -> Iterator[Verdict]:
     runs = f"{figures['runs']:,} waiting"
     yield Verdict(f"{runs}: the worker's memory", figures["worker_mb"], "under", 500, " MB")
-    yield Verdict(f"{runs}: the worker's CPU", 100 * figures["idle_cpu"], "under", 2, "% of a core")
+    idle = figures["idle_cpu"]
+    detail = f"{sum(idle.values()):.1%} with the API and both servers"
+    yield Verdict(
+        f"{runs}: the worker's use of a core", 100 * idle["worker"], "under", 2, "%", detail
+    )
     for page, where in (("rest", "over REST"), ("console", "in the console")):
         many, few = figures["inbox_ms"][page], figures["inbox_ms_at_few"][page]
         what, detail = f"{runs}: the inbox {where}, against 100", f"{many:.1f} against {few:.1f} ms"

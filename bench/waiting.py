@@ -3,9 +3,11 @@
 import asyncio
 import statistics
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import httpx2
+import psutil
 
 from bench.rig import Deployment, Invalid, Rig, cpu_seconds, deploy
 from latchwork import Client
@@ -31,7 +33,7 @@ async def waiting(rig: Rig, runs: int) -> dict[str, Any]:
             "seconds_to_start": time.perf_counter() - started,
             "inbox_ms_at_few": inbox_at_few,
             "inbox_ms": await _inbox_ms(ours),
-            "idle_cpu": await _idle_cpu(ours),
+            "idle_cpu": await _idle_cpu({"worker": ours.worker, "api": ours.api, **rig.servers}),
             "worker_mb": _megabytes(ours),
         }
         if rig.take_lookups():
@@ -68,11 +70,11 @@ async def _inbox_ms(ours: Deployment) -> dict[str, float]:
     return medians
 
 
-async def _idle_cpu(ours: Deployment) -> float:
-    """As a share of one core."""
-    before = cpu_seconds(ours.worker)
+async def _idle_cpu(parts: Mapping[str, psutil.Process]) -> dict[str, float]:
+    """As shares of one core."""
+    before = {name: cpu_seconds(part) for name, part in parts.items()}
     await asyncio.sleep(IDLE_SECONDS)
-    return (cpu_seconds(ours.worker) - before) / IDLE_SECONDS
+    return {name: (cpu_seconds(part) - before[name]) / IDLE_SECONDS for name, part in parts.items()}
 
 
 async def _approval_ms(rig: Rig, ours: Deployment) -> list[float]:

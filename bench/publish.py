@@ -1,0 +1,43 @@
+"""Writes a results file into the manual: its tables, its chart and a copy of the file itself."""
+
+import argparse
+import json
+from pathlib import Path
+
+from bench import chart, report
+from bench.targets import Figures
+
+HERE = Path(__file__).parent
+START, END = "<!-- python -m bench.publish -->", "<!-- end -->"
+
+
+def publish(results: Figures, docs: Path) -> None:
+    drawing, page = chart.svg(results["scenarios"]), docs / "performance.md"
+    before, rest = page.read_text().split(START)
+    page.write_text(f"{before}{START}\n\n{report.markdown(results)}\n\n{rest[rest.index(END) :]}")
+    (docs / "performance.svg").write_text(drawing)
+    (docs / "performance.json").write_text(json.dumps(results, indent=1) + "\n")
+
+
+def combined(files: list[Figures]) -> Figures:
+    """A scenario that was measured again, alone, takes the place of the earlier one."""
+    if len({each["machine"] for each in files}) > 1:
+        raise ValueError("These results come from different machines.")
+    return {
+        **files[-1],
+        "commands": [command for each in files for command in each["commands"]],
+        "versions": {name: it for each in files for name, it in each["versions"].items()},
+        "scenarios": {name: it for each in files for name, it in each["scenarios"].items()},
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m bench.publish", description=__doc__)
+    parser.add_argument("results", nargs="*", type=Path, default=[HERE / "latest.json"])
+    try:
+        found = combined([json.loads(path.read_text()) for path in parser.parse_args().results])
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
+    if not any(column.scenario in found["scenarios"] for column in report.COLUMNS):
+        parser.error("These results hold no comparison to draw. Name the earlier file as well.")
+    publish(found, HERE.parent / "docs")

@@ -1,0 +1,26 @@
+"""The benchmark itself, at its smallest. No time is asserted."""
+
+import json
+import subprocess
+import sys
+
+from bench.rig import ROOT
+
+
+def test_latchwork_and_the_floor_do_the_work_and_are_measured(tmp_path):
+    arguments = "--systems latchwork floor --scenarios long history marathon --rounds 1"
+    arguments += " --long-turns 4 --marathon-turns 60 --output"
+    command = [sys.executable, "-m", "bench", *arguments.split(), tmp_path / "results.json"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+
+    found = json.loads((tmp_path / "results.json").read_text())["scenarios"]
+    for figures in found["long"]["systems"].values():
+        [only] = figures["rounds"]
+        tables = {name.removeprefix("latchwork."): n for name, n in only["table_bytes"].items()}
+        assert 4 * 2000 < tables["messages"] < 4 * 4000  # So the warm-up's rows are left out.
+        assert figures["bytes"] == only["history_bytes"] + sum(tables.values())
+    assert 500 < found["history"]["plain"] <= 1500
+    assert abs(found["history"]["large"] - found["history"]["plain"]) < 50
+    assert found["marathon"]["summaries"] >= 1
+    assert "other size" in done.stdout
