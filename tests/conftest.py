@@ -12,6 +12,7 @@ gc.set_threshold(50_000)
 
 # `make test` leaves these to `make test-slow`, to stay under ten minutes on two cores.
 SLOW = (
+    "tests/bench/test_running.py",
     "tests/cli/test_dev.py",
     "tests/cli/test_init.py",
     "tests/cli/test_production.py",
