@@ -19,6 +19,7 @@ SLOW = (
     "tests/cli/test_prompt.py",
     "tests/cli/test_reload.py",
     "tests/console/",
+    "tests/crash/",
     "tests/deploy/test_cloud.py",
     "tests/deploy/test_compose.py",
     "tests/deploy/test_memory.py",

@@ -291,6 +291,19 @@ async def test_a_worker_that_died_in_a_mutation(latchwork, shop, identical):
     await identical(run, shop.agent)
 
 
+async def test_a_worker_that_died_in_an_idempotent_call(latchwork, identical):
+    latchwork.settings.heartbeat_seconds = 1
+    shop = Shop(idempotent=True)
+    shop.before_paying = hold = Hold()
+    run = await latchwork.start(shop.agent, plan(refund(5)))
+    await hold.reached.wait()
+    shop.before_paying = None
+    await latchwork.serve(shop.agent)
+    assert (await run.wait()).status == "succeeded"
+    assert "lost_try" in [step.name for step in await latchwork.client.steps(run.id)]
+    await identical(run, shop.agent)
+
+
 async def test_redaction_the_cache_and_ranked_tools(latchwork, provider, identical):
     def send(to: str):
         """Send a mail."""
