@@ -26,6 +26,8 @@ _DISGUISING = re.compile(
 
 
 def clean(text: str) -> str:
+    if text.isascii() and "\x00" not in text:  # Far quicker than a search, on a whole request.
+        return text
     return _UNSTORABLE.sub("\ufffd", text)
 
 

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, Self
 
 import temporalio.worker
+import uvloop
 
 from latchwork import gateway, telemetry, webhooks
 from latchwork.activities.registry import activities_of
@@ -102,7 +103,7 @@ class Worker:
 
     def _host(self, serving: Any) -> None:
         try:
-            self._stopped.set_result(asyncio.run(serving))
+            self._stopped.set_result(uvloop.run(serving))
         except BaseException as error:
             self._stopped.set_exception(error)
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 from temporalio import activity
@@ -15,6 +15,7 @@ from latchwork.agents.witness import Notebook
 from latchwork.machine.run import StopReason
 from latchwork.store import workers
 from latchwork.store.database import UNREACHABLE
+from latchwork.store.glances import Glance, NeedsLock, glance, open_unlocked
 from latchwork.store.ledger import Ledger, open_ledger
 from latchwork.store.observations import observing
 from latchwork.store.rows import CallRow, RunRow
@@ -56,14 +57,36 @@ class Attempt:
         self.fence = info.current_attempt_scheduled_time
         self._info = info
         self._notebook = Notebook()
+        self._seen: Glance | None = None
+
+    async def glance(self, call: tuple[int, int] | None = None) -> Glance:
+        self._seen = await glance(self.pool, self.run_id, call)
+        telemetry.enter(self._seen.run)
+        return self._seen
+
+    async def change(self, make: Callable[[Ledger], Awaitable[T]]) -> T:
+        """Like `ledger`, but mostly in one round trip. `make` may be called twice, so it must
+        change nothing but the ledger."""
+        if self._seen:
+            with suppress(NeedsLock), self._notebook.draft():
+                async with self._using(open_unlocked(self.runtime.database, self._seen)) as ledger:
+                    return await make(ledger)
+        async with self.ledger() as ledger:
+            return await make(ledger)
+
+    def ledger(self) -> AbstractAsyncContextManager[Ledger]:
+        self._seen = None
+        return self._using(open_ledger(self.runtime.database, self.run_id))
 
     @asynccontextmanager
-    async def ledger(self) -> AsyncIterator[Ledger]:
+    async def _using(self, opening: AbstractAsyncContextManager[Ledger]) -> AsyncIterator[Ledger]:
         """What users' code has answered is written along with whatever comes of it."""
-        async with open_ledger(self.runtime.database, self.run_id) as ledger:
-            telemetry.enter(ledger.run)
+        async with opening as ledger:
+            if self._seen is None:
+                telemetry.enter(ledger.run)
             with observing(ledger, ledger.run, self._notebook):
                 yield ledger
+        self.runtime.transcripts.add(ledger.run, ledger.said)
 
     def claim(self, row: RunRow | CallRow) -> None:
         if row.fence and row.fence > self.fence:

@@ -38,6 +38,7 @@ class Question:
 
     def __post_init__(self) -> None:
         self._redactor = Redactor(self.standing.pinned.redact, self.standing.run.salt)
+        self._wanted = self.request.max_output
         self._reservation: Reservation | None = None
         self._cached: Reply | None = None
         self._fresh: Reply | None = None
@@ -55,7 +56,7 @@ class Question:
 
     async def reserve(self, ledger: Ledger) -> None:
         require_alive(ledger.run)
-        model, wanted = self.request.model, self.request.max_output
+        model, wanted = self.request.model, self._wanted
         self._cached = await response_cache.look_up(ledger, self._key) if self._key else None
         if self._cached:
             self._reservation = metering.book(ledger, self.stage, model, NO_CHARGE)
@@ -64,8 +65,8 @@ class Question:
         self._reservation = await metering.reserve(
             ledger, self.standing, self.stage, model, most, wanted
         )
-        if self.shortfall:
-            self.request = replace(self.request, max_output=self._reservation.charge.tokens.output)
+        if (output := self._reservation.charge.tokens.output) != self.request.max_output:
+            self.request = replace(self.request, max_output=output)
             self._render()
 
     async def ask(self) -> Answer:

@@ -11,7 +11,7 @@ from latchwork.gateway import Gateway
 from latchwork.relevance import ToolIndex
 from latchwork.store.caps import Caps
 from latchwork.store.database import Database
-from latchwork.store.transcripts import TranscriptCache
+from latchwork.store.transcript_cache import TranscriptCache
 from latchwork.store.watch import RunWatch
 
 T = TypeVar("T")

@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from latchwork import feedback, telemetry
+from latchwork import feedback
 from latchwork.activities.attempt import Attempt, NotHere, Stopped, Superseded, trace_of
 from latchwork.activities.runtime import Served
 from latchwork.agents import witness
@@ -19,6 +19,7 @@ from latchwork.agents.tool import AnyTool
 from latchwork.gateway import ConfigError, Model
 from latchwork.machine.run import StopReason
 from latchwork.store import definitions, queries
+from latchwork.store.glances import Glance
 from latchwork.store.principals import Principal
 from latchwork.store.rows import RunRow
 
@@ -154,11 +155,10 @@ class HookFailed(Stopped):
         self.error = error
 
 
-async def read_standing(attempt: Attempt) -> Standing:
-    run, principal, now = await queries.snapshot(attempt.pool, attempt.run_id)
-    telemetry.enter(run)
-    pinned = await definitions.get(attempt.pool, run.definition)
-    return Standing(run, principal, now, pinned, attempt)
+async def read_standing(attempt: Attempt, seen: Glance | None = None) -> Standing:
+    seen = seen or await attempt.glance()
+    pinned = await definitions.get(attempt.pool, seen.run.definition)
+    return Standing(seen.run, seen.principal, seen.read_at, pinned, attempt)
 
 
 def require_alive(run: RunRow) -> None:

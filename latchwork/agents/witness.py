@@ -37,6 +37,16 @@ class Notebook:
             self._latest[source, key] = value
             self.unwritten.append((clean(source), clean(key), value))
 
+    @contextmanager
+    def draft(self) -> Iterator[None]:
+        """If the block raises, the notes are as they were before it."""
+        unwritten, latest = list(self.unwritten), dict(self._latest)
+        try:
+            yield
+        except BaseException:
+            self.unwritten, self._latest = unwritten, latest
+            raise
+
 
 _notebook: ContextVar[Notebook] = ContextVar("notebook")
 

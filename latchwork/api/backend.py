@@ -27,7 +27,7 @@ from latchwork.workflows.readiness import Readiness
 
 Authenticate = Callable[[Request], Awaitable[Principal | None]]
 
-WAIT_POLL_SECONDS = 0.025
+WAIT_POLL_SECONDS = 0.5
 REOPEN_SECONDS = 1
 log = logging.getLogger(__name__)
 
@@ -102,6 +102,7 @@ class Connections:
             await enter(telemetry.observing(database))
             dispatcher = await enter(Dispatcher(self._settings, database).sweeping())
             watch = await enter(RunWatch(database).beating(WAIT_POLL_SECONDS))
+            await enter(watch.listening())
             streams = await enter(Hub(database).serving())
             self._exits = exits.pop_all()
         return Backend(database, dispatcher, watch, streams, Readiness(database, dispatcher.client))

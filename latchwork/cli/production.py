@@ -66,6 +66,8 @@ def serve(
 
     On SIGTERM it takes no new requests, and those under way get LATCHWORK_DRAIN_SECONDS to finish.
     """
+    import uvloop
+
     from latchwork.cli.hosting import listen, serving_api
     from latchwork.settings import Settings
     from latchwork.workflows.connection import TemporalUnreachable, connect
@@ -80,7 +82,7 @@ def serve(
             await asyncio.Event().wait()
 
     show_service_logs()
-    run_service(until_stopped(Settings()))
+    run_service(until_stopped(Settings()), uvloop.new_event_loop)
     log.info("The API has stopped.")
 
 

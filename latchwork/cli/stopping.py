@@ -3,11 +3,12 @@
 import asyncio
 import os
 import signal
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+Loops = Callable[[], asyncio.AbstractEventLoop] | None
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -16,10 +17,10 @@ class Signalled(SystemExit):
     """The command was unwound by a signal, and exits as a shell expects."""
 
 
-def run_to_end(work: Coroutine[Any, Any, T]) -> T:
+def run_to_end(work: Coroutine[Any, Any, T], loop_factory: Loops = None) -> T:
     """Like `asyncio.run`, but SIGTERM and a closed terminal cancel `work` as Ctrl-C does."""
     received: list[int] = []
-    with asyncio.Runner() as runner:
+    with asyncio.Runner(loop_factory=loop_factory) as runner:
         loop = runner.get_loop()
         task = loop.create_task(work)
 
@@ -44,10 +45,10 @@ def run_to_end(work: Coroutine[Any, Any, T]) -> T:
                 signal.signal(each, handler)
 
 
-def run_service(work: Coroutine[Any, Any, None]) -> None:
+def run_service(work: Coroutine[Any, Any, None], loop_factory: Loops = None) -> None:
     """For what runs until it is told to stop, so that being told is a success."""
     with suppress(Signalled):
-        run_to_end(work)
+        run_to_end(work, loop_factory)
 
 
 async def first_of(*rivals: Coroutine[Any, Any, T]) -> T:

@@ -25,9 +25,10 @@ _uncommitted: dict[Connection, list[Change]] = {}
 
 
 class Database:
-    def __init__(self, pool: "asyncpg.Pool[asyncpg.Record]", number: int | None = None) -> None:
+    def __init__(self, pool: "asyncpg.Pool[asyncpg.Record]", connector: Connector | None) -> None:
         self.pool = pool
-        self.signature = [number] if number else []
+        self.connector = connector
+        self.signature = [connector.number] if connector else []
         """What names this process's connections, for `CallRow.workers`. A replay has none."""
         self.on_commit: Callable[[Change], Awaitable[None]] | None = None
 
@@ -76,7 +77,7 @@ async def open_database(settings: Settings, *, impatient: bool = False) -> Async
     )
     try:
         async with connector.impatient() if impatient else nullcontext():
-            yield await _checked(Database(pool, connector.number), settings)
+            yield await _checked(Database(pool, connector), settings)
     finally:
         pool.terminate()
 

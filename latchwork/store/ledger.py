@@ -72,7 +72,7 @@ async def lock(connection: Connection, run_id: str) -> "Ledger":
     if record is None:
         raise NotFound(f"There is no run {run_id}.")
     ledger = Ledger(connection, build(RunRow, record), record["now"])
-    ledger.track(ledger.run)
+    ledger.anchor = ledger.track(ledger.run)
     return ledger
 
 
@@ -81,6 +81,8 @@ class Ledger(Unit):
         super().__init__(connection)
         self.run = run
         self.now = now
+        self.said: dict[int, Any] = {}
+        """The messages that it has written, by number, as they are stored."""
 
     async def masked(self, content: Any) -> Any:
         return mask(content, (await definitions.get(self.connection, self.run.definition)).redact)
@@ -92,7 +94,10 @@ class Ledger(Unit):
         await audit.extend(self, self.run, self.now)
         if steps := [step for step, before in self.pending(StepRow) if not before]:
             change = Change.of(self.run, steps, self.pending(CallRow), self.pending(ApprovalRow))
-            report_on_commit(self.connection, change)
+            self._announce(change)
+        for row, before in self.pending(MessageRow):
+            if not before:
+                self.said[row.number] = await self.masked(row.body)
         await super().flush()
 
     async def calls(self, turn: int) -> list[CallRow]:
@@ -101,6 +106,11 @@ class Ledger(Unit):
     async def call(self, turn: int, position: int) -> CallRow:
         where = "run = $1 and turn = $2 and position = $3"
         return (await self.load(CallRow, where, self.run.id, turn, position))[0]
+
+    async def paused_by(self, tool: str) -> str | None:
+        sql = "select paused_by from paused_tools where name = $1"
+        name: str | None = await self.connection.fetchval(sql, tool)
+        return name
 
     async def calls_in_doubt(self) -> list[CallRow]:
         where = "run = $1 and status = 'unknown' order by turn, position"
@@ -238,6 +248,9 @@ class Ledger(Unit):
 
     def send(self, action: str) -> None:
         self.add(OutboxRow(run=self.run.id, action=action, due_at=self.now + RESEND_AFTER))
+
+    def _announce(self, change: Change) -> None:
+        report_on_commit(self.connection, change)
 
     def _write(self, number: int, message: Message) -> None:
         self.add(MessageRow(run=self.run.id, number=number, body=transcripts.dump(message)))

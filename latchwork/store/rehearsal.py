@@ -28,7 +28,7 @@ async def open_rehearsal(url: str) -> AsyncIterator[Database]:
         await (transaction := connection.transaction()).start()
         try:
             await connection.execute("set local idle_in_transaction_session_timeout = 0")
-            yield Database(cast(Any, connection))
+            yield Database(cast(Any, connection), None)
         finally:
             await transaction.rollback()
 

@@ -4,12 +4,13 @@ from typing import Any, TypeVar
 
 from latchwork.store.database import Connection, Queryable
 from latchwork.store.rows import Row
+from latchwork.store.statement import Statement
 
 R = TypeVar("R", bound=Row)
 
 
-def build(kind: type[R], record: Any) -> R:
-    return kind(**{name: record[name] for name in kind.__annotations__})
+def build(kind: type[R], record: Any, prefix: str = "") -> R:
+    return kind(**{name: record[prefix + name] for name in kind.__annotations__})
 
 
 async def select(db: Queryable, kind: type[R], where: str, *values: Any) -> list[R]:
@@ -22,6 +23,8 @@ class Unit:
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
+        self.anchor: Row | None = None
+        """A loaded row that gets a new version whenever anything is written."""
         self._added: list[Row] = []
         self._loaded: dict[tuple[Any, ...], tuple[Row, dict[str, Any]]] = {}
 
@@ -46,7 +49,7 @@ class Unit:
 
     async def flush(self) -> None:
         """Write everything in one statement, which costs one round trip."""
-        statement = _Statement()
+        statement = Statement(self.anchor)
         for row in self._added:
             statement.insert(row, await self._storable(row, vars(row)))
         for row, before in self._loaded.values():
@@ -55,37 +58,17 @@ class Unit:
                 statement.update(row, await self._storable(row, changed))
                 before.update(changed)
         self._added.clear()
-        if statement.writes:
-            await self.connection.execute(statement.sql(), *statement.values)
+        await self._execute(statement)
 
     async def masked(self, content: Any) -> Any:
         """The one way by which users' and models' words reach a table."""
         return content
 
+    async def _execute(self, statement: Statement) -> None:
+        if statement.values:
+            await self.connection.execute(statement.sql(), *statement.values)
+
     async def _storable(self, row: Row, columns: dict[str, Any]) -> dict[str, Any]:
         return columns | {
             name: await self.masked(columns[name]) for name in row.content if name in columns
         }
-
-
-class _Statement:
-    def __init__(self) -> None:
-        self.writes: list[str] = []
-        self.values: list[Any] = []
-
-    def insert(self, row: Row, columns: dict[str, Any]) -> None:
-        marks = ", ".join(map(self._mark, columns.values()))
-        self.writes.append(f"insert into {row.table} ({', '.join(columns)}) values ({marks})")
-
-    def update(self, row: Row, changed: dict[str, Any]) -> None:
-        settings = ", ".join(f"{name} = {self._mark(value)}" for name, value in changed.items())
-        key = " and ".join(f"{name} = {self._mark(getattr(row, name))}" for name in row.primary_key)
-        self.writes.append(f"update {row.table} set {settings} where {key}")
-
-    def sql(self) -> str:
-        parts = (f"write_{index} as ({write})" for index, write in enumerate(self.writes))
-        return f"with {', '.join(parts)} select"
-
-    def _mark(self, value: Any) -> str:
-        self.values.append(value)
-        return f"${len(self.values)}"

@@ -6,6 +6,8 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+import asyncpg
+
 from latchwork.machine.run import RunStatus
 from latchwork.store.database import UNREACHABLE, Database
 
@@ -27,12 +29,15 @@ class RunWatch:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._waiters: dict[asyncio.Future[Pulse], tuple[str, Callable[[Pulse], bool]]] = {}
-        self._wanted = asyncio.Event()
+        self._wanted, self._urgent = asyncio.Event(), asyncio.Event()
+        self._listens = False
 
     async def until(self, run_id: str, condition: Callable[[Pulse], bool]) -> Pulse:
         waiter: asyncio.Future[Pulse] = asyncio.get_running_loop().create_future()
         self._waiters[waiter] = (run_id, condition)
         self._wanted.set()
+        if self._listens:  # The notice may have come just before.
+            self._urgent.set()
         try:
             return await waiter
         finally:
@@ -46,10 +51,37 @@ class RunWatch:
         finally:
             task.cancel()
 
+    @asynccontextmanager
+    async def listening(self) -> AsyncIterator["RunWatch"]:
+        """Hear of a new status at once. A notice can be lost, which the next beat makes up for."""
+        task, self._listens = asyncio.create_task(self._listen()), True
+        try:
+            yield self
+        finally:
+            task.cancel()
+
+    async def _listen(self) -> None:
+        def hear(_connection: object, _pid: int, _channel: str, run_id: object) -> None:
+            if any(run_id == awaited for awaited, _ in self._waiters.values()):
+                self._urgent.set()
+
+        while connector := self._database.connector:
+            with suppress(*UNREACHABLE, asyncpg.PostgresError, OSError):
+                connection = await connector.connect()
+                try:
+                    await connection.add_listener("latchwork_statuses", hear)
+                    while not connection.is_closed():
+                        await asyncio.sleep(1)
+                finally:
+                    connection.terminate()
+            await asyncio.sleep(1)
+
     async def _beat(self, interval: float) -> None:
         while True:
             await self._wanted.wait()
-            await asyncio.sleep(interval)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._urgent.wait(), interval)
+            self._urgent.clear()
             if not self._waiters:
                 self._wanted.clear()
                 continue

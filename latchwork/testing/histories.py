@@ -7,7 +7,7 @@ from typing import Any
 from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 
-from latchwork.workflows.connection import CONVERTER
+from latchwork.workflows.payloads import CONVERTER
 from latchwork.workflows.run import RunWorkflow
 
 _NAME_A_MACHINE = ("identity", "stackTrace")

@@ -7,14 +7,13 @@ from temporalio.api.enums.v1 import IndexedValueType
 from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
-from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from latchwork.settings import Settings
+from latchwork.workflows.payloads import CONVERTER
 from latchwork.workflows.run import AGENT, STATUS
 
-CONVERTER = pydantic_data_converter
 CONNECT_SECONDS = 10
 
 _DENIED = (RPCStatusCode.UNAUTHENTICATED, RPCStatusCode.PERMISSION_DENIED)

@@ -21,7 +21,6 @@ from latchwork.machine.commands import Check, Start
 from latchwork.machine.events import CallMoved, Launch
 from latchwork.store.ledger import Ledger, Result
 from latchwork.store.rows import CallRow
-from latchwork.store.unit import select
 
 Verdict = Assessment | Exception
 
@@ -31,17 +30,15 @@ async def act(attempt: Attempt, command: Check | Start) -> CallMoved:
 
 
 async def _act(attempt: Attempt, command: Check | Start) -> CallMoved:
-    where = "run = $1 and turn = $2 and position = $3"
-    [call] = await select(
-        attempt.pool, CallRow, where, attempt.run_id, command.turn, command.position
-    )
+    seen = await attempt.glance((command.turn, command.position))
+    standing, call = await read_standing(attempt, seen), seen.call
+    assert call, "A call is on record before the machine hears of it."
     starting = isinstance(command, Start)
     if starting and call.status is CallStatus.STARTED:
-        await leave_to_another(standing := await read_standing(attempt), call)
+        await leave_to_another(standing, call)
         return await perform.recover(standing, call)
     if call.status is not (CallStatus.CLEARED if starting else CallStatus.PROPOSED):
         return moved(call)
-    standing = await read_standing(attempt)
     await leave_to_another(standing, call)
     return await _Passage(standing, await standing.admit(), call, starting).walk()
 
@@ -66,21 +63,25 @@ class _Passage:
 
     async def walk(self) -> CallMoved:
         attempt = self.standing.attempt
-        await self._under_lock(self._admit)
+        await self._pass(self._admit)
         if self.proposal and self.proposal.tool.has_checks:
             # Users' code runs between two transactions, so that it holds no connection.
             verdict = await attempt.unless_cancelled(_assess(self.proposal))
-            self.standing = await read_standing(attempt)
+            seen = await attempt.glance((self.call.turn, self.call.position))
+            self.standing = await read_standing(attempt, seen)
             self.grant = await self.standing.admit()
-            await self._under_lock(partial(self._conclude, self.proposal, verdict))
+            await self._pass(partial(self._conclude, self.proposal, verdict))
         if self.proposal and self.call.status is CallStatus.STARTED:
             return await perform.run(self.standing, self.proposal, self.call, doubtful=False)
         return replace(moved(self.call, self.retry_in), child=self.child)
 
-    async def _under_lock(self, gates: Callable[[Ledger], Awaitable[None]]) -> None:
-        async with self.standing.attempt.ledger() as ledger:
+    async def _pass(self, gates: Callable[[Ledger], Awaitable[None]]) -> None:
+        seen, proposal = self.call, self.proposal
+
+        async def through(ledger: Ledger) -> None:
             require_alive(ledger.run)
-            seen, self.call = self.call, await ledger.call(self.call.turn, self.call.position)
+            self.call = await ledger.call(seen.turn, seen.position)
+            self.proposal, self.retry_in = proposal, None
             if (self.call.status, self.call.fence) != (seen.status, seen.fence):
                 raise Superseded
             self.standing.attempt.claim(self.call)
@@ -92,6 +93,8 @@ class _Passage:
             except Held as held:
                 self.proposal = None
                 self.retry_in = await held.hold(ledger, self.call)
+
+        await self.standing.attempt.change(through)
 
     async def _admit(self, ledger: Ledger) -> None:
         call = self.call

@@ -95,7 +95,7 @@ async def take_locks(ledger: Ledger, call: CallRow) -> None:
 
 
 async def require_unpaused(ledger: Ledger, tool: AnyTool) -> None:
-    if by := (await pauses.paused(ledger.connection)).get(tool.name):
+    if by := await ledger.paused_by(tool.name):
         raise Held("paused", f"Waiting for {tool.name} to be resumed: {by} paused it", None)
 
 

@@ -151,17 +151,16 @@ class _Trial:
     ) -> CallMoved:
         """Change the row if it is still this attempt's. If not, only keep a late result."""
 
-        async def once() -> CallMoved:
-            async with self.attempt.ledger() as ledger:
-                row = await ledger.call(self.call.turn, self.call.position)
-                if row.fence == self.attempt.fence and row.status is CallStatus.STARTED:
-                    retry_in = await change(ledger, row)
-                    return moved(row, retry_in)
-                if result is not None and row.status is not CallStatus.SUCCEEDED:
-                    _keep_late(ledger, row, result)
-                return moved(row)
+        async def once(ledger: Ledger) -> CallMoved:
+            row = await ledger.call(self.call.turn, self.call.position)
+            if row.fence == self.attempt.fence and row.status is CallStatus.STARTED:
+                retry_in = await change(ledger, row)
+                return moved(row, retry_in)
+            if result is not None and row.status is not CallStatus.SUCCEEDED:
+                _keep_late(ledger, row, result)
+            return moved(row)
 
-        return await insist(once)
+        return await insist(partial(self.attempt.change, once))
 
     async def _await_body(self, proposal: Proposal) -> Any:
         tool = proposal.tool

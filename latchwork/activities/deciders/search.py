@@ -74,10 +74,7 @@ class _Search:
         request = think.request_for(standing, epoch, model, transcript)
         origin = Origin(epoch.row.id, run.next_message, bool(hints), self.tree.messages(index))
         question = Question(standing, "reasoning", request, transcript, origin=origin)
-        async with standing.attempt.ledger() as ledger:
-            exchange.claim(ledger, standing)
-            await question.reserve(ledger)
-            epoch.begin(ledger, request=question.digest)
+        await exchange.begin(question, epoch)
         return await exchange.conclude(
             question, await question.ask(), partial(self._grow, question, index)
         )
@@ -114,12 +111,13 @@ class _Search:
         return exchange.AGAIN
 
     async def _grow(self, question: Question, parent: int, ledger: Ledger, reply: Reply) -> Decided:
+        tree = self.tree.model_copy(deep=True)
         run, message = ledger.run, replace(reply.message, native=None, menu=None)
         said = "; ".join(f"{call.name}({call.arguments})" for call in message.calls) or message.text
         branch = Branch(parent=parent, said=shorten(said, 500))
-        self.tree.branches.append(branch)
+        tree.branches.append(branch)
         record = partial(
-            question.account, ledger, reply, branch=len(self.tree.branches) - 1, parent=parent
+            question.account, ledger, reply, branch=len(tree.branches) - 1, parent=parent
         )
         run.model_failures, decided = 0, exchange.AGAIN
         if reply.outcome == "cut_off" and question.shortfall:
@@ -129,20 +127,21 @@ class _Search:
             # A message without its text, which would read as said to the user.
             move = moves.Move("calls", replace(message, text=""))
             decided = await moves.play(ledger, self.standing, self.menu, move, record)
-            branch.messages = list(range(self.tree.seen, run.next_message))
+            branch.messages = list(range(tree.seen, run.next_message))
             # Branches may well repeat one another, and the search has its own bound.
-            self.tree.seen, run.progress_turn = run.next_message, run.turn
+            tree.seen, run.progress_turn = run.next_message, run.turn
         else:
             record(status="proposed")
             branch.move = {"outcome": reply.outcome, "message": transcripts.dump(message)}
-        run.memo = self.tree.model_dump(mode="json")
+        run.memo = tree.model_dump(mode="json")
         return decided
 
     async def _back_up(self, index: int, ledger: Ledger, value: Value) -> Decided:
-        self.tree.back_up(index, value.score)
+        tree = self.tree.model_copy(deep=True)
+        tree.back_up(index, value.score)
         if value.reflection and value.score < 0.5:
-            self.tree.reflections.append(shorten(value.reflection, 1000))
-        ledger.run.memo = self.tree.model_dump(mode="json")
+            tree.reflections.append(shorten(value.reflection, 1000))
+        ledger.run.memo = tree.model_dump(mode="json")
         ledger.step(
             "code",
             "search",

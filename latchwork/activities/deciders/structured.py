@@ -38,9 +38,7 @@ class Structured:
     async def ask(self, then: Callable[[Ledger, Any], Awaitable[Decided]]) -> Decided:
         """`then` gets the value, in the transaction that records the reply."""
         question = self._question()
-        async with self.standing.attempt.ledger() as ledger:
-            exchange.claim(ledger, self.standing)
-            await question.reserve(ledger)
+        await exchange.begin(question)
 
         async def record(ledger: Ledger, reply: Reply) -> Decided:
             run = ledger.run

@@ -137,9 +137,7 @@ class _Writer:
         question = summarising(self.standing, self.model, instructions, text, self._output)
         request = replace(question.request, output_schema=_SHAPE.schema)
         question = replace(question, request=request)
-        async with self.standing.attempt.ledger() as ledger:
-            exchange.claim(ledger, self.standing)
-            await question.reserve(ledger)
+        await exchange.begin(question)
         return question
 
     async def _account(self, question: Question, answer: Answer, **step: str | None) -> None:

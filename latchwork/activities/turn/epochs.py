@@ -11,7 +11,6 @@ from latchwork.gateway import Model
 from latchwork.store import definitions
 from latchwork.store.ledger import Ledger
 from latchwork.store.rows import EpochRow, new_id
-from latchwork.store.unit import select
 from latchwork.text import as_text, digest
 from latchwork.transcript import Message, ToolSpec
 
@@ -46,14 +45,11 @@ class Epoch:
 async def current_epoch(standing: Standing) -> Epoch:
     """The epoch under way, or a blank one before the first request."""
     run, pool = standing.run, standing.attempt.pool
-    row = EpochRow(
+    row, since = await standing.attempt.runtime.transcripts.in_epoch(pool, run)
+    row = row or EpochRow(
         id="", run=run.id, model="", instructions="", instructed_by="", tools={}, first_native=0
     )
-    if run.epoch:
-        [row] = await select(pool, EpochRow, "id = $1", run.epoch)
-    specs = await definitions.specs(pool, row.tools)
-    since = await standing.attempt.runtime.transcripts.since(pool, run, row.first_message)
-    return Epoch(row, specs, since)
+    return Epoch(row, await definitions.specs(pool, row.tools), since)
 
 
 async def due_epoch(standing: Standing, current: Epoch, model: Model, menu: Menu) -> Epoch:

@@ -1,10 +1,12 @@
 """A model call on which the run's next move depends: fenced, retried and never applied twice."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from latchwork.activities.attempt import Stopped, Superseded
 from latchwork.activities.question import Answer, Question
 from latchwork.activities.standing import Standing
+from latchwork.activities.turn.epochs import Epoch
 from latchwork.agents.definition import Stage
 from latchwork.gateway import Model, ModelError, Reply, delay_after, model_for
 from latchwork.machine.events import Decided
@@ -34,29 +36,41 @@ def _position(run: RunRow) -> tuple[object, ...]:
     return run.turn, run.next_message, run.epoch, run.memo
 
 
+async def begin(question: Question, epoch: Epoch | None = None) -> None:
+    """Take the turn and reserve its cost, before the question is asked."""
+
+    async def reserve(ledger: Ledger) -> None:
+        claim(ledger, question.standing)
+        await question.reserve(ledger)
+        if epoch:
+            epoch.begin(ledger, request=question.digest)
+
+    await question.standing.attempt.change(reserve)
+
+
 async def conclude(
     question: Question, answer: Answer, write: Callable[[Ledger, Reply], Awaitable[Decided]]
 ) -> Decided:
-    """`write` must account for the reply. It is not called if the run has moved on."""
+    """`write` must account for the reply, and change nothing but the ledger. It is not called if
+    the run has moved on."""
     attempt = question.standing.attempt
 
-    async def once() -> Decided | Exception:
-        async with attempt.ledger() as ledger:
-            run = ledger.run
-            if run.fence != attempt.fence or run.cancel_reason:
-                question.account(ledger, answer, status="unused")
-                return Stopped(StopReason.CANCELLED) if run.cancel_reason else Superseded()
-            run.fence = None
-            try:
-                if isinstance(answer, ModelError):
-                    return record_failure(ledger, question, answer)
-                _check_version(ledger, question, answer)
-                return await write(ledger, answer)
-            except Stopped as stop:
-                return stop
+    async def once(ledger: Ledger) -> Decided | Exception:
+        run = ledger.run
+        if run.fence != attempt.fence or run.cancel_reason:
+            question.account(ledger, answer, status="unused")
+            return Stopped(StopReason.CANCELLED) if run.cancel_reason else Superseded()
+        run.fence = None
+        try:
+            if isinstance(answer, ModelError):
+                return record_failure(ledger, question, answer)
+            _check_version(ledger, question, answer)
+            return await write(ledger, answer)
+        except Stopped as stop:
+            return stop
 
     # Raised out here, so that what was spent is committed.
-    if isinstance(outcome := await insist(once), Exception):
+    if isinstance(outcome := await insist(partial(attempt.change, once)), Exception):
         raise outcome
     return outcome
 

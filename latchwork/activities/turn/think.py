@@ -33,10 +33,7 @@ async def think(standing: Standing, grant: Grant, menu: Menu | None = None) -> D
     if compaction.is_due(question):
         return await compaction.compact(question, epoch)
 
-    async with standing.attempt.ledger() as ledger:
-        exchange.claim(ledger, standing)
-        await question.reserve(ledger)
-        epoch.begin(ledger, request=question.digest)
+    await exchange.begin(question, epoch)
     answer = await question.ask()
     move = None
     if isinstance(answer, Reply):
