@@ -4,21 +4,25 @@ import asyncio
 import json
 import re
 from contextlib import AsyncExitStack
-from itertools import islice
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from latchwork.text import MAX_DEPTH
+
 MAX_BODY_BYTES = 8 * 1024 * 1024
 MAX_VALUES = 100_000
 """A value can take two bytes to send and a thousand to parse and complain about."""
+MAX_BODY_DEPTH = 4 * MAX_DEPTH
+"""Each field has its own limit. Far beyond it, the parsers give up without saying why."""
 LARGE_BYTES = 64 * 1024
 LARGE_AT_ONCE = 8
 TURN_SECONDS = 10
 UPLOAD_SECONDS = 60
 
-_VALUE = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[{]|[^\s"\[\]{},:]++', re.DOTALL)
+_STRING = r'"(?:[^"\\]++|\\.)*+"?'
+_TOKEN = re.compile(_STRING + r'|(?P<opens>[\[{])|(?P<closes>[]}])|[^\s"\[\]{},:]++', re.DOTALL)
 
 
 class BodyLimits:
@@ -66,8 +70,8 @@ class BodyLimits:
                     body += chunk
         except TimeoutError:
             raise HTTPException(408, f"The body took over {UPLOAD_SECONDS} s to arrive.") from None
-        if len(body) > MAX_VALUES and "json" in headers.get("content-type", "").lower():
-            _check_values(body)
+        if "json" in headers.get("content-type", "").lower():
+            _check_shape(body)
         return {"type": "http.request", "body": bytes(body)}
 
     async def _wait_for_turn(self, turn: AsyncExitStack) -> None:
@@ -84,7 +88,17 @@ def _check_size(size: int) -> None:
         raise HTTPException(413, f"The body is over {MAX_BODY_BYTES:,} bytes.")
 
 
-def _check_values(body: bytearray) -> None:
+def _check_shape(body: bytearray) -> None:
+    if len(body) <= MAX_VALUES and body.count(b"[") + body.count(b"{") <= MAX_BODY_DEPTH:
+        return
     text = body.decode(json.detect_encoding(body), errors="replace")  # As the parser will read it.
-    if any(islice(_VALUE.finditer(text), MAX_VALUES, None)):
-        raise HTTPException(413, f"The body has over {MAX_VALUES:,} JSON keys and values.")
+    depth = values = 0
+    for token in _TOKEN.finditer(text):
+        depth += (token.lastgroup == "opens") - (token.lastgroup == "closes")
+        values += token.lastgroup != "closes"
+        if depth > MAX_BODY_DEPTH:
+            raise HTTPException(422, f"A value in the body is over {MAX_DEPTH} levels deep.")
+        if values > MAX_VALUES:
+            raise HTTPException(413, f"The body has over {MAX_VALUES:,} JSON keys and values.")
+        if depth <= 0:  # The parser stops here too.
+            return
