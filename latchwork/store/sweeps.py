@@ -30,7 +30,16 @@ async def claim(db: Queryable, every: timedelta) -> Sweep | None:
 
 
 async def finish(db: Queryable, sweep: Sweep) -> None:
-    await db.execute("update upkeep set swept_at = greatest(swept_at, $1)", sweep.now)
+    """A sweep that a restart overtook leaves the mark, from which the next looks for a restore."""
+    await db.execute(
+        """update upkeep set swept_at = greatest(swept_at, $1)
+           where booted_at = pg_postmaster_start_time()""",
+        sweep.now,
+    )
+
+
+async def seconds_since(db: Queryable) -> int:
+    return int(await db.fetchval("select extract(epoch from now() - swept_at) from upkeep") or 0)
 
 
 async def put_off_roll_call(db: Queryable, by: timedelta) -> None:

@@ -2,7 +2,7 @@
 
 from opentelemetry import metrics
 
-from latchwork.store import outbox, workers
+from latchwork.store import outbox, sweeps, workers
 from latchwork.store.database import Queryable
 from latchwork.telemetry.providers import is_set
 
@@ -15,6 +15,7 @@ _GAUGES = (
         workers.count_unserved,
     ),
     ("latchwork.outbox.size", "{entry}", "What Temporal has yet to be told.", outbox.size),
+    ("latchwork.sweep.age", "s", "Since runs were compared with workflows.", sweeps.seconds_since),
 )
 
 
