@@ -1,5 +1,7 @@
 """The providers' SDKs. Importing one takes seconds, so it waits until a model needs it."""
 
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
 import httpx2
@@ -38,10 +40,11 @@ class Client:
             )
             self._stream_class = anthropic.AsyncStream[object]
 
+    @asynccontextmanager
     async def post(
         self, path: str, body: bytes, headers: dict[str, str], idle_timeout: float
-    ) -> httpx2.Response:
-        """Send exactly these bytes, and return the response with its body still to be read.
+    ) -> AsyncIterator[httpx2.Response]:
+        """Send exactly these bytes, and yield the response with its body still to be read.
 
         The SDKs' typed methods would rebuild the body, and their streams hide how one ended
         and the usage that comes with an error.
@@ -58,7 +61,14 @@ class Client:
             stream_cls=self._stream_class,
         )
         response: httpx2.Response = stream.response
-        return response
+        # The stream and the response each refer to themselves, and to the body. Left so, hundreds
+        # of whole conversations would wait in memory for the collector.
+        vars(stream).clear()
+        try:
+            async with aclosing(response):
+                yield response
+        finally:
+            response.stream = httpx2.ByteStream(b"")
 
     async def aclose(self) -> None:
         await self._sdk.close()

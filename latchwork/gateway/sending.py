@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import Callable, Sequence
-from contextlib import aclosing, suppress
+from contextlib import suppress
 
 import httpx2
 
@@ -58,8 +58,7 @@ class Gateway:
             reader, headers = wire.reader(request, on_safe_text), wire.headers(model)
             try:
                 client = await self._client(access)
-                response = await client.post(wire.path, body, headers, model.idle_timeout)
-                async with aclosing(response):
+                async with client.post(wire.path, body, headers, model.idle_timeout) as response:
                     await _read(response, reader)
                 return hiding.hide_in_reply(access.key, reader.reply())
             except Exception as error:
@@ -86,8 +85,7 @@ class Gateway:
             client = await self._client(access)
             for batch in batches(model, texts):
                 body = render_batch(model, batch)
-                response = await client.post("/embeddings", body, {}, model.idle_timeout)
-                async with aclosing(response):
+                async with client.post("/embeddings", body, {}, model.idle_timeout) as response:
                     _refuse_web_page(response)
                     parts.append(read_batch(await response.aread(), batch))
             return joined(parts)

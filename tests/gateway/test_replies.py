@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import json
 import subprocess
 import sys
@@ -26,6 +27,19 @@ async def test_the_rendered_bytes_are_the_bytes_sent(gateway, provider, model):
     await ask(gateway, model, goal := Message("user", "Déjà expédiée ? 📦"))
     assert provider.requests[0].raw == render(request_for(model, goal))
     assert provider.requests[0].headers["content-type"] == "application/json"
+
+
+async def test_a_sent_body_does_not_wait_for_the_collector(gateway, provider, model):
+    provider.queue("Shipped.")
+    body = render(request := request_for(model))
+    references = sys.getrefcount(body)
+    gc.disable()
+    try:
+        await gateway.send(request, body)
+        await asyncio.sleep(0)
+        assert sys.getrefcount(body) == references
+    finally:
+        gc.enable()
 
 
 async def test_parallel_calls_keep_their_order_and_need_no_native(gateway, provider, model):
