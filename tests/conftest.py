@@ -40,6 +40,7 @@ SLOW = (
     "tests/schedules/test_commands.py",
     "tests/telemetry/test_services.py",
     "tests/test_packaging.py",
+    "tests/upkeep/",
     "tests/test_testing.py::test_the_fixture_needs",
 )
 
