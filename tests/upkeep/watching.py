@@ -51,6 +51,17 @@ async def until_workflow(latchwork, run, status):
     await until(reached)
 
 
+async def until_listed(latchwork, run, status):
+    """Temporal's lists are about a second late, which is nothing beside a real restore."""
+    temporal = await temporal_of(latchwork)
+
+    async def listed():
+        query = f"WorkflowId = '{run.id}' AND ExecutionStatus = '{status}'"
+        return (await temporal.count_workflows(query)).count
+
+    await until(listed)
+
+
 async def delete_workflow(latchwork, run):
     """Leaves no trace, as if the run had been in another Temporal."""
     temporal = await temporal_of(latchwork)

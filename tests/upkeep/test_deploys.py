@@ -1,0 +1,177 @@
+"""Runs wait across deploys, workers of two versions overlap, and sometimes none is left."""
+
+import asyncio
+
+import pytest
+import temporalio.worker
+
+from latchwork import Agent, ApiError, Worker, tool, use
+from latchwork.client import client as client_module
+from tests.composition.test_children import boss, payer
+from tests.provider import Use
+from tests.runtime.plans import follower, plan, until, until_ended
+from tests.runtime.shop import Shop, refund
+from tests.runtime.test_deploys import with_another_schema
+from tests.upkeep.watching import after_sweeps, pool_of
+
+
+async def listed(latchwork):
+    return [agent.name for agent in await latchwork.client.agents()]
+
+
+async def test_runs_wait_across_two_deploys(latchwork, provider):
+    model, first, last = provider.alias(), Shop(), Shop()
+    names = ["reworded", "changed", "pruned", "removed"]
+    await latchwork.serve(*(Agent(name, model, "First", first.tools) for name in names))
+    runs = {}
+    for name in names:
+        provider.queue(Use("start_refund", {"order": name, "amount": 420}))
+        runs[name] = await latchwork.client.wait((await latchwork.client.start(name, name)).id)
+
+    await latchwork.serve(*(Agent(name, model, "Second", Shop().tools) for name in names))
+    await latchwork.serve(
+        Agent("reworded", model, "Third", last.tools),
+        Agent("changed", model, "Third", [last.order_status, *with_another_schema()]),
+        Agent("pruned", model, "Third", [last.order_status]),
+    )
+    provider.queue("Refunded.", "It could not be done.", "It could not be done.")
+    for name in names:
+        await latchwork.client.approve((await latchwork.client.approvals(run=runs[name].id))[0].id)
+        runs[name] = await latchwork.client.wait(runs[name].id)
+
+    assert (first.paid, last.paid) == ([], [("reworded", 420)])
+    assert [run.status for run in runs.values()] == ["succeeded"] * 3 + ["halted"]
+    assert all("First" in request.instructions for request in provider.requests)
+    for request in provider.requests[-2:]:
+        assert "changed or removed" in request.results[0]
+    assert runs["removed"].stop.reason == "unserved"
+    assert (await latchwork.client.cancel(runs["removed"].id)).id == runs["removed"].id
+    assert (await latchwork.client.wait(runs["removed"].id)).status == "cancelled"
+
+
+async def test_a_removed_agent_cannot_be_started_and_its_runs_go_on_when_it_is_back(
+    latchwork, shop
+):
+    run = await latchwork.run(shop.agent, plan(refund(420)))
+    await latchwork.serve(follower(name="another"))
+
+    assert await listed(latchwork) == ["another"]
+    with pytest.raises(ApiError, match="no agent named 'refunds'"):
+        await latchwork.client.start("refunds", plan())
+    assert "has the agent refunds" in (await run.wait()).unserved
+    await run.approve()
+    assert (run.status, run.stop.reason, shop.paid) == ("halted", "unserved", [])
+
+    await latchwork.serve(shop.agent)
+    await until_ended(latchwork, run)
+    assert (run.status, run.unserved, shop.paid) == ("succeeded", None, [("A", 420)])
+
+
+async def test_a_child_stays_halted_while_its_parents_agent_is_gone(latchwork):
+    paid = []
+    run = await latchwork.run(parent := boss(helper := payer(paid)), "Pay.")
+    await latchwork.serve(helper)
+
+    await latchwork.client.approve((approval := (await run.approvals())[0]).id)
+    assert "agent boss" in (await latchwork.client.wait(approval.run)).stop.detail
+    await after_sweeps(latchwork)
+
+    assert "resume" not in [step.name for step in await latchwork.client.steps(approval.run)]
+    await latchwork.serve(parent)
+    assert ((await until_ended(latchwork, run)).status, paid) == ("succeeded", [420])
+
+
+async def test_a_run_with_no_worker_says_so_and_goes_on_when_there_is_one(
+    latchwork, shop, monkeypatch, caplog
+):
+    await latchwork.serve(shop.agent)
+    await latchwork.stop()
+    monkeypatch.setattr(client_module, "POLL_SECONDS", 0.1)
+
+    run = await latchwork.client.start("refunds", plan(refund(5)))
+    waiting = asyncio.create_task(latchwork.client.wait(run.id))
+
+    assert (
+        run.unserved == f"No worker is running on the task queue {latchwork.settings.task_queue}."
+    )
+    await until(lambda: run.unserved in caplog.text)
+    await latchwork.serve(shop.agent)
+    assert ((await waiting).status, shop.paid) == ("succeeded", [("A", 5)])
+
+
+async def test_a_worker_that_died_counts_only_until_its_lease_runs_out(latchwork, shop):
+    latchwork.settings.heartbeat_seconds = 600  # So that it does not renew it.
+    run = await latchwork.run(shop.agent, plan(refund(420)))
+    assert run.unserved is None
+
+    await (await pool_of(latchwork)).execute("update workers set alive_until = now()")
+
+    assert "No worker is running" in (await run.wait()).unserved
+
+
+async def test_the_newest_live_worker_says_which_agents_there_are(latchwork):
+    latchwork.settings.heartbeat_seconds = 1
+    await latchwork.serve(follower(name="new"))
+
+    async with Worker([follower(name="straggler")], latchwork.settings):
+        assert await listed(latchwork) == ["straggler"]
+
+    async def restored():
+        return await listed(latchwork) == ["new"]
+
+    await until(restored)
+
+
+@pytest.mark.parametrize("old", ["lacks the agent", "has another schema", "lacks the tool"])
+async def test_no_call_is_lost_to_an_old_worker_in_a_rolling_deploy(latchwork, shop, old):
+    outdated = {
+        "lacks the agent": follower(name="another"),
+        "has another schema": follower(shop.order_status, *with_another_schema(), name="refunds"),
+        "lacks the tool": follower(shop.order_status, name="refunds"),
+    }[old]
+    await latchwork.serve(shop.agent)
+    runs = [
+        await latchwork.run(shop.agent, plan(refund(420, order), use("order_status", order=order)))
+        for order in "ABCDEF"
+    ]
+
+    async with Worker([outdated], latchwork.settings):
+        for run in runs:
+            await latchwork.client.approve((await run.approvals())[0].id)
+        statuses = [(await run.wait()).status for run in runs]
+
+    assert statuses == ["succeeded"] * 6
+    assert sorted(shop.paid) == [(order, 420) for order in "ABCDEF"]
+    assert sorted(shop.looked_up) == list("ABCDEF")
+
+
+async def test_a_new_run_is_offered_its_new_tool_whichever_worker_hears_of_it(latchwork, shop):
+    await latchwork.serve(follower(name="refunds"))
+
+    async with Worker([shop.agent], latchwork.settings):
+        for order in "ABCD":
+            run = await latchwork.client.start("refunds", plan(refund(5, order)))
+            await latchwork.client.wait(run.id)
+
+    assert shop.paid == [(order, 5) for order in "ABCD"]
+
+
+async def test_a_short_read_leaves_a_worker_that_lacks_its_agent(latchwork, monkeypatch):
+    """Such a read runs where its workflow is, and here only the wrong worker has workflows."""
+    looked = []
+
+    @tool.read
+    def look():
+        looked.append(True)
+
+    await latchwork.serve(follower(name="another"))
+    real = temporalio.worker.Worker
+    monkeypatch.setattr(
+        temporalio.worker, "Worker", lambda *a, **options: real(*a, **options | {"workflows": []})
+    )
+    async with Worker([follower(look)], latchwork.settings):
+        run = await latchwork.client.wait(
+            (await latchwork.client.start("follower", plan(use("look")))).id
+        )
+
+    assert (run.status, looked) == ("succeeded", [True])
