@@ -1,6 +1,7 @@
 """Wires the workflow and the activities to a task queue."""
 
 import asyncio
+import logging
 import threading
 from collections.abc import AsyncIterator, Iterable
 from concurrent.futures import Future
@@ -35,6 +36,9 @@ from latchwork.workflows.run import RunWorkflow
 from latchwork.workflows.schedules import FiringWorkflow
 
 CANCEL_POLL_SECONDS = 0.25
+LEAVE_SECONDS = 8
+"""For reporting and closing, after the drain. To give up then is as safe as to crash."""
+log = logging.getLogger(__name__)
 
 
 class Worker:
@@ -99,7 +103,12 @@ class Worker:
 
     async def _drain(self) -> None:
         self._stop.set_result(None)
-        await asyncio.wrap_future(self._stopped)
+        stopped = asyncio.wrap_future(self._stopped)
+        if (await asyncio.wait([stopped], timeout=self._settings.drain_seconds + LEAVE_SECONDS))[0]:
+            return stopped.result()
+        stopped.cancel()
+        log.warning("Temporal or Postgres does not answer, so the worker stops without them.")
+        return None
 
     def _host(self, serving: Any) -> None:
         try:
