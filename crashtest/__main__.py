@@ -11,6 +11,7 @@ import signal
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from crashtest import testimony
@@ -22,7 +23,13 @@ from crashtest.stage import Stage, open_stage
 from crashtest.waiting import Stalled
 from latchwork.embedded import StackError
 
-SCENES = ("boundaries", "recovery", "storm")
+SCENES = {
+    "boundaries": "a death at each boundary of each kind of mutation",
+    "killed": "how soon a killed worker's runs move on",
+    "paused": "how soon a paused worker's runs move on",
+    "slow": "slow and blocking tools on healthy workers",
+    "storm": "many runs under random faults",
+}
 PROGRESS_SECONDS = 30
 
 
@@ -56,15 +63,16 @@ async def _play(options: argparse.Namespace, evidence: Evidence, folder: Path) -
     started = time.monotonic()
     async with open_stage(evidence, folder) as stage:
         progress = stage.tasks.create_task(_show_progress(stage))
-        if "boundaries" in options.scenes:
-            _say("Killing workers at each boundary of a mutating call")
-            await boundaries.play(stage)
-        if "recovery" in options.scenes:
-            _say("Timing recovery from a killed and a paused worker, then running slow tools")
-            await recovery.play(stage)
-        if "storm" in options.scenes:
-            _say(f"A storm of {options.runs} runs and {options.faults} faults")
-            await storm.play(stage, options.runs, options.faults)
+        plays = {
+            "boundaries": partial(boundaries.play, stage),
+            "killed": partial(recovery.strand, stage, "kill"),
+            "paused": partial(recovery.strand, stage, "pause"),
+            "slow": partial(recovery.dawdle, stage),
+            "storm": partial(storm.play, stage, options.runs, options.faults),
+        }
+        for scene in dict.fromkeys(options.scenes):
+            _say(f"{scene}: {SCENES[scene]}")
+            await plays[scene]()
         progress.cancel()
         await testimony.take(stage)
     evidence.seconds = time.monotonic() - started

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from dataclasses import replace
-from itertools import cycle
+from itertools import count, cycle
 from typing import Any
 
 import httpx2
@@ -89,10 +89,10 @@ class Desk:
     async def _attempts(self) -> AsyncIterator[str]:
         first = next(self._next_api)
         order = sorted(self._urls, key=lambda api: api != first)
-        while True:
+        for failures in count(1):
             for api in order:
                 yield api
-            await asyncio.sleep(0.5)
+            await asyncio.sleep(min(0.25 * failures, 2))
 
     def _headers(self, principal: str) -> dict[str, str]:
         return {"Authorization": f"Bearer {self._keys[principal]}"}

@@ -31,7 +31,7 @@ class Node:
 
     @property
     def pid(self) -> int | None:
-        return self._process and self._process.pid
+        return self._process.pid if self._process else None
 
     async def start(self) -> None:
         self._wanted.set()
@@ -52,7 +52,7 @@ class Node:
             yield
         finally:
             _send(family, signal.SIGCONT)
-            self.up_since = time.time()
+            self.up_since = time.time() if self._wanted.is_set() else None
 
     @asynccontextmanager
     async def supervised(self, tasks: asyncio.TaskGroup) -> AsyncIterator[None]:

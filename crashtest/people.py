@@ -37,6 +37,8 @@ class People:
         self._moved_at = time.time()
         self.run: views.Run | None = None
         """As it was last seen."""
+        self.in_flight = False
+        """It was accepted, and was not last seen at rest."""
 
     async def attend(self) -> None:
         """Until the run needs nothing more, or has stopped moving."""
@@ -65,8 +67,10 @@ class People:
             cancelling.cancel()
 
     async def _look(self, run_id: str) -> views.Run | None:
+        self.in_flight = self.run is None or self.run.status == "running"
         found = await self._stage.desk.get(f"runs/{run_id}", wait=WAIT_SECONDS)
         before, self.run = self.run, found and views.Run(**found)
+        self.in_flight = self.run is not None and self.run.status == "running"
         if self.run and (before is None or self.run.usage.steps > before.usage.steps):
             self._moved_at = time.time()
         return self.run

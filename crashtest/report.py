@@ -69,8 +69,9 @@ def _scenes(case: Case) -> Iterator[tuple[str, str]]:
         yield "boundaries", _tally(scenes.aftermath(case, job).said for job in boundaries)
     seconds = scenes.recoveries(case)
     for blow, jobs in grouped(seconds, lambda job: job.partition(" ")[0]).items():
-        times = (f"{job.partition(' ')[2]} {seconds[job]:.1f} s" for job in jobs)
-        yield f"after {blow}", ", ".join(times)
+        kinds = grouped(jobs, lambda job: job.split()[1]).items()
+        worst = (f"{kind} {max(seconds[job] for job in own):.1f} s" for kind, own in kinds)
+        yield f"after {blow}", ", ".join(worst)
 
 
 def _verdict(verdict: dict[str, list[str]]) -> Iterator[str]:

@@ -52,8 +52,7 @@ class Stage:
         return sum(node.role != "worker" or visit.pid == node.pid for visit in bodies)
 
     def note_fault(self, node: Node, blow: Blow) -> None:
-        seen = [people.run for people in self.attended.values() if people.run]
-        running = sum(run.status == "running" for run in seen)
+        running = sum(people.in_flight for people in self.attended.values())
         self.evidence.faults.append(
             Fault(node.name, blow, time.time(), running, self.work_in(node))
         )

@@ -6,7 +6,9 @@ from crashtest.checks import effects, runs, scenes
 from crashtest.checks.case import Case
 from crashtest.evidence import Evidence
 
-CHECKS: dict[Callable[[Case], Iterator[str]], str] = {
+Check = Callable[[Case], Iterator[str]]
+
+CHECKS: dict[Check, str] = {
     effects.unapproved: "No effect without approval of its arguments",
     effects.repeated: "Nothing repeated that is not idempotent",
     effects.wrong_keys: "One key for each call",
@@ -28,9 +30,9 @@ CHECKS: dict[Callable[[Case], Iterator[str]], str] = {
 def judge(evidence: Evidence) -> dict[str, list[str]]:
     """By promise, its violations. A promise whose scene was not played is left out."""
     case = Case(evidence)
-    scene_of = {
+    played: dict[Check, bool] = {
         scenes.wrong_aftermaths: bool(evidence.boundaries),
         scenes.slow_recoveries: bool(evidence.stranded),
         scenes.taken_for_dead: bool(evidence.slow),
     }
-    return {said: list(check(case)) for check, said in CHECKS.items() if scene_of.get(check, True)}
+    return {said: list(check(case)) for check, said in CHECKS.items() if played.get(check, True)}

@@ -90,7 +90,7 @@ def _was_given_up(case: Case, visit: Visit, overlap_began: float) -> bool:
         found = case.call_of(visit)
         answers = case.outcomes(*found) if found else []
         return any(request.sent <= overlap_began for request in answers)
-    return unknown or any(step.name == "retry" or step.detail.get("reconciled") for step in steps)
+    return unknown or any(s.name == "lost_try" or s.detail.get("reconciled") for s in steps)
 
 
 def misreported(case: Case) -> Iterator[str]:

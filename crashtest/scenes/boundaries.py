@@ -13,7 +13,7 @@ import asyncpg
 from crashtest.jobs import HELD, Job
 from crashtest.kinds import KINDS, PATIENT
 from crashtest.stage import Stage
-from crashtest.waiting import Stalled, until
+from crashtest.waiting import until
 
 Connection: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
 
@@ -90,19 +90,24 @@ async def play(stage: Stage) -> None:
 
 
 async def _kill_when_held(stage: Stage, db: Connection, cases: dict[str, Boundary]) -> None:
-    async def held_commits() -> set[str]:
-        return {record["ref"] for record in await db.fetch(f"select ref {_HELD}")}
-
     async def all_are_held() -> bool:
         bodies = {
             visit.ref
             for visit in stage.ledger.under_way()
             if cases[visit.ref].before or (cases[visit.ref].after and visit.took_effect)
         }
-        return bodies | await held_commits() == set(cases)
+        return bodies | {ref for (ref,) in await db.fetch(f"select ref {_HELD}")} == set(cases)
 
-    await until("every call stood at its boundary", all_are_held)
-    await asyncio.gather(*(node.kill() for node in stage.cluster.workers))
-    if escaped := {name for name, each in cases.items() if each.status} - await held_commits():
-        raise Stalled(f"These left their boundaries before the kill: {', '.join(escaped)}.")
+    async def killed() -> bool:
+        """A worker gives up on a slow commit and tries again, so it is frozen for the last look."""
+        if not await all_are_held():
+            return False
+        first, second = stage.cluster.workers
+        with first.paused(), second.paused():
+            await asyncio.sleep(0.5)
+            if held := await all_are_held():
+                await asyncio.gather(first.kill(), second.kill())
+        return held
+
+    await until("every call stood at its boundary", killed)
     stage.evidence.boundaries |= {name: each.name for name, each in cases.items()}

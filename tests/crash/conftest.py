@@ -1,0 +1,32 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from crashtest.evidence import Evidence
+
+ROOT = Path(__file__).parents[2]
+COMMAND = [sys.executable, "-m", "crashtest"]
+
+
+def crashtest(*arguments):
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)], cwd=ROOT, capture_output=True, text=True
+    )
+
+
+@pytest.fixture(scope="module")
+def short_run(tmp_path_factory):
+    """The evidence of a short run. The exit status also judges times, so it is ignored."""
+    into = tmp_path_factory.mktemp("crash")
+    scenes = ["--scenes", "boundaries", "paused", "storm"]
+    done = crashtest("--seed=51", "--runs=30", "--faults=8", *scenes, f"--into={into}")
+    [folder] = into.iterdir()
+    assert (folder / "report.txt").exists(), done.stderr
+    return folder / "evidence.json"
+
+
+@pytest.fixture
+def evidence(short_run):
+    return Evidence.load(short_run)

@@ -1,0 +1,277 @@
+"""Ways to spoil a clean run's evidence, each with the check that must notice and what it says."""
+
+import time
+from dataclasses import replace
+
+from crashtest.checks import effects, runs, scenes
+from crashtest.evidence import Request, Workflow
+from latchwork.machine.run import RunStatus
+from latchwork.views import AuditFault
+
+PERSON = "by_person before Temporal hears"
+RULE = "by_rule before Temporal hears"
+WRITE = "write before Temporal hears"
+KEYED = "keyed before Temporal hears"
+RETRIED = "idempotent after the effect"
+RESOLVED = "by_rule after the effect"
+DENIED = "reconciled before the effect"
+
+FORGERIES = []
+
+
+def noticed_by(check, saying):
+    return lambda forge: FORGERIES.append((forge, check, saying))
+
+
+def record(evidence, job):
+    return next(each for each in evidence.runs.values() if each.job == job)
+
+
+def visit(evidence, job):
+    return next(each for each in evidence.visits if each.ref == job)
+
+
+def accepted(evidence, job, action):
+    return next(r for r in evidence.requests if (r.job, r.action) == (job, action) and r.accepted)
+
+
+def cancel(evidence, job, at):
+    request = Request(job, "cancel", record(evidence, job).run.id, "clerk", {})
+    evidence.requests.append(replace(request, sent=at, answered=at, status=200))
+
+
+def overlap(evidence, job, other):
+    held, stray = visit(evidence, job), visit(evidence, other)
+    stray.arguments["account"], stray.began, held.ended = job, held.began + 1e-6, time.time()
+
+
+@noticed_by(effects.unapproved, "nobody had approved")
+def other_arguments_than_a_person_saw(evidence):
+    visit(evidence, PERSON).arguments["amount"] += 1
+
+
+@noticed_by(effects.unapproved, "nobody had approved")
+def a_body_before_its_approval(evidence):
+    visit(evidence, PERSON).began = 0
+
+
+@noticed_by(effects.unapproved, "nobody had approved")
+def an_amount_beyond_the_rule(evidence):
+    visit(evidence, RULE).arguments["amount"] = 1000
+
+
+@noticed_by(effects.unapproved, "no approval of")
+def a_rule_that_left_no_record(evidence):
+    record(evidence, RULE).approvals.clear()
+
+
+@noticed_by(effects.repeated, "ran 2 times")
+def a_write_that_began_twice(evidence):
+    evidence.visits.append(replace(visit(evidence, WRITE), took_effect=None))
+
+
+@noticed_by(effects.repeated, "took effect 2 times")
+def a_business_key_in_two_runs(evidence):
+    evidence.visits.append(replace(visit(evidence, KEYED), run=record(evidence, RULE).run.id))
+
+
+@noticed_by(effects.wrong_keys, "2 keys")
+def a_retry_with_a_new_key(evidence):
+    visit(evidence, RETRIED).key = "another"
+
+
+@noticed_by(effects.wrong_keys, "different calls")
+def one_key_for_two_calls(evidence):
+    visit(evidence, WRITE).key = visit(evidence, RULE).key
+
+
+@noticed_by(effects.unreported_overlaps, "overlapped")
+def two_healthy_calls_on_one_resource(evidence):
+    overlap(evidence, WRITE, RULE)
+
+
+@noticed_by(effects.unreported_overlaps, "overlapped")
+def a_lost_try_that_the_trace_hides(evidence):
+    steps = record(evidence, "pause idempotent").steps
+    steps[:] = [step for step in steps if step.name != "lost_try"]
+
+
+@noticed_by(effects.unreported_overlaps, "overlapped")
+def a_call_on_a_resource_that_is_still_in_doubt(evidence):
+    overlap(evidence, RESOLVED, WRITE)
+    [doubt] = (step for step in record(evidence, RESOLVED).steps if step.status == "unknown")
+    visit(evidence, WRITE).began = doubt.created_at.timestamp()
+
+
+@noticed_by(effects.misreported, "on record as failed")
+def an_effect_that_reconcile_denied(evidence):
+    visit(evidence, DENIED).took_effect = time.time()
+
+
+@noticed_by(effects.misreported, "had no effect")
+def a_success_with_no_effect(evidence):
+    visit(evidence, WRITE).took_effect = None
+
+
+@noticed_by(effects.misreported, "no call is on record")
+def a_body_with_no_call(evidence):
+    record(evidence, WRITE).calls.clear()
+
+
+@noticed_by(runs.lost_starts, "the runs are []")
+def a_start_that_vanished(evidence):
+    del evidence.runs[record(evidence, WRITE).run.id]
+
+
+@noticed_by(runs.lost_starts, "run_twin")
+def a_start_that_made_two_runs(evidence):
+    first = record(evidence, WRITE)
+    evidence.runs["run_twin"] = replace(first, run=first.run.model_copy(update={"id": "run_twin"}))
+
+
+@noticed_by(runs.lost_decisions, "2 decisions")
+def a_race_with_two_winners(evidence):
+    evidence.requests.append(replace(accepted(evidence, PERSON, "approve"), action="reject"))
+
+
+@noticed_by(runs.lost_decisions, "not what is on record")
+def an_approval_that_stayed_pending(evidence):
+    record(evidence, PERSON).approvals[0].status = "pending"
+
+
+@noticed_by(runs.lost_decisions, "never started")
+def an_approval_that_led_nowhere(evidence):
+    record(evidence, PERSON).calls[0].started_at = None
+
+
+@noticed_by(runs.lost_decisions, "did not stop")
+def a_rejected_call_that_ran(evidence):
+    accepted(evidence, PERSON, "approve").action = "reject"
+    record(evidence, PERSON).approvals[0].status = "rejected"
+
+
+@noticed_by(runs.lost_decisions, "against a person")
+def an_outcome_that_was_ignored(evidence):
+    record(evidence, RESOLVED).calls[0].status = "unknown"
+
+
+@noticed_by(runs.lost_decisions, "it is succeeded")
+def a_cancel_that_was_ignored(evidence):
+    cancel(evidence, WRITE, time.time())
+
+
+@noticed_by(runs.lost_decisions, "started after a cancel")
+def a_call_after_a_cancel(evidence):
+    cancel(evidence, WRITE, visit(evidence, WRITE).began - 1000)
+
+
+@noticed_by(runs.past_ceilings, "used 2 of steps")
+def a_turn_too_many(evidence):
+    evidence.jobs[WRITE].budget = {"steps": 1}
+
+
+@noticed_by(runs.past_ceilings, "used 1 of tool_calls")
+def a_call_too_many(evidence):
+    evidence.jobs[WRITE].budget = {"tool_calls": 0}
+
+
+@noticed_by(runs.past_ceilings, "of tokens")
+def a_token_too_many(evidence):
+    billed = sum(prompt.tokens for prompt in evidence.prompts if prompt.job == WRITE)
+    evidence.jobs[WRITE].budget = {"tokens": billed - 1}
+
+
+@noticed_by(runs.past_ceilings, "of cost")
+def too_dear(evidence):
+    evidence.jobs[WRITE].budget = {"cost": 0.001}
+
+
+@noticed_by(runs.past_ceilings, "counts only")
+def a_prompt_that_nobody_counted(evidence):
+    evidence.prompts += [prompt for prompt in evidence.prompts if prompt.job == WRITE] * 9
+
+
+@noticed_by(runs.stuck, "stopped moving")
+def a_run_that_people_gave_up_on(evidence):
+    evidence.given_up.append(WRITE)
+
+
+@noticed_by(runs.stuck, "should not be cancelled")
+def a_cancel_that_nobody_sent(evidence):
+    record(evidence, WRITE).run.status = RunStatus.CANCELLED
+
+
+@noticed_by(runs.stuck, "should not be succeeded")
+def a_success_that_skipped_a_call(evidence):
+    record(evidence, WRITE).calls.clear()
+
+
+@noticed_by(runs.stuck, "halted (fault)")
+def a_crash_that_was_taken_for_a_fault(evidence):
+    next(s for s in record(evidence, RESOLVED).steps if s.status == "halted").name = "fault"
+
+
+@noticed_by(runs.stuck, "holds a lock")
+def a_lock_left_behind(evidence):
+    evidence.leftovers.append("A run still holds a lock.")
+
+
+@noticed_by(runs.disagreements, "RUNNING")
+def a_workflow_that_outlived_its_run(evidence):
+    evidence.workflows[record(evidence, WRITE).run.id].status = "RUNNING"
+
+
+@noticed_by(runs.disagreements, "has no run")
+def a_workflow_with_no_run(evidence):
+    evidence.workflows["run_stray"] = Workflow("RUNNING", "running")
+
+
+@noticed_by(runs.broken_chains, "It is missing")
+def a_gap_in_a_chain(evidence):
+    evidence.audit_faults.append(AuditFault(chain="run_1", number=2, problem="It is missing."))
+
+
+@noticed_by(runs.broken_chains, "fewer entries")
+def an_empty_audit_log(evidence):
+    evidence.audit_entries = 0
+
+
+@noticed_by(runs.breakdowns, "answered 500")
+def an_internal_error(evidence):
+    evidence.requests[0].status = 500
+
+
+@noticed_by(runs.breakdowns, "exited")
+def a_process_that_gave_up(evidence):
+    evidence.unprompted_exits.append("worker-1 exited by itself, with status 1.")
+
+
+@noticed_by(runs.breakdowns, "refused a request")
+def a_call_with_no_result_in_a_prompt(evidence):
+    evidence.malformed_prompts.append("A call has no result.")
+
+
+@noticed_by(scenes.wrong_aftermaths, "said='unknown'")
+def a_committed_result_that_was_doubted(evidence):
+    next(step for step in record(evidence, WRITE).steps if step.kind == "tool").status = "unknown"
+
+
+@noticed_by(scenes.slow_recoveries, "moved on after 15.1 s")
+def a_recovery_that_was_just_too_slow(evidence):
+    second = next(each for each in evidence.prompts if each.job == WRITE and each.turn == 1)
+    evidence.stranded[WRITE] = second.at - 15.1
+
+
+@noticed_by(scenes.slow_recoveries, "nothing was measured")
+def a_run_that_was_never_stranded(evidence):
+    evidence.stranded[WRITE] = time.time()
+
+
+@noticed_by(scenes.taken_for_dead, "ran 2 times")
+def a_slow_tool_that_ran_again(evidence):
+    evidence.slow.append(RETRIED)
+
+
+@noticed_by(scenes.taken_for_dead, "asked the model 3 times")
+def a_slow_model_that_was_asked_again(evidence):
+    evidence.slow.append("pause model_call")

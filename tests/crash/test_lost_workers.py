@@ -1,0 +1,53 @@
+"""What keeps a silent worker from doing harm, apart from what the short run shows."""
+
+import asyncio
+from datetime import UTC, datetime
+
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import PollActivityTaskQueueRequest
+
+from latchwork import tool, use
+from latchwork.settings import Settings
+from latchwork.store import bodies
+from latchwork.store.database import open_database
+from latchwork.workflows.connection import connect
+from tests.runtime.plans import follower, plan, until
+
+
+async def test_a_worker_may_act_until_its_connections_close(latchwork):
+    pool, now = (await latchwork.backend()).pool, datetime.now(UTC)
+
+    async def is_gone():
+        return not await bodies.may_still_run(pool, worker.signature, now)
+
+    async with open_database(latchwork.settings) as worker:
+        assert not await is_gone()
+    await until(is_gone)
+
+    before_a_restart = datetime(2000, 1, 1, tzinfo=UTC)
+    assert await bodies.may_still_run(pool, worker.signature, before_a_restart)
+
+
+async def test_tries_that_ended_do_not_spoil_what_reconcile_says(latchwork):
+    @tool.irreversible(auto_approve=lambda: True, idempotent=True)
+    async def wire():
+        raise ConnectionError
+
+    wire.reconcile(lambda: None)
+
+    run = await latchwork.run(follower(wire), plan(use("wire")))
+
+    assert "did not take effect" in (await run.results())[0]
+    assert "lost_try" not in [step.name for step in await latchwork.client.steps(run.id)]
+
+
+async def test_a_poll_does_not_outlive_the_heartbeat_of_a_worker_that_froze(latchwork):
+    """The stock server keeps it for a minute, and hands it the very tasks that the worker lost."""
+    client = await connect(latchwork.settings)
+    request = PollActivityTaskQueueRequest(
+        namespace=client.namespace, task_queue=TaskQueue(name="nothing-comes")
+    )
+
+    polling = client.workflow_service.poll_activity_task_queue(request)
+
+    assert not (await asyncio.wait_for(polling, 3 * Settings().heartbeat_seconds)).task_token
