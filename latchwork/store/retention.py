@@ -30,6 +30,7 @@ async def sweep(database: Database, task_queue: str, age: timedelta) -> int:
     """Erase the queue's runs that ended longer ago than `age`, and return how many went."""
     cutoff: datetime = await database.pool.fetchval("select now() - $1::interval", age)
     erased, after = 0, (datetime.min, "")
+    kept: set[str] = set()
     while batch := await database.pool.fetch(
         """select created_at, id from runs
            where erased_at is null and created_at >= $1 and (created_at, id) > ($1, $2)
@@ -37,8 +38,9 @@ async def sweep(database: Database, task_queue: str, age: timedelta) -> int:
            and status in ('succeeded', 'failed', 'cancelled') order by created_at, id limit $5""",
         *(*after, cutoff, task_queue, RUNS_AT_ONCE),
     ):
-        async with database.transaction() as connection:
-            erased += await _erase_unused(connection, {run["id"] for run in batch}, cutoff)
+        if old := {run["id"] for run in batch} - kept:
+            async with database.transaction() as connection:
+                erased += await _erase_unused(connection, old, cutoff, kept)
         after = (batch[-1]["created_at"], batch[-1]["id"])
     return erased
 
@@ -56,17 +58,19 @@ async def _keep_sweeping(database: Database, settings: Settings) -> None:
         await asyncio.sleep(SWEEP_SECONDS)
 
 
-async def _erase_unused(connection: Connection, old: set[str], cutoff: datetime) -> int:
+async def _erase_unused(
+    connection: Connection, old: set[str], cutoff: datetime, kept: set[str]
+) -> int:
+    """Adds to `kept`, so that a sweep walks a long thread once and not for each batch."""
+
+    async def unused(runs: list[Tied]) -> list[str]:
+        used = [r.id for r in runs if not r.status.ended or r.status_since >= cutoff or r.in_doubt]
+        kept.update(run.id for run in await ties.reach(connection, used, RELATIVES))
+        return [run.id for run in runs if run.id not in kept]
+
     await take_turns(connection, "erasure")
-    # Once without locks, so that none is taken on a thread that is in use.
-    unused = await _unused(connection, await ties.reach(connection, old, RELATIVES), cutoff)
-    unused = await _unused(connection, await ties.hold(connection, unused, RELATIVES), cutoff)
-    if unused:
-        await scrubbing.scrub(connection, unused, None, "retention")
-    return len(unused)
-
-
-async def _unused(connection: Connection, runs: list[Tied], cutoff: datetime) -> list[str]:
-    in_use = [r.id for r in runs if not r.status.ended or r.status_since >= cutoff or r.in_doubt]
-    kept = {run.id for run in await ties.reach(connection, in_use, RELATIVES)}
-    return [run.id for run in runs if run.id not in kept]
+    # First without locks, so that none is taken on a thread that is in use.
+    due = await unused(await ties.reach(connection, old, RELATIVES))
+    if due := await unused(await ties.hold(connection, due, RELATIVES)):
+        await scrubbing.scrub(connection, due, None, "retention")
+    return len(due)

@@ -1,8 +1,9 @@
 """The ties along which content passes from one run to another."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from datetime import datetime
+
+from pydantic import BaseModel
 
 from latchwork.machine.run import RunStatus
 from latchwork.store.database import Connection, Queryable
@@ -20,8 +21,7 @@ RELATIVES = f"{_BUILT_ON} union all values (here.extends)"
 """To its thread, forks, family and undos, in both directions."""
 
 
-@dataclass(frozen=True)
-class Tied:
+class Tied(BaseModel, frozen=True):
     id: str
     agent: str
     principal: str
@@ -50,7 +50,7 @@ async def reach(db: Queryable, start: Collection[str], ties: str) -> list[Tied]:
             order by number""",
         list(start),
     )
-    return [Tied(**dict(record, status=RunStatus(record["status"]))) for record in records]
+    return [Tied(**record) for record in records]
 
 
 async def hold(connection: Connection, start: Collection[str], ties: str) -> list[Tied]:

@@ -14,7 +14,7 @@ KEPT = {
         status stop_reason cancel_reason model_versions shortlist forked_from origin audit_head
         traceparent parent lent""",
     "steps": "run kind status",
-    "calls": "run effect definition signature status child",
+    "calls": "run effect definition signature status child workers",
     "results": "run",
     "approvals": "id run tool votes status decided_by",
     "charges": "id run agent principal model stage",
