@@ -5,7 +5,7 @@ import json
 import pytest
 
 from latchwork import Agent, Scripted, tool, use
-from latchwork.api.app import MAX_BODY_BYTES
+from latchwork.api.bodies import MAX_BODY_BYTES
 from latchwork.transcript import ToolCall
 from tests.api.problems import problem
 from tests.runtime.plans import follower, plan

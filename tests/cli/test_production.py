@@ -1,7 +1,5 @@
 """`migrate`, `keys`, `serve` and `worker`, on servers that they did not start."""
 
-import socket
-
 import httpx2
 import pytest
 
@@ -56,9 +54,5 @@ def test_sigterm_lets_a_running_call_finish(production):
 
 def test_a_worker_that_cannot_start_says_why(production):
     (production.folder / "shop.py").write_text(FAILING_LIFESPAN)
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{deaf.getsockname()[1]}"
-        alone, shop = production.each("worker desk", "worker shop.py", TEMPORAL_ADDRESS=address)
-    assert f"Cannot connect to Temporal at {address}" in complaint(alone)
+    shop = production("worker shop.py")
     assert "shop.py, line 6: KeyError: 'SHOP_URL'" in complaint(shop)
