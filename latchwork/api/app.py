@@ -20,7 +20,6 @@ from latchwork.api import (
     spending,
 )
 from latchwork.api.backend import Authenticate, Connections
-from latchwork.api.bodies import MAX_BODY_BYTES as MAX_BODY_BYTES
 from latchwork.api.bodies import BodyLimits
 from latchwork.settings import Settings
 from latchwork.store.errors import Unreachable

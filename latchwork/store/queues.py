@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from latchwork.agents.errors import DeclarationError, suggest
 from latchwork.store.database import Queryable
-from latchwork.store.errors import NotFound
+from latchwork.store.errors import Conflict, NotFound
 
 
 async def require_free(db: Queryable, task_queue: str, agents: Iterable[str]) -> None:
@@ -18,6 +18,9 @@ async def require_free(db: Queryable, task_queue: str, agents: Iterable[str]) ->
 
 
 async def retire(db: Queryable, task_queue: str) -> list[str]:
+    alive = "select true from workers where task_queue = $1 and alive_until > now()"
+    if await db.fetchval(alive, task_queue):
+        raise Conflict(f"A worker still serves the task queue {task_queue!r}. Stop it first.")
     gone = await db.fetch("delete from agents where task_queue = $1 returning name", task_queue)
     if not gone:
         known = sorted({row["task_queue"] for row in await db.fetch("select * from agents")})

@@ -165,6 +165,11 @@ async def test_sigterm_during_an_outage(site, servers, server, how):
             # Within the 15 s that docker-compose.yml allows beyond the drain.
             assert [each.process.wait(18) for each in (site.worker, site.api)] == [0, 0]
 
+    if server == "temporal":
+        async with open_database(Settings(database_url=servers.database_url)) as database:
+            status = await database.pool.fetchval("select status from calls where run = $1", run.id)
+        assert status == "succeeded"
+
 
 def test_what_waiting_cannot_mend_is_an_error(site, servers):
     wrong = servers.database_url.replace("latchwork:", "latchwork:wrong")
