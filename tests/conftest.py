@@ -28,6 +28,7 @@ SLOW = (
     "tests/embedded/test_faults.py",
     "tests/erasure/test_command.py",
     "tests/erasure/test_everywhere.py::test_a_user",
+    "tests/erasure/test_retention.py::test_old_runs",
     "tests/evals/test_trials.py::test_the_command_runs",
     "tests/examples/test_demo.py",
     "tests/examples/test_ticket_triage.py",
