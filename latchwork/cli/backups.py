@@ -153,8 +153,12 @@ async def _run(
 
 
 async def _program(name: str) -> str | Path:
-    """An operator's own fits their server. The embedded one fits the embedded server."""
+    """It must fit the server's version."""
     from latchwork.embedded.binaries import fetch_binaries
     from latchwork.settings import Settings
 
-    return (Settings().database_url and shutil.which(name)) or await fetch_binaries() / name
+    if not Settings().database_url:
+        return await fetch_binaries() / name
+    if found := shutil.which(name):
+        return found
+    raise CommandError(f"{name} is not on PATH. Install the one of your server's version.")

@@ -47,6 +47,7 @@ async def approve(latchwork, run):
 
 async def test_backup_and_restore_in_production(service, shop, latchwork_stack, tmp_path):
     shell = Shell(tmp_path)
+    shell.variables["PATH"] = str(await fetch_binaries())
     (tmp_path / "notes.txt").write_text("Not a dump.")
 
     async with scratch_database(latchwork_stack.database_url) as url:
@@ -135,6 +136,7 @@ async def test_a_new_timeline_is_a_failover_unless_it_leaves_a_gap(
                 f"update upkeep set swept_at = now() - '{silence}'::interval"
             )
             await database.pool.execute("alter system set restore_command = 'false'")
+            await database.pool.execute("alter system set hot_standby = off")
     (tmp_path / "postgres" / "recovery.signal").touch()
 
     async with open_postgres(tmp_path) as url, service(url) as latchwork:
