@@ -75,6 +75,10 @@ async def print_standing(client: Client, run: Run, console: Console) -> None:
         for done in run.stop.partial:
             line = f"Done so far: {as_call(done.tool, done.arguments)} gave {done.result}"
             console.print(exact(shorten(line, 200), "dim"))
+    await _print_ways_on(client, run, console)
+
+
+async def _print_ways_on(client: Client, run: Run, console: Console) -> None:
     if any(call.tool == "ask_user" for call in run.open_calls):
         _offer(console, f"send {run.id} 'YOUR ANSWER'")
     for approval in await pending_approvals(client, run):

@@ -26,7 +26,7 @@ def stop_from_outside(line: Line) -> Stopped | None:
     """The stop that the step records, if nothing in the run itself explains it."""
     step = line.step
     outside = (
-        step.name in (StopReason.UNAUTHORIZED, StopReason.SPEND_CAP)
+        step.name in (StopReason.UNAUTHORIZED, StopReason.SPEND_CAP, StopReason.UNSERVED)
         or step.detail.get("ceiling") == "seconds"
         or (step.name == StopReason.FAULT and line.text.startswith("The worker failed"))
     )
@@ -54,6 +54,8 @@ class World:
         elif said := next((line.step for line in group if line.step.kind == "input"), None):
             note = notes.Note(text=said.text or "", untrusted=group[0].step.kind == "guard")
             await notes.send(self._database, _admin(said.name), self._run.id, note)
+        elif last.name == "resume" and "by" not in last.detail:
+            await steering.resume_served(self._database, self._run.id)
         elif last.name == "resume" or "resolved_by" in last.detail:
             await self._resume(group)
         else:

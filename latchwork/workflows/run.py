@@ -176,7 +176,7 @@ class RunWorkflow:
         }
         try:
             if local:
-                here = options | {"retry_policy": _WHILE_IT_CAN}
+                here: dict[str, Any] = options | {"retry_policy": _WHILE_IT_CAN}
                 with suppress(FailureError):  # Only an ordinary activity can go to another worker.
                     return await workflow.execute_local_activity(
                         name, command, start_to_close_timeout=_SHORT, **here
