@@ -7,10 +7,11 @@ from temporalio.exceptions import ApplicationError
 
 from latchwork.activities.attempt import Attempt, Superseded
 from latchwork.machine.commands import Check, Close, Decide, Look, Start
-from latchwork.store import queries, restores
+from latchwork.store import restores
 from latchwork.store.database import UNREACHABLE
 from latchwork.store.errors import NotFound
 from latchwork.store.firings import Fire
+from latchwork.store.glances import glance
 from latchwork.store.ledger import calls_of_turn
 from latchwork.store.rows import RunRow
 from latchwork.store.submitting import Fetch, Submit
@@ -42,7 +43,7 @@ async def _diagnose(attempt: Attempt, command: object) -> None:
     """Look for the two causes of a failure that no retry would mend."""
     run_id = command.run if isinstance(command, Fetch) else attempt.run_id
     try:
-        run = (await queries.snapshot(attempt.pool, run_id))[0]
+        run = (await glance(attempt.pool, run_id)).run
     except NotFound as missing:
         raise NoSuchRun(str(missing), non_retryable=True) from None
     if run.detached or run.status.ended:

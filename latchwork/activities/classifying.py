@@ -7,11 +7,10 @@ from typing import Any
 from latchwork.activities.metering import Deferred
 from latchwork.activities.question import Question
 from latchwork.activities.standing import Standing
-from latchwork.activities.turn.assembly import as_data
 from latchwork.agents.scripted import Transcript
 from latchwork.gateway import ModelError, Request, delay_after, model_for
 from latchwork.text import as_text, shorten
-from latchwork.transcript import Message
+from latchwork.transcript import Message, as_data
 
 _OUTPUT_TOKENS = 1000
 

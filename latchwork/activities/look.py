@@ -12,7 +12,8 @@ from latchwork.machine.call import CallStatus, Effect
 from latchwork.machine.commands import Close, Look, Withdraw
 from latchwork.machine.events import Closed, News, Woken
 from latchwork.machine.run import Halt, RunStatus, StopReason
-from latchwork.store import approvals, definitions, queries, steering
+from latchwork.store import approvals, definitions, steering
+from latchwork.store.glances import glance
 from latchwork.store.ledger import Ledger, is_in_doubt
 from latchwork.store.rows import CallRow, RunRow
 
@@ -70,8 +71,8 @@ async def withdraw(attempt: Attempt, _: Withdraw) -> Woken:
 
 async def close(attempt: Attempt, command: Close) -> Closed:
     # Children were stopped with their parent, and their started mutations must settle too.
-    for child in (await queries.snapshot(attempt.pool, attempt.run_id))[0].lent:
-        if not (await queries.snapshot(attempt.pool, child))[0].status.ended:
+    for child in (await glance(attempt.pool, attempt.run_id)).run.lent:
+        if not (await glance(attempt.pool, child)).run.status.ended:
             await attempt.runtime.watch.until(child, lambda pulse: pulse.status.ended)
     async with attempt.ledger() as ledger:
         run = ledger.run

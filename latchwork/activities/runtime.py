@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from latchwork.agents.agent import Agent
 from latchwork.agents.definition import Definition
-from latchwork.gateway import Gateway
+from latchwork.gateway import Gateway, Model
 from latchwork.relevance import ToolIndex
 from latchwork.store.caps import Caps
 from latchwork.store.database import Database
@@ -37,6 +37,8 @@ class Runtime:
     transcripts: TranscriptCache = field(default_factory=TranscriptCache)
     indexes: dict[tuple[str, bool], ToolIndex] = field(default_factory=dict)
     """By definition, and by whether it holds embeddings."""
+    models: dict[tuple[str, str], Model] = field(default_factory=dict)
+    """By definition and stage."""
     _background: set["asyncio.Task[Any]"] = field(default_factory=set)
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":

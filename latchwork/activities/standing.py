@@ -18,8 +18,8 @@ from latchwork.agents.parameters import InvalidValue
 from latchwork.agents.tool import AnyTool
 from latchwork.gateway import ConfigError, Model
 from latchwork.machine.run import StopReason
-from latchwork.store import definitions, queries
-from latchwork.store.glances import Glance
+from latchwork.store import definitions
+from latchwork.store.glances import Glance, glance
 from latchwork.store.principals import Principal
 from latchwork.store.rows import RunRow
 
@@ -64,9 +64,12 @@ class Standing:
 
     def model(self, stage: Stage) -> Model:
         """The pinned model of a stage, which can reach only the run's region."""
-        declared = self.pinned.models.get(stage) or self.pinned.models["reasoning"]
+        known, key = self.attempt.runtime.models, (self.run.definition, stage)
+        if key not in known:
+            declared = self.pinned.models.get(stage) or self.pinned.models["reasoning"]
+            known[key] = Model.model_validate(declared)
         try:
-            return Model.model_validate(declared).in_region(self.run.region)
+            return known[key].in_region(self.run.region)
         except ConfigError as error:
             raise Stopped(StopReason.MODEL_ERROR, str(error)) from None
 
@@ -133,7 +136,7 @@ class Standing:
         own = await self._own_permissions()
         if self.run.parent is None:
             return own
-        parent = (await queries.snapshot(self.attempt.pool, self.run.parent))[0]
+        parent = (await glance(self.attempt.pool, self.run.parent)).run
         above = await replace(self, run=parent)._narrowed()
         return own if above is None else above if own is None else own & above
 

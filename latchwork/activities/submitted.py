@@ -11,6 +11,7 @@ from latchwork.activities.call.delegation import launch_of
 from latchwork.agents.parameters import InvalidValue
 from latchwork.store import definitions, principals, queries, starting
 from latchwork.store.errors import RequestError
+from latchwork.store.glances import glance
 from latchwork.store.principals import Principal
 from latchwork.store.submitting import Fetch, Submit
 
@@ -28,7 +29,7 @@ async def submit(attempt: Attempt, command: Submit) -> dict[str, Any]:
         return {"refused": str(InvalidValue.of(error))}
     except RequestError as error:
         return {"refused": str(error)}
-    run = (await queries.snapshot(attempt.pool, run_id))[0]
+    run = (await glance(attempt.pool, run_id)).run
     launch = launch_of(run, await definitions.get(attempt.pool, run.definition))
     return {"launch": asdict(launch), "task_queue": run.task_queue}
 

@@ -18,7 +18,7 @@ _BLANK = "(empty)"
 _NO_RESULT = Message("tool", "No result was recorded for this call.", failed=True)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Call:
     id: str
     name: str
@@ -28,13 +28,13 @@ class Call:
     failed: bool
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class UserTurn:
     text: str
     files: tuple[Attachment, ...] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class ModelTurn:
     text: str
     """Empty only beside calls, and never just white space."""

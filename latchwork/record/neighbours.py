@@ -6,8 +6,9 @@ from latchwork.activities.call.authorise import MADE_ACROSS_A_FORK, MAY_HAVE_HAP
 from latchwork.machine.call import CallStatus
 from latchwork.record.lines import Line
 from latchwork.record.script import Script
-from latchwork.store import queries, rehearsal
+from latchwork.store import rehearsal
 from latchwork.store.database import Queryable
+from latchwork.store.glances import glance
 from latchwork.store.rows import ApprovalRow, ApprovalStatus, CallRow, ResultRow, Row, new_id
 from latchwork.store.unit import select
 
@@ -22,7 +23,8 @@ async def add_neighbour(db: Queryable, script: Script, due: Line) -> None:
         return
     where = "run = $1 and turn = $2 and position = $3"
     [call] = await select(db, CallRow, where, step.run, step.turn, step.position)
-    run, _, now = await queries.snapshot(db, step.run)
+    seen = await glance(db, step.run)
+    run, now = seen.run, seen.now
     other = replace(run, id=new_id("run"), extends=None, dry_run=False)
     twin = replace(call, run=other.id, status=CallStatus.SUCCEEDED, started_at=now)
     kin = replace(other, parent=run.id)

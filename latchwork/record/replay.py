@@ -23,10 +23,11 @@ from latchwork.record.lines import Line
 from latchwork.record.script import Script
 from latchwork.record.stand_ins import RecordedGateway, RecordedIndex
 from latchwork.record.world import World
-from latchwork.store import definitions, observations, queries, rehearsal
+from latchwork.store import definitions, observations, rehearsal
 from latchwork.store.caps import Caps
 from latchwork.store.database import Database
 from latchwork.store.exports import Export
+from latchwork.store.glances import glance
 from latchwork.store.rows import EpochRow, RunRow
 from latchwork.store.scratch import scratch_database
 from latchwork.store.unit import select
@@ -151,7 +152,7 @@ def _check_opening(script: Script, today: Definition) -> None:
 
 
 async def _other_ending(database: Database, recorded: RunRow) -> Difference | None:
-    run, _, _ = await queries.snapshot(database.pool, recorded.id)
+    run = (await glance(database.pool, recorded.id)).run
     if not recorded.status.ended or run.output == recorded.output:
         return None
     return Difference(

@@ -1,7 +1,6 @@
 """What a principal may read. What it may not see does not exist for it."""
 
 from collections.abc import Callable, Sequence
-from datetime import datetime
 from typing import Any, TypeVar
 
 from latchwork import views
@@ -66,22 +65,6 @@ _APPROVALS = f"""
 async def run_row(db: Queryable, principal: Principal, run_id: str) -> RunRow:
     sql = f"select * from runs where {SEES_RUN} and id = $3"
     return build(RunRow, await _one(db, principal, sql, "run", run_id))
-
-
-async def snapshot(db: Queryable, run_id: str) -> tuple[RunRow, Principal | None, datetime]:
-    """For a worker: a run, its principal unless revoked, and the database's time."""
-    record = await db.fetchrow(
-        """select runs.*, permissions, vouched_at, clock_timestamp() as now from runs
-           left join principals on name = principal and revoked_at is null where id = $1""",
-        run_id,
-    )
-    if record is None:
-        raise NotFound(f"There is no run {run_id}.")
-    name, granted = record["principal"], record["permissions"]
-    principal = (
-        None if granted is None else Principal(name, frozenset(granted), record["vouched_at"])
-    )
-    return build(RunRow, record), principal, record["now"]
 
 
 async def run(db: Queryable, principal: Principal, run_id: str) -> views.Run:

@@ -16,7 +16,7 @@ from latchwork.store.rows import EpochRow, RunRow
 from latchwork.store.unit import select
 from latchwork.transcript import Message
 
-MAX_CHARACTERS = 16_000_000
+MAX_CHARACTERS = 32_000_000
 IDLE_SECONDS = 300
 """So that what is erased does not linger here."""
 
@@ -33,7 +33,7 @@ class _Known:
         for number, message in numbered:
             self.messages[number] = message
             files = sum(3 * len(file.data) for file in message.attachments)
-            self.characters += len(message.text) + 500 + files
+            self.characters += 2 * len(message.text) + 500 + files
 
 
 class TranscriptCache:

@@ -107,7 +107,7 @@ async def test_changes_to_latchwork(recorded, latchwork_workbench, monkeypatch):
         assert "today:    the guard `progress` fires" in await report()
         patch.setattr(feedback, "going_in_circles", lambda _: 1 / 0)
         assert "it would fail (ZeroDivisionError" in await report()
-    monkeypatch.setattr("latchwork.activities.turn.assembly.as_data", lambda text: text)
+    monkeypatch.setattr("latchwork.transcript.as_data", lambda text: text)
     assert "the messages are written otherwise" in await report()
 
 

@@ -9,7 +9,6 @@ from latchwork.activities.attempt import Stopped
 from latchwork.activities.question import Question
 from latchwork.activities.standing import Standing
 from latchwork.activities.turn import exchange
-from latchwork.activities.turn.assembly import as_data
 from latchwork.agents.definition import Stage
 from latchwork.agents.parameters import InvalidValue
 from latchwork.agents.scripted import Purpose, Transcript
@@ -19,7 +18,7 @@ from latchwork.machine.events import Decided
 from latchwork.machine.run import StopReason
 from latchwork.store.ledger import Ledger
 from latchwork.text import as_text
-from latchwork.transcript import Message
+from latchwork.transcript import Message, as_data
 
 ATTEMPTS = 3
 

@@ -20,7 +20,7 @@ from latchwork.machine.events import Decided
 from latchwork.machine.run import StopReason
 from latchwork.store.ledger import Ledger
 from latchwork.text import as_text, shorten
-from latchwork.transcript import Message
+from latchwork.transcript import Message, as_data
 
 SUMMARY_ATTEMPTS = 3
 SUMMARY_TOKENS = 4000
@@ -72,7 +72,7 @@ async def compact(too_long: Question, epoch: Epoch) -> Decided:
 def summarising(
     standing: Standing, model: Model, instructions: str, text: str, output: int
 ) -> Question:
-    messages = [Message("user", assembly.as_data(text))]
+    messages = [Message("user", as_data(text))]
     run = standing.run
     transcript = Transcript(
         instructions, (), messages, as_text(run.input), run.turn + 1, (), "summary"

@@ -10,7 +10,8 @@ from latchwork.agents.undo import undo_name
 from latchwork.machine.call import CallStatus, Effect
 from latchwork.machine.events import Decided
 from latchwork.machine.run import RunStatus, StopReason
-from latchwork.store import precedents, queries, undoing
+from latchwork.store import precedents, undoing
+from latchwork.store.glances import glance
 from latchwork.store.rows import CallRow
 from latchwork.transcript import Message
 
@@ -23,7 +24,7 @@ _UNFINISHED = (
 
 async def next_reversal(standing: Standing, source: str) -> Decided:
     pool = standing.attempt.pool
-    if not (await queries.snapshot(pool, source))[0].status.ended:
+    if not (await glance(pool, source)).run.status.ended:
         return Decided(retry_in=0.25)  # Its started mutations are still settling.
     latest = {call.arguments.get("of"): call for call in await undoing.attempts(pool, source)}
     reversed_: list[CallRow] = []
