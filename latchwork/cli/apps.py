@@ -1,5 +1,6 @@
 """Loading a user's APP, checking it and serving it."""
 
+import gc
 import sys
 import sysconfig
 import traceback
@@ -64,6 +65,10 @@ async def work(agents: Sequence[Agent], settings: Settings, report: Callable[[st
     class Announced(Worker):
         async def __aenter__(self) -> Self:
             await super().__aenter__()
+            # A workflow that leaves the cache is old garbage, which only a full collection frees.
+            # Those are made frequent enough, and cheap by leaving out what was imported.
+            gc.freeze()
+            gc.set_threshold(gc.get_threshold()[0], 1, 1)
             report(f"{SERVING} {names} on the task queue {settings.task_queue}.")
             return self
 

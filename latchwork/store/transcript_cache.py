@@ -6,6 +6,7 @@ halts every run, so nothing is used from before a halt.
 
 import asyncio
 from collections.abc import Iterable, Mapping
+from contextvars import Context
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -76,7 +77,9 @@ class TranscriptCache:
 
     def _keep(self, run_id: str, known: _Known) -> None:
         self.forget(run_id)
-        known.expiry = asyncio.get_running_loop().call_later(IDLE_SECONDS, self.forget, run_id)
+        # In a context of its own, or the timer would keep the whole activity's alive.
+        loop = asyncio.get_running_loop()
+        known.expiry = loop.call_later(IDLE_SECONDS, self.forget, run_id, context=Context())
         self._runs[run_id] = known
         self._characters += known.characters
         while self._characters > MAX_CHARACTERS:
