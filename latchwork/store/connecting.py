@@ -42,7 +42,7 @@ def attributed(call: Callable[..., Awaitable[Any]]) -> Callable[..., Any]:
     return attributing
 
 
-class _Connection(asyncpg.Connection):  # type: ignore[type-arg]
+class _Connection(asyncpg.Connection):
     execute = attributed(asyncpg.Connection.execute)
     executemany = attributed(asyncpg.Connection.executemany)
     fetch = attributed(asyncpg.Connection.fetch)
