@@ -55,14 +55,14 @@ class Steps:
 @workflow.defn(sandboxed=False)
 class Bench:
     @workflow.run
-    async def run(self, goal: str) -> str | None:
+    async def run(self, goal: str) -> str:
         number = 0
         while True:
             reply = await workflow.execute_activity_method(
                 Steps.think, args=[goal, number], start_to_close_timeout=TIMEOUT
             )
             if not isinstance(reply, dict):
-                return reply
+                return str(reply)
             await workflow.execute_local_activity_method(
                 Steps.act, args=[reply, number + 1], start_to_close_timeout=TIMEOUT
             )
