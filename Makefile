@@ -40,6 +40,10 @@ lock: | $(BIN)/pip
 	$(INSTALL) uv
 	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --python-version 3.11 \
 		--no-annotate --custom-compile-command "make lock" --output-file requirements.lock
+	for peers in bench/peers/*.in; do \
+		$(BIN)/uv pip compile $$peers --quiet --universal --python-version 3.11 --no-annotate \
+			--custom-compile-command "make lock" --output-file $${peers%.in}.lock || exit; \
+	done
 
 # The lock pins the build backend too, so the project is built without an isolated environment.
 $(SYNCED): requirements.lock pyproject.toml | $(BIN)/pip
