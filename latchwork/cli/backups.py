@@ -26,7 +26,7 @@ def backup(file: File) -> None:
         async with _database() as url:
             await _run("pg_dump", url, "--format=custom", stdout=draft)
         os.fsync(draft.fileno())
-        os.replace(draft.name, file)
+        Path(draft.name).replace(file)
 
     try:  # An earlier backup of that name stays until this one is whole.
         with NamedTemporaryFile(dir=file.parent, prefix=f".{file.name}.", delete=False) as draft:

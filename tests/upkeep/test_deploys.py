@@ -50,7 +50,7 @@ async def test_runs_wait_across_two_deploys(latchwork, provider):
 
 
 async def test_a_removed_agent_cannot_be_started_and_its_runs_go_on_when_it_is_back(
-    latchwork, shop
+    latchwork, shop, replay_export, tmp_path
 ):
     run = await latchwork.run(shop.agent, plan(refund(420)))
     await latchwork.serve(follower(name="another"))
@@ -65,6 +65,8 @@ async def test_a_removed_agent_cannot_be_started_and_its_runs_go_on_when_it_is_b
     await latchwork.serve(shop.agent)
     await until_ended(latchwork, run)
     assert (run.status, run.unserved, shop.paid) == ("succeeded", None, [("A", 420)])
+    (export := tmp_path / "run.json").write_text(await latchwork.client.export(run.id))
+    await replay_export(export, shop.agent)
 
 
 async def test_a_child_stays_halted_while_its_parents_agent_is_gone(latchwork):
