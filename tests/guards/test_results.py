@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from latchwork import Agent, ApiError, Scripted, tool, use
-from latchwork.api.app import MAX_BODY_BYTES
+from latchwork.api.bodies import MAX_BODY_BYTES
 from tests.guards.traces import fired, unwrapped
 from tests.provider import APIS, Use
 from tests.runtime.plans import follower, plan, until
