@@ -17,7 +17,7 @@ from latchwork.store.glances import glance
 from latchwork.store.ledger import Ledger, is_in_doubt
 from latchwork.store.rows import CallRow, RunRow
 
-# Whoever resolves a doubt wakes the blocked runs. This is for when they crash before that.
+# Whoever resolves a doubt wakes the blocked runs. This is for a wake that slips through.
 BLOCKED_POLL = timedelta(minutes=5)
 
 

@@ -4,7 +4,7 @@ A lock has no lease, since a paused worker looks dead. It is held until its call
 """
 
 from latchwork.store.database import Database, Queryable
-from latchwork.store.ledger import Ledger, open_ledger
+from latchwork.store.ledger import RESEND_AFTER, Ledger, open_ledger
 from latchwork.store.rows import CallRow
 from latchwork.store.unit import select
 from latchwork.text import digest
@@ -30,6 +30,15 @@ async def acquire(ledger: Ledger, call: CallRow) -> bool:
 async def holders(db: Queryable, call: CallRow) -> list[CallRow]:
     where = "(run, turn, position) in (select run, turn, position from locks where name = any($1))"
     return await select(db, CallRow, where, _names(call))
+
+
+async def promise_to_wake(db: Queryable) -> None:
+    """In the transaction that frees blocked calls, lest the process die before `wake_blocked`."""
+    await db.execute(
+        """insert into outbox (run, action, due_at)
+           select distinct run, 'wake', now() + $1 from calls where status = 'blocked'""",
+        RESEND_AFTER,
+    )
 
 
 async def wake_blocked(database: Database) -> list[str]:

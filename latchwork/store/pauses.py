@@ -29,6 +29,7 @@ async def resume(database: Database, principal: Principal, tool: str) -> list[st
     async with database.transaction() as connection:
         if await connection.fetchval(sql, tool):
             await audit.append(connection, f"tool:{tool}", "tool.resumed", principal.name)
+            await locks.promise_to_wake(connection)
     return await locks.wake_blocked(database)
 
 

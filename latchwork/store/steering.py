@@ -74,6 +74,8 @@ async def resume(
         if not halted and (budget or not outcomes):
             raise Conflict(f"{run_id} is {ledger.run.status}. Only a halted run can be resumed.")
         await _resolve(ledger, principal, outcomes)
+        if outcomes:
+            await locks.promise_to_wake(ledger.connection)
         children = await _release(ledger, principal, budget) if halted else []
         ledger.wake()
     return [run_id, *children, *(await locks.wake_blocked(database) if outcomes else ())]
