@@ -145,6 +145,8 @@ def main(arguments: list[str]) -> None:
             results = asyncio.run(run(options, (options.keep or Path(scratch)).resolve()))
         except (Invalid, StackError) as error:
             sys.exit(str(error))
+        except KeyboardInterrupt:
+            sys.exit("Stopped. Each scenario that had ended is in the results file.")
     print(f"\n{report.markdown(results)}")
 
 

@@ -111,6 +111,7 @@ async def _driving(rig: Rig, name: str, python: Path) -> AsyncIterator[Driver]:
             env=rig.environment(database) | access,
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
+            start_new_session=True,  # Ctrl-C is for the harness, which then stops it.
         )
         parts |= {"driver": psutil.Process(process.pid), **rig.servers}
         try:
