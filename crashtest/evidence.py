@@ -78,7 +78,7 @@ class Fault:
     at: float
     runs_in_flight: int
     caught: int
-    """The bodies or the POSTs under way: its own for a worker or an API, and all for a server."""
+    """The mutations or POSTs under way: a worker's or an API's own, and all for a server."""
 
 
 @dataclass

@@ -6,6 +6,7 @@ A body is one connection, so the ledger sees a killed worker's end, and a paused
 import asyncio
 import json
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -25,6 +26,7 @@ class Ledger:
         self._visits = evidence.visits
         self._first_tries: dict[str, PlannedCall] = {}
         self._released_at = 0.0
+        self._detained_until: defaultdict[int, float] = defaultdict(float)
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator["Ledger"]:
@@ -41,6 +43,11 @@ class Ledger:
     def release(self) -> None:
         """Keep no body that has begun waiting any longer."""
         self._released_at = time.time()
+
+    def detain(self, seconds: float) -> None:
+        """Keep the bodies that are under way this much longer, half of them before their effect."""
+        for body in map(id, self.under_way()):
+            self._detained_until[body] = max(self._detained_until[body], time.time() + seconds)
 
     def visits(self, ref: str) -> list[Visit]:
         return [visit for visit in self._visits if visit.ref == ref]
@@ -69,23 +76,28 @@ class Ledger:
     ) -> None:
         self._visits.append(visit)
         plan = self._first_tries.pop(visit.ref, None) or PlannedCall(visit.tool, **visit.arguments)
+        early = len(self._visits) % 2 == 0
         try:
-            await self._dawdle(visit, plan.before, reader)
+            await self._dawdle(visit, plan.before, reader, detainable=early)
             _answer(writer, "Go on")
             await reader.readuntil()
             visit.took_effect = time.time()
-            await self._dawdle(visit, plan.after, reader)
+            await self._dawdle(visit, plan.after, reader, detainable=not early)
             if not plan.hangs_up:
                 _answer(writer, self.receipt(visit.ref))
         finally:
             visit.ended = time.time()
 
-    async def _dawdle(self, visit: Visit, seconds: float, reader: asyncio.StreamReader) -> None:
+    async def _dawdle(
+        self, visit: Visit, seconds: float, reader: asyncio.StreamReader, *, detainable: bool
+    ) -> None:
         deadline = time.time() + seconds
         while time.time() < deadline and visit.began > self._released_at:
             if reader.at_eof() or reader.exception():
                 raise ConnectionResetError
             await asyncio.sleep(POLL_SECONDS)
+            if detainable:
+                deadline = max(deadline, self._detained_until[id(visit)])
 
     def _effects_on(self, account: str) -> int:
         on_account = (visit for visit in self._visits if visit.arguments["account"] == account)

@@ -59,7 +59,7 @@ def _faults(case: Case) -> Iterator[tuple[str, str]]:
         return
     flying = sum(fault.runs_in_flight > 0 for fault in faults)
     caught = sum(fault.caught > 0 for fault in faults)
-    yield "faults", f"{len(faults)}: {flying} with runs in flight, {caught} in a body or a POST"
+    yield "faults", f"{len(faults)}: {flying} with runs in flight, {caught} in a mutation or a POST"
     for role, own in sorted(grouped(faults, lambda fault: fault.node.partition("-")[0]).items()):
         yield f"  {role}", _tally(f"{fault.blow}s" for fault in own)
 

@@ -13,6 +13,7 @@ from crashtest.cluster import Cluster, open_cluster
 from crashtest.desk import PERMISSIONS, TIMEOUT_SECONDS, Desk
 from crashtest.evidence import Blow, Evidence, Fault
 from crashtest.jobs import Job
+from crashtest.kinds import KINDS
 from crashtest.ledger import Ledger
 from crashtest.nodes import Node
 from crashtest.people import People
@@ -45,10 +46,10 @@ class Stage:
             await asyncio.sleep(POLL_SECONDS)
 
     def work_in(self, node: Node) -> int:
-        """The bodies or the POSTs that a blow to this process would catch."""
+        """The mutations or the POSTs that a blow to this process would catch."""
         if node.role == "api":
             return self.desk.under_way(node.name)
-        bodies = self.ledger.under_way()
+        bodies = [visit for visit in self.ledger.under_way() if KINDS[visit.tool].mutates]
         return sum(node.role != "worker" or visit.pid == node.pid for visit in bodies)
 
     def note_fault(self, node: Node, blow: Blow) -> None:

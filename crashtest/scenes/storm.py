@@ -8,12 +8,14 @@ from crashtest.evidence import Blow
 from crashtest.jobs import storm_jobs
 from crashtest.nodes import Node, Role
 from crashtest.stage import Stage
-from crashtest.waiting import until, within
+from crashtest.waiting import Stalled, until, within
 
 RUNS_AT_ONCE = 40
 GAP_SECONDS = 1
 AIM_SECONDS = 3
 """How long a fault waits for its target to be in the middle of something."""
+PILE = 3
+OUTLAST_SECONDS = 4
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ async def play(stage: Stage, runs: int, faults: int) -> None:
                 await stage.until_at_most(RUNS_AT_ONCE - 1)
                 stage.begin([jobs[begun]])
                 begun += 1
-            node = await _aim(stage, mishap.role, random.random())
+            node = await _aim(stage, mishap.role)
             healing.create_task(_strike(stage, node, mishap.blow, random.uniform(*mishap.seconds)))
             await asyncio.sleep(GAP_SECONDS)
     for job in jobs[begun:]:
@@ -69,22 +71,34 @@ async def play(stage: Stage, runs: int, faults: int) -> None:
     await stage.until_at_most(0)
 
 
-async def _aim(stage: Stage, role: Role, luck: float) -> Node:
-    def standing() -> list[Node]:
-        return [node for node in stage.cluster.nodes if node.role == role and node.up_since]
+async def _aim(stage: Stage, role: Role) -> Node:
+    """The busiest process of this role, once the ledger has let some mutations pile up."""
 
-    def busy() -> list[Node]:
-        return [node for node in standing() if stage.work_in(node)]
+    def busiest() -> Node | None:
+        standing = [node for node in stage.cluster.nodes if node.role == role and node.up_since]
+        return max(
+            standing, key=lambda node: (stage.work_in(node), -(node.up_since or 0)), default=None
+        )
 
-    await until(f"a {role} process was up", standing)
-    await within(AIM_SECONDS, busy)
-    await until(f"a {role} process was up", standing)
-    candidates = busy() or standing()
-    return candidates[int(luck * len(candidates))]
+    def is_ripe() -> bool:
+        if role != "api":
+            stage.ledger.detain(0.5)
+        node = busiest()
+        return node is not None and stage.work_in(node) >= (1 if role == "api" else PILE)
+
+    await until(f"a {role} process was up", busiest)
+    await within(AIM_SECONDS, is_ripe)
+    if (node := busiest()) is None:
+        raise Stalled(f"The last {role} process exited by itself.")
+    return node
 
 
 async def _strike(stage: Stage, node: Node, blow: Blow, seconds: float) -> None:
     stage.note_fault(node, blow)
+    if (
+        node.role == "temporal"
+    ):  # So that healthy bodies meet the retries that were to replace them.
+        stage.ledger.detain(seconds + OUTLAST_SECONDS)
     if blow == "pause":
         with node.paused():
             await asyncio.sleep(seconds)

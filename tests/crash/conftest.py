@@ -21,7 +21,7 @@ def short_run(tmp_path_factory):
     """The evidence of a short run. The exit status also judges times, so it is ignored."""
     into = tmp_path_factory.mktemp("crash")
     scenes = ["--scenes", "boundaries", "paused", "storm"]
-    done = crashtest("--seed=51", "--runs=30", "--faults=8", *scenes, f"--into={into}")
+    done = crashtest("--seed=129", "--runs=30", "--faults=8", *scenes, f"--into={into}")
     [folder] = into.iterdir()
     assert (folder / "report.txt").exists(), done.stderr
     return folder / "evidence.json"

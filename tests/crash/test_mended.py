@@ -1,17 +1,19 @@
-"""What keeps a silent worker from doing harm, apart from what the short run shows."""
+"""Faults that crashes brought out, where the short run would meet them only by luck."""
 
 import asyncio
 from datetime import UTC, datetime
 
+import pytest
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import PollActivityTaskQueueRequest
 
 from latchwork import tool, use
 from latchwork.settings import Settings
-from latchwork.store import bodies
+from latchwork.store import bodies, locks
 from latchwork.store.database import open_database
 from latchwork.workflows.connection import connect
-from tests.runtime.plans import follower, plan, until
+from tests.runtime.plans import follower, plan, until, until_ended
+from tests.runtime.shop import Shop, break_down, refund
 
 
 async def test_a_worker_may_act_until_its_connections_close(latchwork):
@@ -51,3 +53,31 @@ async def test_a_poll_does_not_outlive_the_heartbeat_of_a_worker_that_froze(latc
     polling = client.workflow_service.poll_activity_task_queue(request)
 
     assert not (await asyncio.wait_for(polling, 3 * Settings().heartbeat_seconds)).task_token
+
+
+@pytest.mark.parametrize("obstacle", ["a doubt", "a paused tool"])
+async def test_a_blocked_run_wakes_though_the_api_died_as_it_freed_it(
+    latchwork, monkeypatch, obstacle
+):
+    async def never_reached(_):
+        return []
+
+    monkeypatch.setattr(locks, "wake_blocked", never_reached)
+    shop = Shop()
+    await latchwork.serve(shop.agent)
+    if obstacle == "a doubt":
+        shop.before_paying = break_down
+        halted = await latchwork.run(shop.agent, plan(refund(10)))
+        shop.before_paying = None
+    else:
+        await latchwork.client.pause_tool("start_refund")
+    waiter = await latchwork.run(shop.agent, plan(refund(20)))
+    assert waiter.status == "waiting"
+
+    if obstacle == "a doubt":
+        await halted.resume(outcomes={"1.0": {"happened": False}})
+    else:
+        await latchwork.client.resume_tool("start_refund")
+    await until_ended(latchwork, waiter)
+
+    assert shop.paid == [("A", 20)]
