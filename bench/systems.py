@@ -24,7 +24,7 @@ class System:
         home, uv = Path(sys.prefix, "peers", self.lock), [sys.executable, "-m", "uv", "--quiet"]
         if not home.exists():
             subprocess.run([*uv, "venv", "--python", sys.executable, home], check=True)
-        sync = ["pip", "sync", "--compile-bytecode", "--python", str(home)]
+        sync = ["pip", "sync", "--python", str(home)]
         subprocess.run([*uv, *sync, LOCKS / f"{self.lock}.lock"], check=True)
         return home / "bin" / "python"
 
