@@ -49,7 +49,20 @@ async def chat_over_ag_ui(
     posted: Annotated[tuple[Chat, Place], Depends(_posted)],
     interrupts: Interrupts = False,
 ) -> AsyncIterator[ServerSentEvent]:
-    """Give the last message to the thread's open run, or to a new one, and stream the reply."""
+    """Give the last message to the thread's open run, or to a new one, and stream the reply.
+
+    It is text, or JSON text for a typed input. One that starts a run may also hold images and PDFs
+    as inline data. Earlier messages, `tools`, `context`, `state` and `forwardedProps` are not
+    passed on. Sending it again, or no new one, returns the replies that the front end lacks.
+
+    `RUN_STARTED` has the run's id in `metadata.latchwork.run`. A `MESSAGES_SNAPSHOT` takes back a
+    draft. A question ends with `RUN_FINISHED`, and the next message answers it. A wait for an
+    approver is the `CUSTOM` event `latchwork.waiting`, and the stream stays open. A halt or a
+    failure is a `RUN_ERROR`, with the reason as its `code`.
+
+    In `resume`, a text `payload` is the user's message, and `cancelled` with no new message cancels
+    the run. Resuming never decides an approval.
+    """
     async for event in _told(request, caller, backend, *posted, interrupts):
         yield _sent(event)
 

@@ -32,6 +32,8 @@ def create_app(
     """The REST API and the console, to serve or to mount in another app.
 
     `authenticate` turns a request into a `Principal`. Where it returns None, a key is looked for.
+    An `HTTPException` that it raises is the answer. It can read what the host's middleware put in
+    `request.state`, but `request.app` is this app.
     """
     settings = settings or Settings()
     connections = Connections(settings)

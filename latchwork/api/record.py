@@ -23,7 +23,21 @@ Chain = Annotated[str, Field(max_length=300, pattern=r"^[^\x00-\x1f]+$")]
 async def fork_run(
     id: Id, caller: Caller, backend: Services, body: forking.Fork | None = None
 ) -> views.Run:
-    """Continue from one of a run's steps, in a new run. It is a dry run unless asked otherwise."""
+    """Continue from one of a run's steps, in a new run. It is a dry run unless asked otherwise.
+
+    It starts at the nearest point where every call has its result. At a model's reply, that is
+    asked for again. At a tool's result, all the results of that turn are kept. In a turn whose
+    results are not all in, the turn is taken again. At the end, the answer is kept only if a
+    `message` follows it.
+
+    - It runs the agent that is deployed now, with no tool that its source lacked. A fork of a fork
+      does not inherit a changed `model` or `instructions`.
+    - It keeps the source's user, metadata, region, untrusted mark and ceilings, and is on no
+      thread. Its steps count on, and its tokens, cost and tool calls start from nothing.
+    - Only the source's principal or an admin can fork, and the fork belongs to the caller.
+    - A live fork cannot start after a mutation that a dry run only pretended to make.
+    - An undo, a child, and a run of a pipeline or of any strategy but ReAct cannot be forked.
+    """
     forked = await forking.fork(backend.database, caller, id, body or forking.Fork(), pin_model)
     backend.dispatcher.deliver_soon(forked)
     return await queries.run(backend.pool, caller, forked)
@@ -46,7 +60,17 @@ async def export_run(id: Id, caller: Caller, backend: Services) -> Response:
 async def list_audit_entries(
     chain: Chain, caller: Caller, backend: Services, cursor: Cursor = None, limit: Limit = 1000
 ) -> views.Page[views.AuditEntry]:
-    """One chain, in order: of a run that the caller may see or, for an admin, any."""
+    """One chain, in order: of a run that the caller may see or, for an admin, any.
+
+    - A run's id: `run.started`, `.resumed`, `.stopped`, `.erased`; `budget.changed`;
+      `approval.approved`, `.vote`, `.rejected`, `.expired`, `.stale`, `.cancelled`;
+      `mutation.started` (each try), `.succeeded`, `.failed`, `.refused`, `.unknown`, `.postponed`,
+      `.late_result`.
+    - `key:NAME`: `key.created`, `.revoked`, `.restored`, and `.vouched` when an outside identity's
+      permissions change.
+    - `tool:NAME`: `tool.paused`, `.resumed`.
+    - `database`: `database.restored`, `.moved`.
+    """
     return await audit_reading.entries(backend.pool, caller, chain, cursor or 0, limit)
 
 

@@ -33,7 +33,12 @@ TEMPORAL_SECONDS = 4
 
 @router.post("/schedules", status_code=201)
 async def create_schedule(new: NewSchedule, caller: Caller, backend: Services) -> views.Schedule:
-    """Start `run` at set times, as the caller."""
+    """Start `run` at set times, as the caller. Only the caller and admins see the schedule.
+
+    `run` is checked now, and again at each firing against the agent of that day. Its `metadata`
+    gains `schedule` and `due_at`, unless it has them. Times that Temporal itself misses by more
+    than `catch_up` leave no firing, and are counted only in Temporal's UI.
+    """
     row = await schedules.create(backend.database, caller, new)
     try:
         await _activate(backend, caller, row)
