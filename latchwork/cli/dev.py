@@ -32,6 +32,9 @@ def dev(
     """Serve APP's agents on this machine, with Temporal, Postgres and the API.
 
     Data is kept in LATCHWORK_HOME, where the other commands find it with no set-up.
+
+    It watches APP's folder or, for a module, its package and the current folder. Tests, hidden
+    folders and installed packages are left out. With no APP, it serves the examples.
     """
     from latchwork.cli import apps, local
 

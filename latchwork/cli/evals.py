@@ -98,7 +98,18 @@ def check(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Lint APP's tools and instructions, with no model call. Exits 1 if anything is found."""
+    """Lint APP's tools and instructions, with no model call. Exits 1 if anything is found.
+
+    * `thin-description`: under 5 words, or a sub-agent with none.
+    * `undescribed-argument`: it has neither a description nor a list of values.
+    * `confusable-tools`: two share 60% of their word stems, and neither names the other.
+    * `no-undo`: a write has no undo.
+    * `no-summary`, `no-precondition`: an irreversible tool lacks one.
+    * `rule-in-prompt`: an access rule is in the instructions, in a common English phrasing.
+    * `ungated-write`: a write needs no approval, and the agent's family reads untrusted text.
+
+    It cannot see instructions that a hook writes, or what is marked untrusted during a run.
+    """
     from latchwork.agents.errors import suggest
     from latchwork.cli import apps
     from latchwork.evals.lints import RULES, lint

@@ -31,7 +31,7 @@ class Strict(BaseModel, extra="forbid"):
 
 
 class Pattern(Strict):
-    """The calls of a tool that have at least these arguments."""
+    """The calls of a tool that have at least these arguments. A bare name is short for one."""
 
     tool: Text
     arguments: dict[str, Any] = {}
@@ -60,6 +60,7 @@ class Decision(Strict):
     tool: Text | None = None
     reason: Text | None = None
     arguments: dict[str, Any] | None = None
+    """An edit."""
 
     @model_validator(mode="after")
     def _only_an_approval_edits(self) -> Self:
@@ -69,7 +70,7 @@ class Decision(Strict):
 
 
 class Swap(Strict):
-    """What stands in for a tool's body."""
+    """What stands in for a tool's body. It wins over `live`."""
 
     returns: Any = None
     refuses: Text | None = None
@@ -85,28 +86,40 @@ class Swap(Strict):
 
 
 class Setting(Strict):
-    """What a suite may say once for all its cases."""
+    """What a suite may say once for all its cases. A case adds to `tools` and `metadata`, and
+    replaces the others. In JSON Lines, a first line `{"suite": {...}}` holds these."""
 
     agent: Text | None = None
+    """Needed if the app has several. It may be a sub-agent."""
     model: Text | None = None
+    """Replaces the main model of the agent and its sub-agents."""
     tools: dict[str, Swap] = {}
     live: Texts = []
     user: Text | None = None
     can: Texts = ["admin"]
+    """The caller's permissions, beside `run`."""
     metadata: dict[str, Any] = {}
     budget: Budget | None = None
     region: Text | None = None
     untrusted: bool = False
     timeout: PositiveFloat = 300
+    """Seconds for a trial."""
 
 
 class Case(Setting):
     name: Text = ""
+    """By default, the start of the input. A baseline finds a case by it."""
     before: Annotated[list[Any], _ONE_OR_MORE] = []
+    """Inputs that run first, on the same thread. Only the last run is judged and counted."""
     input: Any
     offer: Texts | None = None
+    """Narrows the agent's tools to these."""
     approvals: Annotated[list[Annotated[Decision, _short_for("decision")]], _ONE_OR_MORE] = []
+    """Each approval, in the order of the calls, gets the first unused decision that fits its tool.
+    A decision that nobody asks for fails the trial. So does an approval with no decision, unless
+    the case expects `status: waiting`."""
     answers: Texts = []
+    """Replies to `ask_user`, in order."""
     expect: Expectation = Expectation()
 
 

@@ -1,4 +1,8 @@
-"""A real run as a case, added to a file whose other lines stay as they are."""
+"""A real run as a case, added to a file whose other lines stay as they are.
+
+It has the run's input, its thread's earlier inputs, and people's decisions and answers. It leaves
+out attachments, steering messages, a narrowed menu and tools' results.
+"""
 
 import codecs
 import json

@@ -81,7 +81,7 @@ def test_access_rules_in_the_prompt(sentence, flagged):
     assert rules(agent(instructions=f"Be brief. {sentence}")) == ["rule-in-prompt"] * flagged
 
 
-def test_the_examples_have_the_one_finding_that_the_manual_explains():
+def test_the_examples_have_the_one_finding_that_their_source_explains():
     found = CliRunner().invoke(app, ["check", "latchwork.examples", "--json"])
     ignored = CliRunner().invoke(app, "check latchwork.examples --ignore no-undo:take_over")
 

@@ -57,6 +57,7 @@ def refundable(call: Call, order: str, line: int, amount: Decimal) -> dict[str, 
     return desk.refundable(replace(call, user=call.input.customer), order, line, amount)
 
 
+# `latchwork check` finds that it has no undo. It stores nothing, so there is nothing to reverse.
 @tool.write(approval=True, summary="Take over this ticket from {customer}: {text}")
 def take_over(customer: str, text: str) -> str:
     """Put a ticket in a person's inbox. Approving it claims it."""
