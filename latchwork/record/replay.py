@@ -1,4 +1,11 @@
-"""Deriving a run again under today's code, with no model call and no effect on anything."""
+"""Deriving a run again under today's code, with no model call and no effect on anything.
+
+With an app, these are today's: instructions, schemas, options, the strategy, a pipeline's graph and
+stages, the budget except what the caller set, and the hooks `auto_approve`, `approvers`, `when`,
+`next` and `done`. A pipeline cannot be replayed without its app. The hooks `precondition`,
+`reconcile`, `retriever` and `permissions` always answer as they did. A rule is asked about a masked
+value as it was stored.
+"""
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager

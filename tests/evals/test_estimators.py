@@ -31,6 +31,14 @@ def by_search(mean, size):
 
 @pytest.mark.skipif(not RECORDED.exists(), reason="../shared/data/tau-airline is absent.")
 def test_the_estimates_on_recorded_rewards_equal_a_count_of_every_draw():
+    """GPT-4o's rewards in the airline domain of Sierra's tau-bench: 25 tasks, 4 trials each.
+
+    k  pass@k                  pass^k
+    1  49% (30.9% to 67.4%)    49% (30.9% to 67.4%)
+    2  59.3% (40.1% to 76.1%)  38.7% (22.3% to 58%)
+    3  65% (45.5% to 80.5%)    34% (18.7% to 53.6%)
+    4  68% (48.4% to 82.8%)    32% (17.2% to 51.6%)
+    """
     tasks = defaultdict(list)
     with gzip.open(RECORDED) as lines:
         for row in map(json.loads, lines):
