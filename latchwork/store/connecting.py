@@ -20,6 +20,7 @@ UNREACHABLE = (
     asyncpg.exceptions.OperatorInterventionError,
     asyncpg.exceptions.InsufficientResourcesError,
     asyncpg.exceptions.TransactionRollbackError,
+    asyncpg.exceptions.ReadOnlySQLTransactionError,  # During a failover.
     asyncpg.exceptions.IdleInTransactionSessionTimeoutError,
 )
 """Errors that pass by themselves."""
@@ -42,13 +43,24 @@ def attributed(call: Callable[..., Awaitable[Any]]) -> Callable[..., Any]:
     return attributing
 
 
+def _statement(method: Callable[..., Awaitable[Any]]) -> Callable[..., Any]:
+    async def run(connection: "_Connection", *arguments: Any, **options: Any) -> Any:
+        try:
+            return await method(connection, *arguments, **options)
+        except asyncpg.exceptions.ReadOnlySQLTransactionError:
+            connection.terminate()  # The next one may reach the new primary.
+            raise
+
+    return attributed(run)
+
+
 class _Connection(asyncpg.Connection):
-    execute = attributed(asyncpg.Connection.execute)
-    executemany = attributed(asyncpg.Connection.executemany)
-    fetch = attributed(asyncpg.Connection.fetch)
-    fetchmany = attributed(asyncpg.Connection.fetchmany)
-    fetchrow = attributed(asyncpg.Connection.fetchrow)
-    fetchval = attributed(asyncpg.Connection.fetchval)
+    execute = _statement(asyncpg.Connection.execute)
+    executemany = _statement(asyncpg.Connection.executemany)
+    fetch = _statement(asyncpg.Connection.fetch)
+    fetchmany = _statement(asyncpg.Connection.fetchmany)
+    fetchrow = _statement(asyncpg.Connection.fetchrow)
+    fetchval = _statement(asyncpg.Connection.fetchval)
 
 
 class Connector:

@@ -45,7 +45,8 @@ class Database:
                 await self.on_commit(change)
 
     async def ping(self) -> None:
-        await self.pool.execute("select 1")
+        """A server that only reads is of no use, so this asks as a write would."""
+        await self.pool.execute("delete from outbox where false")
 
     async def migrate(self) -> list[str]:
         """Apply the migrations that are due, and return their names."""

@@ -5,7 +5,9 @@ import pytest
 
 from latchwork.store import queries
 from latchwork.store.database import UNREACHABLE, insist
+from latchwork.testing import Harness
 from tests.api.problems import problem
+from tests.runtime.plans import until
 
 OTHERS = [FileNotFoundError("a file"), ConnectionRefusedError("a service"), TimeoutError("a wait")]
 
@@ -33,3 +35,24 @@ async def test_a_query_that_times_out_is_the_databases(latchwork, method):
 
     with pytest.raises(UNREACHABLE):
         await getattr(pool, method)("select pg_sleep(60)", timeout=0.01)
+
+
+async def test_a_server_that_only_reads_is_an_outage_and_its_connections_are_dropped(
+    latchwork_stack,
+):
+    async with Harness.open(latchwork_stack.database_url, latchwork_stack.temporal_address) as own:
+        http, pool = own.client.http, (await own.backend()).pool
+        alter = f"alter database {await pool.fetchval('select current_database()')}"
+        async with pool.acquire() as writable:
+            await writable.execute(f"{alter} set default_transaction_read_only = on")
+            await pool.expire_connections()
+
+            assert "Postgres" in problem(await http.get("/readyz"), 503)
+            problem(await http.post("/v1/tools/any/pause"), 503)
+
+            await writable.execute(f"{alter} reset default_transaction_read_only")
+
+        async def is_ready():
+            return (await http.get("/readyz")).is_success
+
+        await until(is_ready)
