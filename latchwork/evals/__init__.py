@@ -1,1 +1,1 @@
-"""Measuring agents on cases, and linting their declarations. See docs/evals.md."""
+"""Measuring agents on cases, and linting their declarations. See docs/testing.md."""

@@ -12,7 +12,7 @@ from fastapi import FastAPI, HTTPException
 from latchwork import Agent, Client, Principal, Scripted, Worker, create_app, tool, use
 from tests.api.problems import problem
 
-PAGE = Path(__file__).parents[2] / "docs" / "mounting.md"
+PAGE = Path(__file__).parents[2] / "docs" / "auth.md"
 
 
 @asynccontextmanager

@@ -22,7 +22,7 @@ from latchwork import (
 )
 from tests.provider import APIS, Say, Use
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "strategies.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs" / "pipelines.md").read_text()
 
 
 async def model_calls_are_as_the_manual_says(run, name):
