@@ -20,8 +20,8 @@ async def detach(ledger: Ledger, reason: StopReason, detail: str) -> None:
         call = await ledger.call(approval.turn, approval.position)
         approvals.close(ledger, approval, call, ApprovalStatus.CANCELLED)
         call.move(CallStatus.PROPOSED)  # So that a resumed run asks afresh.
-    halted_already = run.status is RunStatus.HALTED and reason is not StopReason.RESTORED
-    if not (run.cancel_reason or halted_already):
+    awaits_a_person = run.status is RunStatus.HALTED and run.stop_reason != StopReason.UNSERVED
+    if not run.cancel_reason and (reason is StopReason.RESTORED or not awaits_a_person):
         run.stop_reason, run.stop_detail = reason, detail
         ledger.set_status(RunStatus.HALTED)
         ledger.step("run", reason, detail, status=RunStatus.HALTED)

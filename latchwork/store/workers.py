@@ -84,7 +84,7 @@ async def served_again(db: Queryable) -> list[str]:
     records = await db.fetch(
         f"""with recursive needs as (
                 select id, parent, agent, task_queue from runs
-                where status = 'halted' and stop_reason = 'unserved' and not detached
+                where status = 'halted' and stop_reason = 'unserved'
                 union all select needs.id, runs.parent, runs.agent, runs.task_queue
                 from runs join needs on runs.id = needs.parent)
             select id from needs as runs group by id having bool_and(exists ({_WITH_AGENT}))"""

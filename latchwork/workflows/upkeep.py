@@ -33,8 +33,10 @@ async def sweep(database: Database, connect: Callable[[], Awaitable[Client]]) ->
     temporal = await connect()
     if restart:
         await _look_for_a_restore(temporal, database, restart)
-    since = (turn.swept_at - _LIST_LAG).isoformat()
-    cut_short = await _listed(temporal, f"{_CUT_SHORT} AND CloseTime > '{since}'")
+    # With no upper bound, Temporal would read every open workflow, as one that closes last of all.
+    since, until = (turn.swept_at - _LIST_LAG).isoformat(), (turn.now + _LIST_LAG).isoformat()
+    closed = f"CloseTime BETWEEN '{since}' AND '{until}'"
+    cut_short = await _listed(temporal, f"{_CUT_SHORT} AND {closed}")
     for run_id in await sweeps.attached_among(database.pool, cut_short):
         await fates.inspect(temporal, database, run_id, closed=cut_short[run_id])
     await sweeps.finish(database.pool, turn)

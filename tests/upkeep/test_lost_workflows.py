@@ -100,6 +100,18 @@ async def test_a_halted_run_keeps_its_reason(latchwork, shop):
     assert ((await run.resume(budget={"steps": 5})).status, len(shop.paid)) == ("succeeded", 2)
 
 
+async def test_a_terminated_run_does_not_resume_by_itself_when_its_agent_is_back(latchwork, shop):
+    run = await latchwork.run(shop.agent, plan(refund(420)))
+    await latchwork.serve(follower())
+    assert (await run.approve()).stop.reason == "unserved"
+
+    await terminate(latchwork, run)
+    await latchwork.serve(shop.agent)
+    await after_sweeps(latchwork)
+
+    assert ((await run.wait()).status, shop.paid) == ("halted", [])
+
+
 async def test_a_workflow_that_timed_out(latchwork, shop, monkeypatch):
     options = dispatch.start_options
     limit = {"execution_timeout": timedelta(seconds=1)}
