@@ -7,7 +7,7 @@ from bench.report import COLUMNS, Column
 from bench.systems import SYSTEMS
 from bench.targets import Figures
 
-MARGIN, LABELS, BARS, VALUES, ROW, HEADING = 20, 185, 150, 75, 22, 52
+MARGIN, LABELS, BARS, VALUES, ROW, HEADING = 20, 195, 150, 75, 22, 52
 PANEL = LABELS + BARS + VALUES
 
 _STYLE = """
