@@ -2,7 +2,6 @@
 
 import os
 import tomllib
-from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib.resources.abc import Traversable
 from pathlib import Path
@@ -11,6 +10,8 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, TomlConfigSettingsSource
+
+from latchwork.text import suggest
 
 TABLES = ("models", "caps", "webhooks", "oidc")
 
@@ -41,7 +42,7 @@ def read_table(name: str, shape: Any, default: Any) -> Any:
         # A misspelt table would switch a limit off in silence. Any other is the application's.
         for key in tables.keys() - {*TABLES}:
             if get_close_matches(key.lower(), TABLES):
-                raise ConfigError(f"{path}: {key} is not a known table.{nearest(key, TABLES)}")
+                raise ConfigError(f"{path}: {key} is not a known table. {suggest(key, TABLES)}")
         return adapter.validate_python(tables.get(name, default))
     except ValidationError as error:
         problem = " ".join(_explain(name, fault, adapter.json_schema()) for fault in error.errors())
@@ -52,20 +53,15 @@ def read_table(name: str, shape: Any, default: Any) -> Any:
     raise ConfigError(f"{path}: {problem}")
 
 
-def nearest(word: str, known: Iterable[str]) -> str:
-    choices = sorted(known)
-    if close := get_close_matches(word.lower(), choices, n=1):
-        return f" Did you mean {close[0]!r}?"
-    return f" Choose from: {', '.join(choices)}." if choices else ""
-
-
 def _explain(table: str, error: ErrorDetails, schema: dict[str, Any]) -> str:
     """One problem, without the value, which may be a key that was pasted in the wrong place."""
     *parents, key = map(str, (table, *error["loc"]))
     where = ".".join([*parents, key])
     match error["type"]:
         case "extra_forbidden":
-            return f"{where} is not a known key.{nearest(key, _keys_at(schema, parents[1:]))}"
+            return (
+                f"{where} is not a known key. {suggest(key, sorted(_keys_at(schema, parents[1:])))}"
+            )
         case "missing":
             return f"{where} is missing."
         case "model_type" | "dict_type":

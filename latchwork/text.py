@@ -8,6 +8,8 @@ import hashlib
 import json
 import re
 import reprlib
+from collections.abc import Iterable
+from difflib import get_close_matches
 from typing import Any
 
 from pydantic import BaseModel, JsonValue
@@ -38,6 +40,15 @@ def visible(text: str) -> str:
 
 def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit - 1]}…"
+
+
+def suggest(wrong: str, choices: Iterable[str]) -> str:
+    """A sentence that points from a wrong name to the right ones."""
+    names = list(choices)
+    lowered = {name.lower(): name for name in names}
+    if nearest := get_close_matches(wrong.lower(), lowered, n=1):
+        return f"Did you mean {lowered[nearest[0]]!r}?"
+    return f"Choose from: {', '.join(names)}." if names else "There is none to choose from."
 
 
 def jsonable(value: Any) -> JsonValue:

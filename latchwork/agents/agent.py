@@ -10,7 +10,7 @@ from latchwork.agents.budget import Budget
 from latchwork.agents.context import Context
 from latchwork.agents.definition import Definition, Stage
 from latchwork.agents.delegation import delegating
-from latchwork.agents.errors import DeclarationError, Duration, suggest, to_seconds
+from latchwork.agents.errors import DeclarationError, Duration, to_seconds
 from latchwork.agents.graph import Graph
 from latchwork.agents.hook import Hook
 from latchwork.agents.options import ToolOptions
@@ -28,7 +28,7 @@ from latchwork.agents.strategies import (
 )
 from latchwork.agents.tool import AnyTool
 from latchwork.agents.toolbox import by_name, toolbox
-from latchwork.text import clean
+from latchwork.text import clean, suggest
 
 T = TypeVar("T")
 Lifespan = Callable[[], AbstractAsyncContextManager[Any]]

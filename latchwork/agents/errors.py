@@ -1,7 +1,5 @@
 """The exceptions that users raise, and the one that they are shown."""
 
-import difflib
-from collections.abc import Iterable
 from datetime import timedelta
 
 Duration = float | timedelta
@@ -21,14 +19,6 @@ class Retry(Exception):
 
 class DeclarationError(ValueError):
     """A tool or an agent that cannot work as it is declared. The message says how to mend it."""
-
-
-def suggest(wrong: str, choices: Iterable[str]) -> str:
-    """A sentence that points from a wrong name to the right ones."""
-    names = list(choices)
-    if nearest := difflib.get_close_matches(wrong, names, n=1):
-        return f"Did you mean {nearest[0]!r}?"
-    return f"Choose from: {', '.join(names)}." if names else "There is none to choose from."
 
 
 def to_seconds(duration: Duration, what: str) -> float:

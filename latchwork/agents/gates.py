@@ -8,9 +8,9 @@ from typing import Any
 
 from latchwork.agents import template
 from latchwork.agents.call import Call
-from latchwork.agents.errors import Refused, suggest
+from latchwork.agents.errors import Refused
 from latchwork.agents.tool import AnyTool
-from latchwork.text import digest, jsonable, shorten
+from latchwork.text import digest, jsonable, shorten, suggest
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any
 
 from latchwork.agents import user_code, witness
-from latchwork.agents.errors import DeclarationError, suggest
+from latchwork.agents.errors import DeclarationError
+from latchwork.text import suggest
 
 
 class Hook:

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypedDict, get_args
 
-from latchwork.agents.errors import DeclarationError, Duration, suggest
+from latchwork.agents.errors import DeclarationError, Duration
 from latchwork.machine.call import Effect
+from latchwork.text import suggest
 
 Overflow = Literal["store", "truncate", "summarise"]
 

@@ -8,13 +8,13 @@ from pydantic import BaseModel, create_model
 
 from latchwork.agents.agent import RUN_VALUES, Agent
 from latchwork.agents.budget import Budget
-from latchwork.agents.errors import DeclarationError, suggest
+from latchwork.agents.errors import DeclarationError
 from latchwork.agents.graph import END, Graph, Node
 from latchwork.agents.hook import Hook
 from latchwork.agents.scripted import Scripted
 from latchwork.agents.shapes import JsonShape
 from latchwork.agents.stages import Route, Stage
-from latchwork.text import jsonable
+from latchwork.text import jsonable, suggest
 
 _ROOMY = Budget(steps=500, tool_calls=1000)
 """Every stage is a step, and children count in their parent."""

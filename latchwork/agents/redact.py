@@ -5,7 +5,7 @@ from typing import Literal, Self, get_args
 
 from pydantic import BaseModel, Field, model_validator
 
-from latchwork.agents.errors import suggest
+from latchwork.text import suggest
 
 Kind = Literal["key", "email", "bank", "card", "phone"]
 

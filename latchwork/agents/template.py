@@ -5,8 +5,8 @@ from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
 from string import Formatter
 from typing import Any
 
-from latchwork.agents.errors import DeclarationError, suggest
-from latchwork.text import as_text, jsonable, visible
+from latchwork.agents.errors import DeclarationError
+from latchwork.text import as_text, jsonable, suggest, visible
 
 
 def check(template: str, offered: Collection[str], what: str) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack
 from latchwork.agents import template
 from latchwork.agents.call import Call
 from latchwork.agents.definition import ToolDefinition
-from latchwork.agents.errors import DeclarationError, suggest, to_seconds
+from latchwork.agents.errors import DeclarationError, to_seconds
 from latchwork.agents.hook import Hook
 from latchwork.agents.options import ToolOptions, check_options
 from latchwork.agents.parameters import (
@@ -21,6 +21,7 @@ from latchwork.agents.parameters import (
 from latchwork.agents.rate import Rate
 from latchwork.agents.shapes import ResultShape
 from latchwork.machine.call import Effect
+from latchwork.text import suggest
 
 if TYPE_CHECKING:
     from latchwork.agents.agent import Agent

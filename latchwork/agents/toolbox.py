@@ -5,9 +5,10 @@ from graphlib import CycleError, TopologicalSorter
 
 from latchwork.agents.budget import Budget
 from latchwork.agents.builtins import AUTOMATIC, BUILTINS
-from latchwork.agents.errors import DeclarationError, suggest
+from latchwork.agents.errors import DeclarationError
 from latchwork.agents.tool import AnyTool, Tool
 from latchwork.agents.undo import undo_name, undoing
+from latchwork.text import suggest
 
 
 def toolbox(

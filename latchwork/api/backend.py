@@ -15,6 +15,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from latchwork import telemetry
 from latchwork.api.events_hub import Hub
 from latchwork.api.oidc import InvalidToken, read_issuer
+from latchwork.api.origins import is_same_origin
 from latchwork.api.throttle import Throttle
 from latchwork.settings import Settings
 from latchwork.store import principals
@@ -148,12 +149,8 @@ async def _known_to_host(request: Request, token: str | None) -> Principal | Non
 def _could_be_forged(request: Request) -> bool:
     """A host may go by a cookie, which a browser also sends with another site's form. JSON from
     another origin must first pass the host's CORS policy."""
-    headers = request.headers
-    if request.method == "GET" or headers.get("content-type", "").startswith("application/json"):
-        return False
-    if site := headers.get("sec-fetch-site"):
-        return site != "same-origin"
-    return "origin" in headers and headers["origin"].partition("://")[2] != headers.get("host")
+    is_json = request.headers.get("content-type", "").startswith("application/json")
+    return request.method != "GET" and not is_json and is_same_origin(request) is False
 
 
 async def _known_to_issuer(request: Request, token: str | None) -> Principal | None:

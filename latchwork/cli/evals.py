@@ -110,9 +110,9 @@ def check(
 
     It cannot see instructions that a hook writes, or what is marked untrusted during a run.
     """
-    from latchwork.agents.errors import suggest
     from latchwork.cli import apps
     from latchwork.evals.lints import RULES, lint
+    from latchwork.text import suggest
 
     ignored = set(ignore or ())
     for rule in {each.partition(":")[0] for each in ignored} - RULES.keys():

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.text import Text
 
-from latchwork.agents.errors import suggest
 from latchwork.cli import terminal
 from latchwork.cli.errors import CommandError
 from latchwork.cli.options import Untrusted, pairs, words
 from latchwork.cli.stopping import run_service
 from latchwork.cli.terminal import exact, out, say
+from latchwork.text import suggest
 
 if TYPE_CHECKING:
     from latchwork.mcp.lock import Pin

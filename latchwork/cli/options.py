@@ -9,8 +9,8 @@ import typer
 from pydantic import ValidationError
 
 from latchwork.agents.budget import Budget
-from latchwork.agents.errors import suggest
 from latchwork.cli.errors import CommandError
+from latchwork.text import suggest
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, as the API gives it.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Print the run's id, and do not wait.")]

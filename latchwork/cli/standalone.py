@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from latchwork.agents.agent import Agent
-from latchwork.agents.errors import suggest
 from latchwork.cli import apps, local, options
 from latchwork.cli.errors import CommandError
 from latchwork.cli.stopping import run_to_end
 from latchwork.cli.terminal import say, show_logs, warn
 from latchwork.client import Client
+from latchwork.text import suggest
 from latchwork.views import Run
 
 Start = Callable[[Client, str], Coroutine[Any, Any, Run]]

@@ -8,7 +8,6 @@ from typing import Any
 
 from latchwork.agents.agent import Agent
 from latchwork.agents.delegation import below
-from latchwork.agents.errors import suggest
 from latchwork.agents.loading import load_module
 from latchwork.agents.parameters import InvalidValue, call_parameter
 from latchwork.agents.tool import AnyTool, Tool
@@ -17,7 +16,7 @@ from latchwork.evals.casting import Cast
 from latchwork.evals.documents import EvalError, Place
 from latchwork.evals.suite import Suite
 from latchwork.store.principals import PERMISSION
-from latchwork.text import digest, jsonable
+from latchwork.text import digest, jsonable, suggest
 
 Fault = Callable[[Place, str], EvalError]
 Tools = Mapping[str, Sequence[AnyTool]]

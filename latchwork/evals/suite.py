@@ -8,10 +8,9 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from latchwork.agents.budget import Budget
-from latchwork.agents.errors import suggest
 from latchwork.evals.cases import Case, Decision, Expectation, Header, Pattern, Swap
 from latchwork.evals.documents import Document, EvalError, Place, parse, read_text
-from latchwork.text import as_text, clean, shorten
+from latchwork.text import as_text, clean, shorten, suggest
 
 M = TypeVar("M", bound=BaseModel)
 

@@ -2,7 +2,7 @@
 
 from pydantic import Field, PositiveInt, field_validator
 
-from latchwork.config import ConfigError, config_path, nearest, read_table
+from latchwork.config import ConfigError, config_path, read_table
 from latchwork.gateway.catalogue import listed_context_window
 from latchwork.gateway.model import (
     DEFAULT_CONTEXT_WINDOW,
@@ -11,6 +11,7 @@ from latchwork.gateway.model import (
     Model,
     Options,
 )
+from latchwork.text import suggest
 
 _SPECS = "openai:NAME, openai-chat:NAME or anthropic:NAME"
 
@@ -56,8 +57,9 @@ def _look_up(spec: str) -> Alias:
 def _named_alias(name: str) -> Alias:
     aliases: dict[str, Alias] = read_table("models", dict[str, Alias], {})
     if name not in aliases:
+        hint = f"{suggest(name, aliases)} " if aliases else ""
         raise ConfigError(
-            f"Unknown model {name!r}.{nearest(name, aliases)} Write {_SPECS}, "
+            f"Unknown model {name!r}. {hint}Write {_SPECS}, "
             f"or declare [models.{name}] in {config_path()}."
         )
     return aliases[name]
@@ -79,6 +81,6 @@ def _pin(alias: Alias) -> Model:
 
 def _unknown_provider(provider: str) -> str:
     return (
-        f"unknown provider {provider!r}.{nearest(provider, PROVIDERS)} "
+        f"unknown provider {provider!r}. {suggest(provider, PROVIDERS)} "
         "For any server that is compatible with OpenAI's, use openai-chat."
     )

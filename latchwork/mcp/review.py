@@ -6,12 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from latchwork.agents.errors import DeclarationError, suggest
+from latchwork.agents.errors import DeclarationError
 from latchwork.mcp import lock
 from latchwork.mcp.connection import STARTUP_SECONDS, ServerError
 from latchwork.mcp.lock import Change, Listing, Pins
 from latchwork.mcp.pool import Pool
 from latchwork.mcp.server import McpServer, locked, pins_of
+from latchwork.text import suggest
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from latchwork.agents.call import Call
-from latchwork.agents.errors import DeclarationError, Duration, suggest, to_seconds
+from latchwork.agents.errors import DeclarationError, Duration, to_seconds
 from latchwork.agents.hook import Hook
 from latchwork.agents.options import ToolOptions
 from latchwork.agents.tool import AnyTool
@@ -21,6 +21,7 @@ from latchwork.mcp.endpoint import Endpoint, endpoint_of
 from latchwork.mcp.link import Link, Terms
 from latchwork.mcp.lock import Pins
 from latchwork.mcp.tools import tool_of
+from latchwork.text import suggest
 
 _RUN_VALUES = ("call", "run", "user", "principal", "input", "metadata", "deps")
 

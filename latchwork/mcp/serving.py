@@ -12,12 +12,11 @@ from typing import Any
 from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 
-from latchwork.agents.errors import suggest
 from latchwork.agents.parameters import InvalidValue, check_against
 from latchwork.client import ApiError, Client
 from latchwork.machine.run import RunStatus
 from latchwork.mcp.offers import CANCEL, RUN_TOOLS, SEND, WAIT, offer_of, report
-from latchwork.text import as_text
+from latchwork.text import as_text, suggest
 from latchwork.views import Run
 
 POLL_SECONDS = 25

@@ -21,7 +21,6 @@ from latchwork.activities.runtime import Runtime, Served
 from latchwork.agents.agent import Agent
 from latchwork.agents.definition import Definition
 from latchwork.agents.delegation import below
-from latchwork.agents.errors import suggest
 from latchwork.embedded import open_postgres
 from latchwork.record import casting, explaining
 from latchwork.record.driver import Driver, Parted
@@ -39,6 +38,7 @@ from latchwork.store.rows import EpochRow, RunRow
 from latchwork.store.scratch import scratch_database
 from latchwork.store.unit import select
 from latchwork.store.watch import RunWatch
+from latchwork.text import suggest
 
 
 class Difference(BaseModel):

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from latchwork.agents.definition import Definition
-from latchwork.agents.errors import suggest
 from latchwork.store.database import Connection, Queryable
 from latchwork.store.errors import NotFound
 from latchwork.store.queues import require_free
+from latchwork.text import suggest
 from latchwork.transcript import ToolSpec
 
 # By digest, so an entry is right for any database and never goes out of date.

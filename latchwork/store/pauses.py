@@ -1,10 +1,10 @@
 """Stopping a tool across all runs. Its calls wait, as they do for a resource in doubt."""
 
-from latchwork.agents.errors import suggest
 from latchwork.store import audit, definitions, locks
 from latchwork.store.database import Database, Queryable
 from latchwork.store.errors import NotFound
 from latchwork.store.principals import Principal
+from latchwork.text import suggest
 
 
 async def pause(database: Database, principal: Principal, tool: str) -> None:

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
-from latchwork.agents.errors import DeclarationError, suggest
+from latchwork.agents.errors import DeclarationError
 from latchwork.store.database import Queryable
 from latchwork.store.errors import Conflict, NotFound
+from latchwork.text import suggest
 
 
 async def require_free(db: Queryable, task_queue: str, agents: Iterable[str]) -> None:

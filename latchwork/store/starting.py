@@ -8,7 +8,6 @@ from pydantic import BaseModel, Field, JsonValue
 
 from latchwork.agents.budget import Budget
 from latchwork.agents.definition import Definition
-from latchwork.agents.errors import suggest
 from latchwork.agents.parameters import InvalidValue, check_against
 from latchwork.attachment import Attachment
 from latchwork.store import definitions
@@ -19,7 +18,7 @@ from latchwork.store.principals import Principal
 from latchwork.store.rows import ReviewRow, RunRow, new_id
 from latchwork.store.tracing import place_in_trace
 from latchwork.store.unit import select
-from latchwork.text import MAX_DEPTH, as_text, digest, is_too_deep, jsonable
+from latchwork.text import MAX_DEPTH, as_text, digest, is_too_deep, jsonable, suggest
 from latchwork.transcript import Message
 
 MAX_INPUT_CHARACTERS, MAX_METADATA_CHARACTERS = 1_000_000, 16_000

@@ -5,10 +5,10 @@ from datetime import date
 from typing import Any
 
 from latchwork import views
-from latchwork.agents.errors import suggest
 from latchwork.store.database import Queryable
 from latchwork.store.errors import Invalid
 from latchwork.store.principals import Principal
+from latchwork.text import suggest
 
 MOST_GROUPS = 10_000
 

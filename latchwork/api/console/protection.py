@@ -4,6 +4,7 @@ from fastapi import Request
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from latchwork.api.origins import is_same_origin
 from latchwork.store.errors import Forbidden
 
 HEADERS = {
@@ -18,16 +19,9 @@ HEADERS = {
 
 
 async def require_same_origin(request: Request) -> None:
-    """Against CSRF. No page can forge these headers, and unlike a token tied to our session they
-    also cover the sign-in form and the cookies of a host application."""
-    if request.method in ("GET", "HEAD"):
-        return
-    headers = request.headers
-    if site := headers.get("sec-fetch-site"):
-        is_ours = site == "same-origin"
-    else:  # Browsers leave that one out over plain HTTP.
-        is_ours = headers.get("origin", "").partition("://")[2] == request.url.netloc
-    if not is_ours:
+    """Against CSRF. Unlike a token tied to our session, this also covers the sign-in form and the
+    cookies of a host application."""
+    if request.method not in ("GET", "HEAD") and not is_same_origin(request):
         raise Forbidden("This form was not sent from a page of the console, so nothing was done.")
 
 
