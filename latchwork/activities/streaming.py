@@ -19,25 +19,28 @@ class LiveText:
         self._unsaved: list[str] = []
         self._arrived = asyncio.Event()
         self._over = asyncio.Event()
+        self._saver: asyncio.Task[None] | None = None
         self.attempt: int | None = None
         """What the stream calls this attempt, once some of its text is saved."""
 
     @asynccontextmanager
     async def saving(self) -> AsyncIterator[Callable[[str], None]]:
         """Yield the function that takes the text."""
-        saver = asyncio.create_task(self._save_batches())
         try:
             yield self._take
-            self._over.set()
-            self._arrived.set()
-            await saver
+            if self._saver:
+                self._over.set()
+                self._arrived.set()
+                await self._saver
         finally:
-            saver.cancel()
+            if self._saver:
+                self._saver.cancel()
 
     def _take(self, text: str) -> None:
         if text:
             self._unsaved.append(text)
             self._arrived.set()
+            self._saver = self._saver or asyncio.create_task(self._save_batches())
 
     async def _save_batches(self) -> None:
         # A failed write may have committed, so none follows it. The step will have all the text.

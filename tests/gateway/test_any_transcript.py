@@ -58,3 +58,17 @@ def test_each_request_extends_the_last(model, instructions, tools, messages, dat
             assert request.prefixes()[: len(last)] == last
             last = request.prefixes()
         transcript += [message, *(data.draw(results) for _ in message.calls)]
+
+
+def test_the_spelling_of_json_does_not_drift():
+    """A stored step is rebuilt against the hash of these bytes, whatever has been upgraded."""
+    model = Model(
+        api="chat", name="m", stream=False, settings={"n_": [1e16, 1e-7, 0.1, 1.0, 10**30]}
+    )
+
+    body = render(Request(model, "", (), [Message("user", '\x1f\x7f\n"é\u2028/')], 100))
+
+    assert body.decode() == (
+        '{"model":"m","messages":[{"role":"user","content":"\\u001f\x7f\\n\\"é\u2028/"}],'
+        f'"max_tokens":100,"n_":[1e+16,1e-7,0.1,1.0,{10**30}]}}'
+    )

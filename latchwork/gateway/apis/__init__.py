@@ -4,12 +4,14 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from pydantic_core import PydanticSerializationError, to_json
+
 from latchwork.gateway.apis import chat, messages, responses
 from latchwork.gateway.exchange import Request
 from latchwork.gateway.model import Api, Model
 from latchwork.gateway.reading import Reader
 from latchwork.gateway.turns import Json
-from latchwork.text import clean
+from latchwork.text import jsonable
 
 
 @dataclass(frozen=True)
@@ -37,4 +39,7 @@ def render(request: Request) -> bytes:
         # A table such as `output_config` can hold both a setting and the output schema.
         shared = key in body and isinstance(setting, dict)
         body[key] = setting | body[key] if shared else body.get(key, setting)
-    return clean(json.dumps(body, ensure_ascii=False, separators=(",", ":"))).encode()
+    try:
+        return to_json(body)  # Five times as fast as `json`, and each turn writes all before it.
+    except PydanticSerializationError:  # A lone surrogate.
+        return to_json(jsonable(body))

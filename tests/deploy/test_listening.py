@@ -1,0 +1,10 @@
+import socket
+
+from latchwork.cli.hosting import listen
+
+
+def test_a_response_is_not_held_back_for_an_acknowledgement():
+    with listen() as listener, socket.create_connection(listener.getsockname()):
+        accepted, _ = listener.accept()
+        with accepted:
+            assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
