@@ -3,6 +3,7 @@
 import httpx2
 import pytest
 
+from latchwork import Agent, Scripted
 from latchwork.store import queries
 from latchwork.store.database import UNREACHABLE, insist
 from latchwork.testing import Harness
@@ -41,6 +42,8 @@ async def test_a_server_that_only_reads_is_an_outage_and_its_connections_are_dro
     latchwork_stack,
 ):
     async with Harness.open(latchwork_stack.database_url, latchwork_stack.temporal_address) as own:
+        await own.serve(Agent("greeter", Scripted(["Hello."])))
+        start = {"agent": "greeter", "input": "Hi"}
         http, pool = own.client.http, (await own.backend()).pool
         alter = f"alter database {await pool.fetchval('select current_database()')}"
         async with pool.acquire() as writable:
@@ -48,7 +51,7 @@ async def test_a_server_that_only_reads_is_an_outage_and_its_connections_are_dro
             await pool.expire_connections()
 
             assert "Postgres" in problem(await http.get("/readyz"), 503)
-            problem(await http.post("/v1/tools/any/pause"), 503)
+            problem(await http.post("/v1/runs", json=start), 503)
 
             await writable.execute(f"{alter} reset default_transaction_read_only")
 
@@ -56,3 +59,5 @@ async def test_a_server_that_only_reads_is_an_outage_and_its_connections_are_dro
             return (await http.get("/readyz")).is_success
 
         await until(is_ready)
+        run = await own.client.start(**start, idempotency_key="again")
+        assert (await own.client.wait(run.id)).output == "Hello."
