@@ -19,6 +19,8 @@ SWEEP_SECONDS = 2
 ROLL_CALL_EVERY = timedelta(minutes=1)
 _LIST_LAG = timedelta(seconds=30)
 """Temporal's lists are late, and on another clock. What is later still, a roll call finds."""
+_LIST_TIMEOUT = timedelta(minutes=1)
+"""After a restart every mutation waits for a list, and asking again makes a busy server slower."""
 
 _RUNS = "WorkflowType = 'LatchworkRun'"
 _CUT_SHORT = "ExecutionStatus IN ('Terminated', 'TimedOut', 'Failed', 'Canceled')"
@@ -87,6 +89,7 @@ def _running_on(task_queue: str) -> str:
 async def _listed(temporal: Client, condition: str) -> dict[str, str]:
     """The id of each run's newest execution that fits."""
     found: dict[str, str] = {}
-    async for each in temporal.list_workflows(f"{_RUNS} AND {condition}", rpc_timeout=RPC_TIMEOUT):
+    query = f"{_RUNS} AND {condition}"
+    async for each in temporal.list_workflows(query, rpc_timeout=_LIST_TIMEOUT):
         found.setdefault(each.id, each.run_id)
     return found
