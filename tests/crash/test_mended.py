@@ -3,6 +3,7 @@
 import asyncio
 from datetime import UTC, datetime
 
+import psutil
 import pytest
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import PollActivityTaskQueueRequest
@@ -11,6 +12,7 @@ from latchwork import tool, use
 from latchwork.settings import Settings
 from latchwork.store import bodies, locks
 from latchwork.store.database import open_database
+from latchwork.workflows import fates, upkeep
 from latchwork.workflows.connection import connect
 from tests.runtime.plans import follower, plan, until, until_ended
 from tests.runtime.shop import Shop, break_down, refund
@@ -81,3 +83,17 @@ async def test_a_blocked_run_wakes_though_the_api_died_as_it_freed_it(
     await until_ended(latchwork, waiter)
 
     assert shop.paid == [("A", 20)]
+
+
+async def test_the_check_for_a_restore_outwaits_a_slow_temporal(latchwork, latchwork_stack):
+    """Mutations are held until it has its lists, so giving up on each would hold them for good."""
+    client, server = await connect(latchwork.settings), psutil.Process(latchwork_stack.temporal_pid)
+
+    server.suspend()
+    try:
+        listing = asyncio.create_task(upkeep._listed(client, "TaskQueue = 'nothing-comes'"))
+        await asyncio.wait([listing], timeout=fates.RPC_TIMEOUT.total_seconds() + 1)
+    finally:
+        server.resume()
+
+    assert await listing == {}
