@@ -127,9 +127,11 @@ async def test_the_audit_log_still_shows_tampering(latchwork, shop, pool):
     assert (await client.audit(sound.id))[:-1] == before
     assert (await client.verify_audit()).faults == []
 
-    await pool.execute("alter table audit disable trigger append_only")
-    await pool.execute("update audit set actor = 'eve' where chain = $1 and number = 2", edited.id)
-    await pool.execute("delete from audit where chain = $1 and event = 'run.erased'", cut.id)
+    async with pool.acquire() as owner, owner.transaction():
+        await owner.execute("set local session_replication_role = replica")  # No triggers.
+        edit = "update audit set actor = 'eve' where chain = $1 and number = 2"
+        await owner.execute(edit, edited.id)
+        await owner.execute("delete from audit where chain = $1 and event = 'run.erased'", cut.id)
     await pool.execute("update runs set audit_salt = null where id = $1", unsalted.id)
 
     faults = (await client.verify_audit()).faults
