@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from temporalio import activity
 
 from latchwork import feedback, telemetry
+from latchwork.activities.relay import StartOver
 from latchwork.activities.runtime import Runtime
 from latchwork.agents.witness import Notebook
 from latchwork.machine.run import StopReason
@@ -58,11 +59,21 @@ class Attempt:
         self._info = info
         self._notebook = Notebook()
         self._seen: Glance | None = None
+        self.was_relayed = False
+        self._is_unconfirmed = False
 
     async def glance(self, call: tuple[int, int] | None = None) -> Glance:
-        self._seen = await glance(self.pool, self.run_id, call)
+        relayed = self.runtime.relay.take(self.run_id, call)
+        self.was_relayed = self._is_unconfirmed = relayed is not None
+        if relayed and call is None:
+            relayed.call = None
+        self._seen = relayed or await glance(self.pool, self.run_id, call)
         telemetry.enter(self._seen.run)
         return self._seen
+
+    def pass_on(self) -> None:
+        if self._seen:
+            self.runtime.relay.put(self._seen)
 
     async def change(self, make: Callable[[Ledger], Awaitable[T]]) -> T:
         """Like `ledger`, but mostly in one round trip. `make` may be called twice, so it must
@@ -75,6 +86,8 @@ class Attempt:
             return await make(ledger)
 
     def ledger(self) -> AbstractAsyncContextManager[Ledger]:
+        if self._is_unconfirmed:
+            raise StartOver
         self._seen = None
         return self._using(open_ledger(self.runtime.database, self.run_id))
 
@@ -86,6 +99,7 @@ class Attempt:
                 telemetry.enter(ledger.run)
             with observing(ledger, ledger.run, self._notebook):
                 yield ledger
+        self._is_unconfirmed = False
         self.runtime.transcripts.add(ledger.run, ledger.said)
 
     def claim(self, row: RunRow | CallRow) -> None:

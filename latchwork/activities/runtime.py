@@ -5,6 +5,7 @@ from collections.abc import Coroutine, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from latchwork.activities.relay import Relay
 from latchwork.agents.agent import Agent
 from latchwork.agents.definition import Definition
 from latchwork.gateway import Gateway, Model
@@ -35,6 +36,7 @@ class Runtime:
     caps: Caps
     claims_seconds: float = float("inf")
     transcripts: TranscriptCache = field(default_factory=TranscriptCache)
+    relay: Relay = field(default_factory=Relay)
     indexes: dict[tuple[str, bool], ToolIndex] = field(default_factory=dict)
     """By definition, and by whether it holds embeddings."""
     models: dict[tuple[str, str], Model] = field(default_factory=dict)

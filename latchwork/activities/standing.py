@@ -73,6 +73,13 @@ class Standing:
         except ConfigError as error:
             raise Stopped(StopReason.MODEL_ERROR, str(error)) from None
 
+    def pass_on(self) -> None:
+        """Not where the rows are masked either, since what is in hand is not."""
+        agent = self.agent
+        has_hooks = agent.hooks or any("when" in tool.hooks for tool in agent.toolbox.values())
+        if not (has_hooks or self.pinned.redact):
+            self.attempt.pass_on()
+
     def context(self) -> Call:
         run = self.run
         try:
@@ -161,7 +168,7 @@ class HookFailed(Stopped):
 async def read_standing(attempt: Attempt, seen: Glance | None = None) -> Standing:
     seen = seen or await attempt.glance()
     pinned = await definitions.get(attempt.pool, seen.run.definition)
-    return Standing(seen.run, seen.principal, seen.read_at, pinned, attempt)
+    return Standing(seen.run, seen.principal, seen.now, pinned, attempt)
 
 
 def require_alive(run: RunRow) -> None:

@@ -101,6 +101,9 @@ class _Attempt(Attempt):
             work = _raise(self._stop)
         return await super().supervise(work, report)
 
+    def pass_on(self) -> None:
+        """A replay changes the rows between two commands, and has nothing to gain."""
+
     async def unless_cancelled(self, work: Awaitable[T]) -> T:
         return await work  # The record says how it ended.
 

@@ -28,10 +28,12 @@ from latchwork.store.unit import build
 _VERSION = "concat(runs.xmin, runs.ctid)"
 _CALL = ", ".join(f"calls.{name} as call_{name}" for name in CallRow.__annotations__)
 _GLANCE = f"""
-    select runs.*, {_VERSION} as version, permissions, vouched_at, clock_timestamp() as now, {_CALL}
+    select runs.*, {_CALL}, {_VERSION} as version, clock_timestamp() as now,
+           permissions, vouched_at, principals.xmin::text as standing
     from runs left join principals on name = principal and revoked_at is null
     left join calls on (calls.run, calls.turn, calls.position) = (id, $2, $3) where id = $1
 """
+_STANDING = "(select xmin::text from principals where name = principal and revoked_at is null)"
 
 
 class NeedsLock(BaseException):
@@ -47,13 +49,14 @@ class Glance:
     principal: Principal | None
     """None if it was revoked."""
     version: str
+    principal_version: str | None
     read_at: datetime
-    _ticks: float = field(default_factory=time.monotonic)
+    ticks: float = field(default_factory=time.monotonic)
 
     @property
     def now(self) -> datetime:
         """On the database's clock, whatever this machine's says."""
-        return self.read_at + timedelta(seconds=time.monotonic() - self._ticks)
+        return self.read_at + timedelta(seconds=time.monotonic() - self.ticks)
 
 
 async def glance(db: Queryable, run_id: str, call: tuple[int, int] | None = None) -> Glance:
@@ -67,6 +70,7 @@ async def glance(db: Queryable, run_id: str, call: tuple[int, int] | None = None
         build(CallRow, record, "call_") if record["call_run"] else None,
         None if granted is None else Principal(name, frozenset(granted), record["vouched_at"]),
         record["version"],
+        record["standing"],
         record["now"],
     )
 
@@ -97,8 +101,8 @@ class _Unlocked(Ledger):
         self.anchor = self.track(self.run)
         self.change: Change | None = None
         self._pool, self._seen, self._version = database.pool, seen, seen.version
+        self._kept: CallRow | None = None
         self._call = seen.call and self.track(copy(seen.call))
-        self._taken_for_unpaused: list[str] = []
 
     async def call(self, turn: int, position: int) -> CallRow:
         if self._call and (self._call.turn, self._call.position) == (turn, position):
@@ -106,17 +110,29 @@ class _Unlocked(Ledger):
         raise NeedsLock
 
     async def paused_by(self, tool: str) -> None:
-        self._taken_for_unpaused.append(tool)
+        """The write is on condition that the call's tool is not paused."""
+        if not (self._call and self._call.tool == tool):
+            raise NeedsLock
+
+    async def flush(self) -> None:
+        proposed = [call for call, before in self.pending(CallRow) if not before]
+        self._kept = proposed[0] if len(proposed) == 1 else None if proposed else self._call
+        await super().flush()
 
     def _announce(self, change: Change) -> None:
         self.change = change
 
     async def _execute(self, statement: Statement) -> None:
         seen, mark = self._seen, statement.mark
-        conditions = [f"{_VERSION} = {mark(self._version)}"]
-        for tool in self._taken_for_unpaused:
-            conditions.append(f"not exists (select from paused_tools where name = {mark(tool)})")
-        sql = statement.sql(only_if=conditions, returning=_VERSION)
-        if (version := await self._pool.fetchval(sql, *statement.values)) is None:
+        tool = self._call and self._call.tool
+        conditions = [
+            f"{_VERSION} = {mark(self._version)}",
+            f"{_STANDING} = {mark(seen.principal_version)}",
+            f"not exists (select from paused_tools where name = {mark(tool)})",
+        ]
+        sql = statement.sql(conditions, f"{_VERSION} as version, clock_timestamp() as now")
+        if (written := await self._pool.fetchrow(sql, *statement.values)) is None:
             raise NeedsLock
-        seen.run, seen.call, seen.version = copy(self.run), copy(self._call), version
+        seen.run, seen.version = copy(self.run), written["version"]
+        seen.read_at, seen.ticks = written["now"], time.monotonic()
+        seen.call = copy(self._kept)

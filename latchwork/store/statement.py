@@ -38,7 +38,7 @@ class Statement:
             where = " and ".join([self._key(row), *only_if])
             anchor = f"update {row.table} set {settings} where {where} returning {returning}"
         writes = "".join(f", write_{n} as ({write})" for n, write in enumerate(self._writes))
-        return f"with anchor (answer) as ({anchor}){writes} select answer from anchor"
+        return f"with anchor as ({anchor}){writes} select * from anchor"
 
     def _key(self, row: Row) -> str:
         return " and ".join(f"{name} = {self.mark(getattr(row, name))}" for name in row.primary_key)

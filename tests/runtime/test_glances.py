@@ -6,6 +6,7 @@ import json
 import pytest
 
 from latchwork import LATS, Agent, Budget, Scripted, tool, use
+from latchwork.activities import relay
 from latchwork.store import connecting, glances, transcript_cache
 from latchwork.store.glances import NeedsLock, glance, open_unlocked
 from latchwork.store.ledger import open_ledger
@@ -126,7 +127,7 @@ async def test_every_write_can_be_made_again_under_the_lock(latchwork, monkeypat
     assert len(set(unhindered[2])) > 1
 
 
-async def test_an_ordinary_turn_is_six_statements(latchwork, monkeypatch):
+async def test_an_ordinary_turn_is_four_statements(latchwork, monkeypatch):
     statements, execute = [], connecting._Connection._execute
 
     async def noted(connection, query, arguments, *rest, **options):
@@ -145,7 +146,44 @@ async def test_an_ordinary_turn_is_six_statements(latchwork, monkeypatch):
     monkeypatch.setattr(connecting._Connection, "_execute", noted)
     agent = follower(page)
 
-    assert await statements_for(6) - await statements_for(1) == 5 * 6
+    assert await statements_for(6) - await statements_for(1) == 5 * 4
+
+
+@pytest.mark.parametrize("turn", [1, 2], ids=["before the read", "before the next turn"])
+@pytest.mark.parametrize("change", ["revoke", "cancel", "note"])
+async def test_what_changes_between_two_activities_is_seen(latchwork, monkeypatch, turn, change):
+    take, pending = relay.Relay.take, [turn]
+    users = asyncio.get_running_loop()
+
+    async def make_change(run_id):
+        if change == "revoke":
+            await latchwork.revoke("caller")
+        elif change == "cancel":
+            await latchwork.client.cancel(run_id)
+        else:
+            await latchwork.client.send(run_id, "Hurry.")
+
+    def take_late(self, run_id, call):
+        seen = take(self, run_id, call)
+        if seen and pending and (1 if call else 2) == turn:
+            asyncio.run_coroutine_threadsafe(make_change(run_id), users).result(60)
+            pending.clear()
+        return seen
+
+    monkeypatch.setattr(relay.Relay, "take", take_late)
+    caller = await latchwork.client_for("caller", "run")
+    started = await latchwork.start(follower(page), plan(use("page", number=1)), client=caller)
+    run = await latchwork.client.wait(started.id)
+
+    steps = await latchwork.client.steps(run.id)
+    read = any((step.name, step.status) == ("page", "succeeded") for step in steps)
+    asked = [step.detail["messages"] for step in steps if step.kind == "model"]
+    assert not pending
+    assert (run.status, read, asked) == {
+        "revoke": ("halted", turn == 2, [1]),
+        "cancel": ("cancelled", turn == 2, [1]),
+        "note": ("succeeded", True, [1, 4]),
+    }[change]
 
 
 @pytest.mark.parametrize("size", [1, 5000])

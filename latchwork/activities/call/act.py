@@ -40,7 +40,10 @@ async def _act(attempt: Attempt, command: Check | Start) -> CallMoved:
     if call.status is not (CallStatus.CLEARED if starting else CallStatus.PROPOSED):
         return moved(call)
     await leave_to_another(standing, call)
-    return await _Passage(standing, await standing.admit(), call, starting).walk()
+    outcome = await _Passage(standing, await standing.admit(), call, starting).walk()
+    if attempt.was_relayed:  # Otherwise the turns need the lock, and would only start over.
+        standing.pass_on()
+    return outcome
 
 
 async def _report_stop(command: Check | Start, ledger: Ledger, stop: Stopped) -> CallMoved:

@@ -70,7 +70,10 @@ async def _by_decider(standing: Standing, grant: Grant) -> Decided:
             return await reflexion.decide(standing, grant)
         case LATS():
             return await search.decide(standing, grant, strategy)
-    return await think.think(standing, grant)
+    decided = await think.think(standing, grant)
+    if decided.calls:
+        standing.pass_on()
+    return decided
 
 
 async def _report_stop(ledger: Ledger, stop: Stopped) -> Decided:
