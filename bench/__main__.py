@@ -36,7 +36,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         ("short-runs", 5, 1),
         ("long-turns", FULL_SIZE["long"]["turns"], 1),
         ("at-once", FULL_SIZE["concurrent"]["at_once"], 1),
-        ("concurrent-runs", 20, 1),
+        ("concurrent-runs", 60, 1),
         ("marathon-turns", FULL_SIZE["marathon"]["turns"], 60),
         ("waiting-runs", FULL_SIZE["waiting"]["runs"], waiting.FEW),
         ("console-turns", FULL_SIZE["console"]["turns"], 1),

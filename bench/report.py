@@ -1,5 +1,6 @@
 """A results file as Markdown, for the terminal and for the manual."""
 
+import statistics
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -7,6 +8,8 @@ from typing import Any
 
 from bench.systems import SYSTEMS
 from bench.targets import Figures, Verdict, judge
+
+_PROCESSES = ("worker", "API and its caller", "Temporal", "Postgres")
 
 
 def _size(count: float) -> str:
@@ -48,7 +51,23 @@ def markdown(results: Figures) -> str:
         for each, outcome in judge(scenarios)
     ]
     parts.append(_table(["Latchwork", "measured", "target", "outcome"], verdicts))
+    if profile := _profile(scenarios):
+        parts.append(_table(["CPU ms a turn", *_PROCESSES], profile))
     return "\n\n".join(parts)
+
+
+def _profile(scenarios: Figures) -> list[list[str]]:
+    """Where a turn's time goes, beside the floor's. The floor's driver is its worker."""
+    rows = []
+    for scenario in ("long", "concurrent"):
+        systems = scenarios.get(scenario, {}).get("systems", {})
+        for name in ("latchwork", "floor") if {"latchwork", "floor"} <= systems.keys() else ():
+            rounds = [each["cpu_ms_per_turn"] for each in systems[name]["rounds"]]
+            cpu = {part: statistics.median(each[part] for each in rounds) for part in rounds[0]}
+            caller = cpu["api"] + cpu["driver"] if "api" in cpu else 0
+            spent = (cpu.get("worker", cpu["driver"]), caller, cpu["temporal"], cpu["postgres"])
+            rows.append([f"`{scenario}`: {SYSTEMS[name].title}", *(f"{ms:.1f}" for ms in spent)])
+    return rows
 
 
 def _setting(results: Figures) -> str:
