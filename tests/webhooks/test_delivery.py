@@ -19,7 +19,8 @@ def verified(posted):
 
 async def owed(latchwork, where="true"):
     pool = (await latchwork.backend()).pool
-    return await pool.fetch(f"select *, due_at - clock_timestamp() as due_in from deliveries where {where}")
+    due_in = "due_at - clock_timestamp() as due_in"
+    return await pool.fetch(f"select *, {due_in} from deliveries where {where}")
 
 
 async def until_nothing_is_owed(latchwork):
