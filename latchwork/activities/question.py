@@ -18,6 +18,8 @@ from latchwork.agents.scripted import Scripted, Transcript
 from latchwork.gateway import ModelError, Reply, Request, Tokens, render
 from latchwork.redaction import Redactor
 from latchwork.store.ledger import Ledger
+from latchwork.store.rows import ChargeRow
+from latchwork.store.unit import select
 
 Answer = Reply | ModelError
 
@@ -81,6 +83,11 @@ class Question:
             return ModelError("The run was cancelled while the model was replying.")
         finally:
             self._seconds = time.monotonic() - started
+
+    async def is_accounted(self, ledger: Ledger) -> bool:
+        assert self._reservation, "Nothing is asked before it is reserved."
+        where = "id = $1 and reported"
+        return bool(await select(ledger.connection, ChargeRow, where, self._reservation.row.id))
 
     def account(self, ledger: Ledger, answer: Answer, **step: Any) -> None:
         """Replace the reservation with what was used, and record the attempt as a step."""

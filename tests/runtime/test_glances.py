@@ -8,6 +8,7 @@ import pytest
 from latchwork import LATS, Agent, Budget, Scripted, tool, use
 from latchwork.activities import relay
 from latchwork.store import connecting, glances, transcript_cache
+from latchwork.store.errors import Unreachable
 from latchwork.store.glances import NeedsLock, glance, open_unlocked
 from latchwork.store.ledger import open_ledger
 from latchwork.store.watch import RunWatch
@@ -125,6 +126,24 @@ async def test_every_write_can_be_made_again_under_the_lock(latchwork, monkeypat
     assert unhindered[0] == "succeeded"
     assert any(branch for *_, branch in unhindered[1])
     assert len(set(unhindered[2])) > 1
+
+
+async def test_a_reply_whose_commit_lands_unheard_is_counted_once(latchwork, monkeypatch):
+    execute, unheard = glances._Unlocked._execute, []
+
+    async def lose_one_answer(ledger, statement):
+        await execute(ledger, statement)
+        if ledger.run.turn == 1 and not unheard:
+            unheard.append(statement)
+            raise Unreachable("The connection broke after the commit.")
+
+    monkeypatch.setattr(glances._Unlocked, "_execute", lose_one_answer)
+    run = await latchwork.run(follower(page), plan(use("page", number=1)))
+
+    steps = await run.steps("model")
+    spent = sum(step.detail["tokens"]["input"] + step.detail["tokens"]["output"] for step in steps)
+    assert unheard
+    assert ([step.status for step in steps], run.usage.tokens) == (["calls", "answer"], spent)
 
 
 async def test_an_ordinary_turn_is_four_statements(latchwork, monkeypatch):

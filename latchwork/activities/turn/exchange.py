@@ -58,7 +58,9 @@ async def conclude(
     async def once(ledger: Ledger) -> Decided | Exception:
         run = ledger.run
         if run.fence != attempt.fence or run.cancel_reason:
-            question.account(ledger, answer, status="unused")
+            # A commit can land unheard, and its reservation must not be given back twice.
+            if not await question.is_accounted(ledger):
+                question.account(ledger, answer, status="unused")
             return Stopped(StopReason.CANCELLED) if run.cancel_reason else Superseded()
         run.fence = None
         try:
