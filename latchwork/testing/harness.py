@@ -118,10 +118,12 @@ class Trial(Run):
         return self
 
     async def approvals(self, status: str | None = "pending") -> list[Approval]:
-        return await self._harness.client.approvals(status=status, run=self.id)
+        """In the model's order. The calls of one turn are checked at once, and ask in any."""
+        found = await self._harness.client.approvals(status=status, run=self.id)
+        return sorted(found, key=lambda approval: _in_order(approval.call))
 
     async def approve(self, arguments: Mapping[str, Any] | None = None, *, index: int = 0) -> Self:
-        """Approve a pending approval, by its place among them in the model's order."""
+        """Approve a pending approval, by its place in `approvals`."""
         await self._harness.client.approve((await self._pending(index)).id, arguments=arguments)
         return await self.wait()
 
@@ -172,7 +174,7 @@ class Trial(Run):
         return paths
 
     async def _pending(self, index: int) -> Approval:
-        pending = sorted(await self.approvals(), key=lambda approval: _in_order(approval.call))
+        pending = await self.approvals()
         if index >= len(pending):
             raise AssertionError(
                 f"The run is {self.status}, with {len(pending)} approvals pending."

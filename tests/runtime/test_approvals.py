@@ -168,3 +168,19 @@ async def test_a_bare_signal_approves_nothing(latchwork, shop):
     await until(looked_since)
     assert ((await run.wait()).status, shop.paid) == ("waiting", [])
     assert await run.approvals() == [asked]
+
+
+async def test_a_test_sees_approvals_in_the_models_order_whichever_asked_first(latchwork):
+    @tool.irreversible
+    def pay(order: str):
+        """Pay for an order."""
+
+    @pay.precondition
+    async def second_first(order):
+        if order == "A":
+            await until(latchwork.client.approvals)
+
+    run = await latchwork.run(follower(pay), plan([use("pay", order=each) for each in "AB"]))
+
+    assert [each.arguments["order"] for each in await latchwork.client.approvals()] == ["B", "A"]
+    assert [each.arguments["order"] for each in await run.approvals()] == ["A", "B"]
