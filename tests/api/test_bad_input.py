@@ -1,10 +1,12 @@
 """Bad input gets a problem that names the cause, and odd input never wedges a run or a list."""
 
+import asyncio
 import json
 
 import pytest
 
 from latchwork import Agent, Scripted, tool, use
+from latchwork.api import bodies
 from latchwork.api.bodies import MAX_BODY_BYTES
 from latchwork.transcript import ToolCall
 from tests.api.problems import problem
@@ -58,6 +60,18 @@ async def test_an_oversized_body(http):
 
     for content in (of_no_stated_length(), b" " * (MAX_BODY_BYTES + 1)):
         problem(await http.post("/v1/runs", content=content, headers=JSON), 413)
+
+
+async def test_a_body_that_never_ends(http, monkeypatch):
+    async def stalling():
+        yield b'{"agent": '
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(bodies, "UPLOAD_SECONDS", 0.05)
+
+    assert "to arrive" in problem(
+        await http.post("/v1/runs", content=stalling(), headers=JSON), 408
+    )
 
 
 async def test_a_request_that_cannot_be_read(http):

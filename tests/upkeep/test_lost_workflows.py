@@ -6,6 +6,7 @@ import pytest
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 from temporalio.client import Client, WorkflowFailureError, WorkflowHandle
+from temporalio.exceptions import ApplicationError
 
 from latchwork import ApiError, Budget, tool, use
 from latchwork.machine.run import RunState
@@ -120,6 +121,21 @@ async def test_a_workflow_that_timed_out(latchwork, shop, monkeypatch):
     run = await latchwork.run(shop.agent, plan(refund(420)))
 
     assert "timed out" in (await until_stopped(latchwork, run, "workflow_lost")).stop.detail
+
+
+async def test_a_workflow_that_failed(latchwork, shop, monkeypatch):
+    def fail(*_):
+        raise ApplicationError("A bug in the machine.")
+
+    run = await latchwork.run(shop.agent, plan(refund(420)))
+    with monkeypatch.context() as patch:
+        patch.setattr("latchwork.workflows.run.advance", fail)
+        await (await workflow_of(latchwork, run)).signal("wake")
+        await until_stopped(latchwork, run, "workflow_lost")
+
+    assert "Its workflow failed" in run.stop.detail
+    await run.resume()
+    assert ((await run.approve()).status, shop.paid) == ("succeeded", [("A", 420)])
 
 
 async def test_a_workflow_that_was_reset(latchwork, shop):
