@@ -151,6 +151,8 @@ class Worker:
                 max_heartbeat_throttle_interval=timedelta(seconds=settings.heartbeat_seconds / 5),
                 # How long a run waits for the worker that last had it, which may be dead.
                 sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
+                # Temporal writes a task to its database unless a poll is waiting for it.
+                workflow_task_poller_behavior=temporalio.worker.PollerBehaviorSimpleMaximum(20),
             ):
                 ready.set_result(None)
                 await asyncio.wrap_future(self._stop)

@@ -65,8 +65,6 @@ class Attempt:
     async def glance(self, call: tuple[int, int] | None = None) -> Glance:
         relayed = self.runtime.relay.take(self.run_id, call)
         self.was_relayed = self._is_unconfirmed = relayed is not None
-        if relayed and call is None:
-            relayed.call = None
         self._seen = relayed or await glance(self.pool, self.run_id, call)
         telemetry.enter(self._seen.run)
         return self._seen

@@ -1,7 +1,7 @@
 """Tokens and dollars: reserved before a model is called, and corrected when it reports."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
@@ -36,7 +36,7 @@ class Charge:
 
     def detail(self) -> dict[str, Any]:
         return {
-            "tokens": asdict(self.tokens),
+            "tokens": vars(self.tokens),
             "cost": None if self.cost is None else f"{self.cost.normalize():f}",
             "estimated": self.estimated or None,
             "cache_hit": self.cache_hit or None,

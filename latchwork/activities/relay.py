@@ -5,6 +5,8 @@ starts over. So nothing is passed for an agent that would have asked users' code
 """
 
 import asyncio
+from contextvars import Context
+from dataclasses import replace
 
 from latchwork.machine.call import CallStatus, Effect
 from latchwork.store.glances import Glance
@@ -22,7 +24,8 @@ class Relay:
 
     def put(self, seen: Glance) -> None:
         self._drop(run_id := seen.run.id)
-        expiry = asyncio.get_running_loop().call_later(KEPT_SECONDS, self._drop, run_id)
+        loop = asyncio.get_running_loop()
+        expiry = loop.call_later(KEPT_SECONDS, self._drop, run_id, context=Context())
         self._passed[run_id] = (seen, expiry)
 
     def take(self, run_id: str, call: tuple[int, int] | None) -> Glance | None:
@@ -30,8 +33,10 @@ class Relay:
         seen = self._drop(run_id)
         if not (seen and (held := seen.call) and held.effect is Effect.READ):
             return None
+        if call is None:
+            return replace(seen, call=None) if held.answered else None
         is_due = (held.turn, held.position) == call and held.status is CallStatus.CLEARED
-        return seen if (is_due if call else held.answered) else None
+        return seen if is_due else None
 
     def _drop(self, run_id: str) -> Glance | None:
         if (passed := self._passed.pop(run_id, None)) is None:

@@ -101,7 +101,6 @@ class _Unlocked(Ledger):
         self.anchor = self.track(self.run)
         self.change: Change | None = None
         self._pool, self._seen, self._version = database.pool, seen, seen.version
-        self._kept: CallRow | None = None
         self._call = seen.call and self.track(copy(seen.call))
 
     async def call(self, turn: int, position: int) -> CallRow:
@@ -115,9 +114,9 @@ class _Unlocked(Ledger):
             raise NeedsLock
 
     async def flush(self) -> None:
-        proposed = [call for call, before in self.pending(CallRow) if not before]
-        self._kept = proposed[0] if len(proposed) == 1 else None if proposed else self._call
+        calls = [call for call, _ in self.pending(CallRow)]
         await super().flush()
+        self._seen.call = copy(calls[0]) if len(calls) == 1 else None
 
     def _announce(self, change: Change) -> None:
         self.change = change
@@ -135,4 +134,3 @@ class _Unlocked(Ledger):
             raise NeedsLock
         seen.run, seen.version = copy(self.run), written["version"]
         seen.read_at, seen.ticks = written["now"], time.monotonic()
-        seen.call = copy(self._kept)

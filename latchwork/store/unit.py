@@ -44,8 +44,8 @@ class Unit:
 
     def pending(self, kind: type[R]) -> list[tuple[R, dict[str, Any]]]:
         """The rows in hand, each with its columns as last written. A new row has none."""
-        rows = [*self._loaded.values(), *((row, {}) for row in self._added)]
-        return [(row, before) for row, before in rows if isinstance(row, kind)]
+        loaded = [(row, before) for row, before in self._loaded.values() if isinstance(row, kind)]
+        return loaded + [(row, {}) for row in self._added if isinstance(row, kind)]
 
     async def flush(self) -> None:
         """Write everything in one statement, which costs one round trip."""

@@ -67,13 +67,7 @@ class RunWatch:
 
         while connector := self._database.connector:
             with suppress(*UNREACHABLE, asyncpg.PostgresError, OSError):
-                connection = await connector.connect()
-                try:
-                    await connection.add_listener("latchwork_statuses", hear)
-                    while not connection.is_closed():
-                        await asyncio.sleep(1)
-                finally:
-                    connection.terminate()
+                await _listen_until_closed(await connector.connect(), hear)
             await asyncio.sleep(1)
 
     async def _beat(self, interval: float) -> None:
@@ -99,3 +93,15 @@ class RunWatch:
         for waiter, (run_id, condition) in waiters.items():
             if not waiter.done() and run_id in pulses and condition(pulses[run_id]):
                 waiter.set_result(pulses[run_id])
+
+
+async def _listen_until_closed(
+    connection: "asyncpg.Connection[Any]", hear: Callable[..., None]
+) -> None:
+    closed = asyncio.Event()
+    connection.add_termination_listener(lambda _: closed.set())
+    try:
+        await connection.add_listener("latchwork_statuses", hear)
+        await closed.wait()
+    finally:
+        connection.terminate()
