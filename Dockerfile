@@ -2,8 +2,11 @@
 FROM scratch AS app
 COPY deploy/app /
 
-FROM python:3.11.14-slim-bookworm
+FROM python:3.11.14-slim-trixie
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore PYTHONUNBUFFERED=1
+# For `latchwork backup` and `restore`.
+RUN apt-get update && apt-get install --yes --no-install-recommends postgresql-client-17 \
+    && rm -rf /var/lib/apt/lists/*
 RUN useradd --uid 10001 --create-home latchwork
 
 ARG EXTRAS=mcp,otel

@@ -41,7 +41,9 @@ services:
       <<: *settings
       LATCHWORK_TEMPORAL_UI: http://127.0.0.1:8233
     env_file: [{ path: api.env, required: false }]
-    ports: ["${LATCHWORK_PORT:-8000}:8000"]
+    ports: ["${LATCHWORK_PORT:-8000}:8000"] # For several, a range such as 8000-8001.
+    deploy:
+      replicas: ${LATCHWORK_APIS:-1}
     healthcheck:
       <<: *check
       test: [CMD, python, -I, /opt/ready.py, "8000"]

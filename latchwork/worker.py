@@ -28,7 +28,7 @@ from latchwork.store.database import UNREACHABLE, Database, open_database
 from latchwork.store.watch import RunWatch
 from latchwork.store.workers import Presence
 from latchwork.workflows.chores import repeating
-from latchwork.workflows.connection import connect
+from latchwork.workflows.connection import connect_for
 from latchwork.workflows.dispatch import Dispatcher
 from latchwork.workflows.on_request import AgentWorkflow
 from latchwork.workflows.readiness import probed
@@ -124,7 +124,7 @@ class Worker:
         async with AsyncExitStack() as exits:
             database = await exits.enter_async_context(open_database(settings))
             await exits.enter_async_context(telemetry.observing(database))
-            client = await connect(settings)
+            client = await connect_for(database, settings)
             watch = await exits.enter_async_context(RunWatch(database).beating(CANCEL_POLL_SECONDS))
             runtime = Runtime(
                 database, gateway.Gateway(), served, watch, self._caps, settings.claims_seconds
@@ -139,9 +139,12 @@ class Worker:
             await restores.check(database)
             present = await exits.enter_async_context(AsyncExitStack())
             await present.enter_async_context(self._presence(database))
-            await exits.enter_async_context(retention.sweeping(database, settings))
+            erase = partial(retention.enforce, database, settings)
+            await exits.enter_async_context(
+                repeating(retention.SWEEP_SECONDS, erase, "Cannot erase old runs", at_once=True)
+            )
             await exits.enter_async_context(Dispatcher(settings, database, client).sweeping())
-            await exits.enter_async_context(probed(settings, database, client))
+            await exits.enter_async_context(probed(settings, database, client, self._stop.done))
             async with temporalio.worker.Worker(
                 client,
                 task_queue=settings.task_queue,

@@ -24,7 +24,8 @@ from latchwork.store.rows import CallRow, RunRow
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-ATTEMPTS_BEFORE_FAULT = 5
+FAILURES_BEFORE_FAULT = 5
+MOST_FAILING = 10_000
 
 
 class Stopped(Exception):
@@ -137,7 +138,7 @@ class Attempt:
             except (*UNREACHABLE, Superseded):
                 raise
             except Exception as error:
-                if self._info.attempt < ATTEMPTS_BEFORE_FAULT:
+                if not self._has_failed_enough():
                     raise
                 detail = f"The worker failed repeatedly ({feedback.describe(error)})."
                 stop = Stopped(StopReason.FAULT, detail, traceback=trace_of(error))
@@ -146,6 +147,14 @@ class Attempt:
                     ledger.step("guard", stop.reason, stop.detail, **stop.evidence)
                     ledger.explain_stop(stop.reason, stop.detail)
                 return await report(ledger, stop)
+
+    def _has_failed_enough(self) -> bool:
+        """Temporal's own count includes outages, and work that was left to another worker."""
+        failures, key = self.runtime.failures, (self.run_id, self._info.activity_id)
+        failures[key] = failures.pop(key, 0) + 1
+        if len(failures) > MOST_FAILING:
+            del failures[next(iter(failures))]
+        return failures[key] >= FAILURES_BEFORE_FAULT
 
     @asynccontextmanager
     async def _heartbeat(self) -> AsyncIterator[None]:

@@ -41,6 +41,8 @@ class Runtime:
     """By definition, and by whether it holds embeddings."""
     models: dict[tuple[str, str], Model] = field(default_factory=dict)
     """By definition and stage."""
+    failures: dict[tuple[str, str], int] = field(default_factory=dict)
+    """By run and activity, the latest last."""
     _background: set["asyncio.Task[Any]"] = field(default_factory=set)
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":

@@ -67,7 +67,8 @@ def restored(
     nothing_lost: Annotated[
         bool,
         typer.Option(
-            "--nothing-lost", help="It was only moved or upgraded, with everything stopped."
+            "--nothing-lost",
+            help="It was only moved or upgraded while stopped, or Temporal is new.",
         ),
     ] = False,
 ) -> None:
@@ -82,6 +83,7 @@ def restored(
                 return await _halt(url)
             async with open_database(Settings(database_url=url)) as database:
                 await restores.vouch(database)
+                await restores.forget_namespace(database.pool)
             return say("Open runs will carry on in this database.")
 
     run_to_end(tell())
@@ -94,6 +96,7 @@ async def _halt(url: str) -> None:
 
     async with open_database(Settings(database_url=url, migrate=True)) as database:
         halted = await restores.declare(database, "an operator says so")
+        await restores.forget_namespace(database.pool)
     say(
         f"Open runs halted: {halted}. Each may have done more than the backup shows.\n"
         "Repeat any erasure or revocation made since the backup, start Latchwork, and see:\n"

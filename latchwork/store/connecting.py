@@ -22,6 +22,7 @@ UNREACHABLE = (
     asyncpg.exceptions.TransactionRollbackError,
     asyncpg.exceptions.ReadOnlySQLTransactionError,  # During a failover.
     asyncpg.exceptions.IdleInTransactionSessionTimeoutError,
+    asyncpg.exceptions.InvalidCachedStatementError,  # A newer release has migrated the schema.
 )
 """Errors that pass by themselves."""
 

@@ -28,8 +28,17 @@ async def acquire(ledger: Ledger, call: CallRow) -> bool:
 
 
 async def holders(db: Queryable, call: CallRow) -> list[CallRow]:
-    where = "(run, turn, position) in (select run, turn, position from locks where name = any($1))"
-    return await select(db, CallRow, where, _names(call))
+    """The other calls that stand in its way. A restore can put several calls in doubt that want one
+    lock, and each of them counts as its holder."""
+    if not (names := _names(call)):
+        return []
+    where = """(run, turn, position) in (
+                   select run, turn, position from locks where name = any($1)
+                   union select run, turn, position from calls where status = 'unknown'
+                   and effect = 'irreversible' and (resource = $2 or business_key = $3))
+               and (run, turn, position) <> ($4, $5, $6)"""
+    wanted = (names, call.resource, call.business_key)
+    return await select(db, CallRow, where, *wanted, call.run, call.turn, call.position)
 
 
 async def promise_to_wake(db: Queryable) -> None:

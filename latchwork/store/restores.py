@@ -55,6 +55,18 @@ async def pass_restart(db: Queryable, restart: Restart) -> None:
     await db.execute(sql, restart.booted_at)
 
 
+async def adopt_namespace(db: Queryable, namespace: str) -> bool:
+    """Whether the runs' workflows belong in this Temporal namespace: the first that was offered."""
+    await db.execute(_FIRST_STAMP)
+    sql = "update upkeep set namespace = coalesce(namespace, $1) returning namespace = $1"
+    return bool(await db.fetchval(sql, namespace))
+
+
+async def forget_namespace(db: Queryable) -> None:
+    """Only on an operator's word, since a process in the wrong one finds every workflow lost."""
+    await db.execute("update upkeep set namespace = null")
+
+
 async def vouch(database: Database) -> None:
     """An operator's word that the database was moved or upgraded whole."""
     async with database.transaction() as connection:

@@ -1,9 +1,6 @@
 """Erasing runs by their age. A run goes only with all its relatives, so a thread in use stays."""
 
-import asyncio
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from datetime import datetime, timedelta
 
 from latchwork.settings import Settings
@@ -16,14 +13,11 @@ RUNS_AT_ONCE = 100
 log = logging.getLogger(__name__)
 
 
-@asynccontextmanager
-async def sweeping(database: Database, settings: Settings) -> AsyncIterator[None]:
-    task = asyncio.create_task(_keep_sweeping(database, settings))
-    try:
-        yield
-    finally:
-        task.cancel()
-        await asyncio.wait([task])
+async def enforce(database: Database, settings: Settings) -> None:
+    await scrubbing.forget_past_spenders(database.pool)
+    days = settings.retention_days
+    if days and (erased := await sweep(database, settings.task_queue, timedelta(days))):
+        log.info("Erased %d runs that ended over %g days ago.", erased, days)
 
 
 async def sweep(database: Database, task_queue: str, age: timedelta) -> int:
@@ -43,19 +37,6 @@ async def sweep(database: Database, task_queue: str, age: timedelta) -> int:
                 erased += await _erase_unused(connection, old, cutoff, kept)
         after = (batch[-1]["created_at"], batch[-1]["id"])
     return erased
-
-
-async def _keep_sweeping(database: Database, settings: Settings) -> None:
-    while True:
-        try:
-            await scrubbing.forget_past_spenders(database.pool)
-            if (days := settings.retention_days) and (
-                erased := await sweep(database, settings.task_queue, timedelta(days))
-            ):
-                log.info("Erased %d runs that ended over %g days ago.", erased, days)
-        except Exception as error:
-            log.warning("Cannot erase old runs, and will try again: %r", error)
-        await asyncio.sleep(SWEEP_SECONDS)
 
 
 async def _erase_unused(

@@ -29,6 +29,11 @@ async def claim(db: Queryable, every: timedelta) -> Sweep | None:
     return Sweep(**record) if record else None
 
 
+async def pass_on(db: Queryable) -> None:
+    """After a failure, or the process that cannot sweep would be the first to claim the next."""
+    await db.execute("update upkeep set sweep_due = now()")
+
+
 async def finish(db: Queryable, sweep: Sweep) -> None:
     """A sweep that a restart overtook leaves the mark, from which the next looks for a restore."""
     await db.execute(

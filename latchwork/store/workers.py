@@ -8,6 +8,7 @@ from latchwork.agents.definition import Definition
 from latchwork.store import definitions
 from latchwork.store.database import Database, Queryable
 from latchwork.store.rows import new_id
+from latchwork.store.sweeps import OPEN
 
 _ON_QUEUE = "select from workers where task_queue = runs.task_queue and alive_until > now()"
 _WITH_AGENT = f"{_ON_QUEUE} and agents ? runs.agent"
@@ -18,6 +19,16 @@ UNSERVED = f"""case
         'No worker on the task queue %s has the agent %s.', runs.task_queue, runs.agent)
     else format('No worker is running on the task queue %s.', runs.task_queue) end"""
 """Why nothing can move the run of a row of `runs`, or null."""
+
+# If its own lease has run out, Postgres may have been away. Then so have those of the workers that
+# were alive beside it, and they get time to renew them.
+_RENEWAL = """
+    update workers set alive_until = now() + $2 from workers as own
+    where own.id = $1 and workers.task_queue = own.task_queue and (workers.id = own.id
+        or greatest(own.alive_until, workers.alive_until) < now()
+        and own.alive_until - workers.alive_until < $2::interval)
+    returning true
+"""
 
 
 @dataclass(frozen=True)
@@ -32,8 +43,7 @@ class Presence:
     async def renew(self, database: Database) -> None:
         """A queue's agents are those of its newest live worker, or of the last that there was."""
         agents = {each.name: each.digest for each in self.served}
-        renewal = "update workers set alive_until = now() + $2 where id = $1 returning true"
-        if not await database.pool.fetchval(renewal, self.id, self.lease):
+        if not await database.pool.fetchval(_RENEWAL, self.id, self.lease):
             for definition in self.served:
                 await definitions.keep(database.pool, definition)
             await database.pool.execute(
@@ -60,10 +70,12 @@ class Presence:
 
 
 async def versions(db: Queryable, task_queue: str, agent: str) -> list[Definition]:
-    """The agent as each of the queue's live workers has it."""
+    """The agent as each of the queue's live workers has it. It is a worker that asks, so if none
+    shows as live, the leases are out of date and prove nothing."""
     records = await db.fetch(
-        """select distinct agents->>$2 from workers
-           where task_queue = $1 and alive_until > now() and agents ? $2""",
+        """select distinct agents->>$2 from workers where task_queue = $1 and agents ? $2
+           and (alive_until > now() or not exists (
+               select from workers where task_queue = $1 and alive_until > now()))""",
         *(task_queue, agent),
     )
     return [await definitions.get(db, digest) for (digest,) in records]
@@ -74,8 +86,7 @@ async def count_alive(db: Queryable) -> int:
 
 
 async def count_unserved(db: Queryable) -> int:
-    sql = f"""select count(*) from runs where status in ('running', 'waiting', 'halted')
-              and not exists ({_WITH_AGENT})"""
+    sql = f"select count(*) from runs where {OPEN} and not exists ({_WITH_AGENT})"
     return int(await db.fetchval(sql))
 
 

@@ -10,14 +10,14 @@ log = logging.getLogger(__name__)
 
 @asynccontextmanager
 async def repeating(
-    seconds: float, chore: Callable[[], Awaitable[None]], complaint: str
+    seconds: float, chore: Callable[[], Awaitable[None]], complaint: str, *, at_once: bool = False
 ) -> AsyncIterator[None]:
     """Of failures in a row, only the first is logged."""
 
     async def repeat() -> None:
         failing = False
+        await asyncio.sleep(0 if at_once else seconds)
         while True:
-            await asyncio.sleep(seconds)
             try:
                 await chore()
             except Exception as error:
@@ -26,6 +26,7 @@ async def repeating(
                 failing = True
             else:
                 failing = False
+            await asyncio.sleep(seconds)
 
     task = asyncio.create_task(repeat())
     try:

@@ -11,6 +11,8 @@ from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from latchwork.settings import Settings
+from latchwork.store import restores
+from latchwork.store.database import Database
 from latchwork.workflows.payloads import CONVERTER
 from latchwork.workflows.run import AGENT, STATUS
 
@@ -45,10 +47,30 @@ async def connect(settings: Settings) -> Client:
     return client
 
 
-async def ping(client: Client, seconds: float) -> None:
-    """Not gRPC's health check, which passes with a wrong key, or with no database behind it."""
-    request = DescribeNamespaceRequest(namespace=client.namespace)
-    await client.workflow_service.describe_namespace(request, timeout=timedelta(seconds=seconds))
+async def connect_for(database: Database, settings: Settings) -> Client:
+    """Refuses any namespace but the one that has the database's workflows."""
+    client = await connect(settings)
+    try:
+        namespace = await ping(client, CONNECT_SECONDS)
+    except RPCError as error:
+        raise _explain(error, client.service_client.config.target_host, client.namespace) from None
+    if not await restores.adopt_namespace(database.pool, namespace):
+        raise TemporalMisconfigured(
+            f"This database's workflows are not in the namespace {client.namespace!r} at "
+            f"{client.service_client.config.target_host}. Check TEMPORAL_ADDRESS and "
+            "TEMPORAL_NAMESPACE. If Temporal was replaced, run `latchwork restored --nothing-lost`."
+        )
+    return client
+
+
+async def ping(client: Client, seconds: float) -> str:
+    """The namespace's id. gRPC's health check would pass with a wrong key, or with no database."""
+    request, limit = (
+        DescribeNamespaceRequest(namespace=client.namespace),
+        timedelta(seconds=seconds),
+    )
+    described = await client.workflow_service.describe_namespace(request, timeout=limit)
+    return described.namespace_info.id
 
 
 async def _require_search_attributes(client: Client) -> None:

@@ -21,7 +21,7 @@ from latchwork.store.rows import RunRow
 from latchwork.telemetry import gauges
 from latchwork.workflows import fates, upkeep
 from latchwork.workflows.chores import repeating
-from latchwork.workflows.connection import connect
+from latchwork.workflows.connection import connect_for
 from latchwork.workflows.fates import RPC_TIMEOUT
 from latchwork.workflows.run import RunWorkflow, Setup, start_options
 
@@ -44,7 +44,7 @@ class Dispatcher:
 
     async def client(self) -> Client:
         async with self._connecting:
-            self._client = self._client or await connect(self._settings)
+            self._client = self._client or await connect_for(self._database, self._settings)
         return self._client
 
     def deliver_soon(self, *run_ids: str) -> None:

@@ -48,12 +48,17 @@ class Readiness:
 
 
 @asynccontextmanager
-async def probed(settings: Settings, database: Database, client: Client) -> AsyncIterator[None]:
+async def probed(
+    settings: Settings, database: Database, client: Client, is_draining: Callable[[], bool]
+) -> AsyncIterator[None]:
     """Answer `/healthz` and `/readyz` on the worker's own loop, which no tool can block."""
     if not settings.probe_port:
         yield
         return
     readiness = Readiness(database, lambda: asyncio.sleep(0, client))
+
+    async def why_not_ready() -> str | None:
+        return "The worker is draining." if is_draining() else await readiness.complaint()
 
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer), suppress(OSError, EOFError, ValueError, asyncio.LimitOverrunError):
@@ -61,7 +66,7 @@ async def probed(settings: Settings, database: Database, client: Client) -> Asyn
             status, body = HTTPStatus.OK, {"status": "ok"}
             if path not in (b"/healthz", b"/readyz"):
                 status, body = HTTPStatus.NOT_FOUND, {"detail": "Ask for /healthz or /readyz."}
-            elif path == b"/readyz" and (complaint := await readiness.complaint()):
+            elif path == b"/readyz" and (complaint := await why_not_ready()):
                 status, body = HTTPStatus.SERVICE_UNAVAILABLE, {"detail": complaint}
             head = f"HTTP/1.0 {status.value} {status.phrase}\r\nContent-Type: application/json"
             writer.write(f"{head}\r\n\r\n{json.dumps(body)}".encode())

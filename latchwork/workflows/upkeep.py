@@ -25,10 +25,19 @@ _LIST_TIMEOUT = timedelta(minutes=1)
 _RUNS = "WorkflowType = 'LatchworkRun'"
 _CUT_SHORT = "ExecutionStatus IN ('Terminated', 'TimedOut', 'Failed', 'Canceled')"
 
+Connect = Callable[[], Awaitable[Client]]
 
-async def sweep(database: Database, connect: Callable[[], Awaitable[Client]]) -> None:
-    if not (turn := await sweeps.claim(database.pool, timedelta(seconds=SWEEP_SECONDS))):
-        return
+
+async def sweep(database: Database, connect: Connect) -> None:
+    if turn := await sweeps.claim(database.pool, timedelta(seconds=SWEEP_SECONDS)):
+        try:
+            await _sweep(database, connect, turn)
+        except Exception:
+            await sweeps.pass_on(database.pool)
+            raise
+
+
+async def _sweep(database: Database, connect: Connect, turn: sweeps.Sweep) -> None:
     restart = await restores.check(database)
     for run_id in await workers.served_again(database.pool):
         await steering.resume_served(database, run_id)

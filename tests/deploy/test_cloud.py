@@ -4,15 +4,19 @@ import subprocess
 
 import pytest
 
-from latchwork import Agent, Scripted
+from latchwork import Agent, Scripted, Worker
 from latchwork.embedded.binaries import fetch_binaries
 from latchwork.settings import Settings
 from latchwork.store.scratch import scratch_database
 from latchwork.testing import Harness
 from latchwork.workflows.connection import TemporalMisconfigured, TemporalUnreachable, connect
+from latchwork.workflows.dispatch import Dispatcher
 from tests.api.problems import problem
 from tests.deploy.compose import ROOT, program
 from tests.deploy.front import NAME, Front, make_certificate
+from tests.runtime.plans import plan, until
+from tests.runtime.shop import Shop, refund
+from tests.upkeep.watching import call_the_roll, pool_of
 
 KEY = "a-secret-key"
 
@@ -122,3 +126,26 @@ async def test_the_key_is_not_sent_to_a_server_of_another_name(front, monkeypatc
         await connect(Settings())
 
     assert front.passed == set()
+
+
+async def test_a_process_in_another_namespace_leaves_the_runs_alone(
+    latchwork, cluster, shell, monkeypatch
+):
+    shop = Shop()
+    run = await latchwork.run(shop.agent, plan(refund(420)))
+    pool = await pool_of(latchwork)
+    monkeypatch.setenv("TEMPORAL_NAMESPACE", "tenant")
+
+    with pytest.raises(TemporalMisconfigured, match="not in the namespace 'tenant'"):
+        await Worker([shop.agent], latchwork.settings).run()
+    async with Dispatcher(latchwork.settings, (await latchwork.backend()).database).sweeping():
+        for _ in range(2):
+            await call_the_roll(latchwork)
+            await until(lambda: pool.fetchval("select roll_call_due > now() from upkeep"))
+
+    assert (await run.approve()).status == "succeeded"
+    await latchwork.stop()
+    url = latchwork.settings.database_url
+    assert shell("restored --nothing-lost", LATCHWORK_DATABASE_URL=url).returncode == 0
+    async with Worker([shop.agent], latchwork.settings):
+        pass

@@ -76,6 +76,22 @@ def test_what_is_published_pinned_checked_and_kept(project):
     assert re.findall(r"^USER (.*)", dockerfile, re.MULTILINE) == ["10001"]
 
 
+def test_several_apis_share_a_range_of_ports(project):
+    project.make_secrets()
+
+    api = project.services(LATCHWORK_APIS="2", LATCHWORK_PORT="8000-8001")["api"]
+
+    assert (api["deploy"]["replicas"], api["ports"][0]["published"]) == (2, "8000-8001")
+
+
+def test_the_image_can_back_up_the_version_of_postgres_that_runs(project):
+    project.make_secrets()
+
+    [major] = re.findall(r"^postgres:(\d+)", project.services()["postgres"]["image"])
+
+    assert f"postgresql-client-{major} " in (ROOT / "Dockerfile").read_text()
+
+
 def test_the_image_is_given_what_it_copies():
     copied = re.findall(r"^COPY (?!--)(.*) \S+$", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
     allowed = re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.MULTILINE)

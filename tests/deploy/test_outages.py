@@ -171,6 +171,21 @@ async def test_sigterm_during_an_outage(site, servers, server, how):
         assert status == "succeeded"
 
 
+async def test_a_draining_worker_is_not_ready(site):
+    async with site.running():
+        await site.until_ready()
+        await site.held("call")
+
+        site.worker.process.terminate()
+
+        async def says_so():
+            return await site.complaints() == {None, "The worker is draining."}
+
+        await until(says_so)
+        site.release("call")
+        assert site.worker.process.wait(60) == 0
+
+
 def test_what_waiting_cannot_mend_is_an_error(site, servers):
     wrong = servers.database_url.replace("latchwork:", "latchwork:wrong")
     shell = site.shell

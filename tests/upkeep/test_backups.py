@@ -14,7 +14,7 @@ from latchwork.store.database import open_database
 from latchwork.store.rows import new_id
 from latchwork.store.scratch import scratch_database
 from latchwork.testing import Harness
-from tests.cli.shell import Shell, complaint
+from tests.cli.shell import COMMAND, Shell, complaint
 from tests.runtime.plans import plan
 from tests.runtime.shop import refund
 from tests.upkeep.watching import after_sweeps, pool_of, until_listed, until_stopped
@@ -65,7 +65,13 @@ async def test_backup_and_restore_in_production(service, shop, latchwork_stack, 
         async with service(url) as latchwork:
             assert (await latchwork.client.get(run.id)).status == "succeeded"
 
-        assert "halted: 1" in (await command("restore kept.dump --replace")).stderr
+        piped = subprocess.run(  # As docs/deployment.md does it.
+            [*COMMAND, "restore", "/dev/stdin", "--replace"],
+            input=(tmp_path / "kept.dump").read_bytes(),
+            env=shell.variables | {"LATCHWORK_DATABASE_URL": url},
+            capture_output=True,
+        )
+        assert b"halted: 1" in piped.stderr
 
         async with service(url) as latchwork:
             assert (await latchwork.client.get(run.id)).stop.reason == "restored"

@@ -1,18 +1,26 @@
 """Runs wait across deploys, workers of two versions overlap, and sometimes none is left."""
 
 import asyncio
+from datetime import timedelta
 
 import pytest
 import temporalio.worker
+from temporalio.common import RetryPolicy
 
 from latchwork import Agent, ApiError, Worker, tool, use
+from latchwork.activities.attempt import Superseded
+from latchwork.activities.turn import decide
 from latchwork.client import client as client_module
+from latchwork.store import workers
+from latchwork.store.errors import Unreachable
 from tests.composition.test_children import boss, payer
 from tests.provider import Use
-from tests.runtime.plans import follower, plan, until, until_ended
+from tests.runtime.plans import Hold, follower, plan, until, until_ended
 from tests.runtime.shop import Shop, refund
 from tests.runtime.test_deploys import with_another_schema
 from tests.upkeep.watching import after_sweeps, pool_of
+
+AT_ONCE = RetryPolicy(timedelta(milliseconds=10), backoff_coefficient=1)
 
 
 async def listed(latchwork):
@@ -109,6 +117,57 @@ async def test_a_worker_that_died_counts_only_until_its_lease_runs_out(latchwork
     await (await pool_of(latchwork)).execute("update workers set alive_until = now()")
 
     assert "No worker is running" in (await run.wait()).unserved
+
+
+async def test_an_outage_of_postgres_makes_no_worker_look_dead(latchwork, shop):
+    database, lease = (await latchwork.backend()).database, timedelta(minutes=5)
+    versions = {
+        name: follower(*shop.tools[:count], name="desk").define({})
+        for count, name in enumerate(["dead", "old", "new"])
+    }
+    for name, version in versions.items():
+        await workers.Presence("queue", [version], [version], lease, name).renew(database)
+    await database.pool.execute(
+        "update workers set alive_until = now() - interval '1 hour' * (1 + (id = 'dead')::int)"
+    )
+
+    async def alive():
+        found = await workers.versions(database.pool, "queue", "desk")
+        return {name for name, version in versions.items() if version in found}
+
+    assert await alive() >= {"old", "new"}
+    await workers.Presence("queue", [], [versions["old"]], lease, "old").renew(database)
+    assert await alive() == {"old", "new"}
+    assert await database.pool.fetchval("select definition from agents") == versions["new"].digest
+
+
+async def test_a_migration_during_a_call_does_not_lose_its_result(latchwork, shop):
+    latchwork.settings.pool_size = 1  # So that the worker uses what it had prepared.
+    shop.before_paying = hold = Hold()
+    run = await latchwork.start(shop.agent, plan(refund(5)))
+    await hold.reached.wait()
+
+    await (await pool_of(latchwork)).execute("alter table runs add of_the_next_release text")
+    hold.release.set()
+
+    assert ((await run.wait()).status, shop.paid) == ("succeeded", [("A", 5)])
+
+
+@pytest.mark.parametrize(("failures", "status"), [(4, "succeeded"), (5, "halted")])
+async def test_only_real_failures_count_towards_a_fault(latchwork, monkeypatch, failures, status):
+    errors = [Superseded(), Unreachable("Postgres is away."), *[KeyError("bug")] * failures]
+
+    async def fail_first(_):
+        if errors:
+            raise errors.pop(0)
+
+    monkeypatch.setattr(decide, "leave_to_another", fail_first)
+    monkeypatch.setattr("latchwork.workflows.run._UNTIL_IT_WORKS", AT_ONCE)
+
+    run = await latchwork.run(follower(), plan())
+
+    assert (run.status, errors) == (status, [])
+    assert status == "succeeded" or run.stop.reason == "fault"
 
 
 async def test_the_newest_live_worker_says_which_agents_there_are(latchwork):

@@ -229,6 +229,20 @@ async def test_a_workflow_with_no_run_fails_instead_of_retrying(latchwork):
     assert "There is no run" in str(failure.value.cause.cause)
 
 
+async def test_a_process_that_cannot_sweep_leaves_the_turn_to_another(latchwork, monkeypatch):
+    backend = await latchwork.backend()
+    monkeypatch.setattr(upkeep, "SWEEP_SECONDS", 3600)
+    await backend.pool.execute("delete from upkeep")
+
+    async def refused():
+        raise ConnectionError
+
+    with pytest.raises(ConnectionError):
+        await upkeep.sweep(backend.database, refused)
+
+    assert await backend.pool.fetchval("select sweep_due <= now() from upkeep")
+
+
 async def test_sweeps_ask_nothing_about_runs_that_only_wait(latchwork, monkeypatch):
     @tool.write(approval=True)
     def send():

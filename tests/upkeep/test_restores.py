@@ -133,6 +133,20 @@ async def test_a_call_in_doubt_holds_its_resource(latchwork, shop):
     assert ((await until_ended(latchwork, new)).status, shop.paid) == ("succeeded", [("A", 5)])
 
 
+@pytest.mark.parametrize("first", [0, 1])
+async def test_a_resource_is_held_until_the_last_doubt_about_it_is_resolved(latchwork, shop, first):
+    old = [await latchwork.run(shop.agent, plan(refund(420))) for _ in range(2)]
+    await declare(latchwork)
+
+    await old.pop(first).resume(outcomes={"1.0": {"happened": True}})
+    new = await latchwork.run(shop.agent, plan(refund(5)))
+
+    assert (new.status, shop.paid) == ("waiting", [])
+    assert old[0].id in new.open_calls[0].waits_for
+    await old[0].resume(outcomes={"1.0": {"happened": True}})
+    assert ((await until_ended(latchwork, new)).status, shop.paid) == ("succeeded", [("A", 5)])
+
+
 @pytest.mark.parametrize(
     "turns",
     [[refund(420), refund(500, "B")], [[refund(420), refund(500, "B")]]],

@@ -82,8 +82,7 @@ async def answer_by_key(ledger: Ledger, call: CallRow, tool: AnyTool, *, own_onl
 
 
 async def take_locks(ledger: Ledger, call: CallRow) -> None:
-    if await locks.acquire(ledger, call):
-        return
+    acquired = await locks.acquire(ledger, call)
     for holder in await locks.holders(ledger.connection, call):
         wanted = call.resource if call.resource and call.resource == holder.resource else "its key"
         why = f"Waiting for {wanted}, held by {holder.tool} (call {holder.label} of {holder.run})"
@@ -91,7 +90,8 @@ async def take_locks(ledger: Ledger, call: CallRow) -> None:
             raise Held("resource", f"{why}, whose outcome a person must first resolve", None)
         busy = (ledger.now - (holder.started_at or ledger.now)).total_seconds()
         raise Held("resource", why, min(5, 0.2 + max(0, busy) / 4))
-    raise Held("resource", call.waits_for or "Waiting for a lock", 0.05)  # It was just released.
+    if not acquired:  # It has just been released.
+        raise Held("resource", call.waits_for or "Waiting for a lock", 0.05)
 
 
 async def require_unpaused(ledger: Ledger, tool: AnyTool) -> None:

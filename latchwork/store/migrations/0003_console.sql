@@ -15,7 +15,4 @@ create table reviews (
 
 create index on reviews (run) where verdict is null;
 
--- For the inbox.
-create index on approvals (created_at, id) where status = 'pending';
-create index on calls (run) where status = 'unknown';
-create index on calls (run) where status = 'awaiting' and tool = 'ask_user';
+create index on calls (run) where status in ('awaiting', 'unknown');

@@ -35,6 +35,8 @@ create table upkeep (
     copy text not null default this_copy(),
     timeline integer not null default this_timeline(),
     booted_at timestamptz not null default pg_postmaster_start_time(),
+    -- The id of the Temporal namespace that has the runs' workflows.
+    namespace text,
     swept_at timestamptz not null default now(),
     sweep_due timestamptz not null default now(),
     roll_call_due timestamptz not null default now(),
