@@ -31,7 +31,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
     parser.add_argument("--systems", nargs="+", choices=SYSTEMS, default=list(SYSTEMS))
     for option, default, least in (
-        ("rounds", 3, 1),
+        ("rounds", 5, 1),
         ("short-turns", FULL_SIZE["short"]["turns"], 1),
         ("short-runs", 5, 1),
         ("long-turns", FULL_SIZE["long"]["turns"], 1),

@@ -45,8 +45,6 @@ _UNPAID = re.compile(r"credit balance|api key not valid|API usage limits", re.IG
 
 def failure_from(error: Exception) -> ModelError:
     """What went wrong, in words that follow the model's label. They may still hold the key."""
-    # Both SDKs wrap httpx2's errors, and put the response on those that have one.
-    cause = error.__cause__ if isinstance(error.__cause__, httpx2.HTTPError) else error
     if isinstance(error, ModelError):
         return error
     if isinstance(error, ReportedError):
@@ -60,15 +58,25 @@ def failure_from(error: Exception) -> ModelError:
             retry_after=_retry_after(response.headers),
             may_have_cost=False,
         )
-    match cause:
-        case httpx2.ConnectError() | httpx2.ConnectTimeout() | httpx2.PoolTimeout():
-            reason = str(cause) or "timed out"
-            return ModelError(f"could not be reached: {reason}", may_have_cost=False)
-        case httpx2.TimeoutException():
-            return ModelError("went silent for longer than its `idle_timeout`")
-        case httpx2.HTTPError():
-            return ModelError(f"dropped the connection: {str(cause) or type(cause).__name__}")
+    if failure := _of_connection(error):
+        return failure
     return ModelError(f"sent a reply that cannot be read ({type(error).__name__}: {error})")
+
+
+def _of_connection(error: BaseException | None) -> ModelError | None:
+    """By aiohttp's own error, as the SDKs report a dropped connection as one never made."""
+    import aiohttp  # It is slow to import, and comes with the first SDK.
+
+    match error:
+        case None:
+            return None
+        case aiohttp.ClientConnectorError() | aiohttp.ConnectionTimeoutError():
+            return ModelError(f"could not be reached: {error}", may_have_cost=False)
+        case TimeoutError():
+            return ModelError("went silent for longer than its `idle_timeout`")
+        case aiohttp.ClientError():
+            return ModelError(f"dropped the connection: {str(error) or type(error).__name__}")
+    return _of_connection(error.__cause__)
 
 
 def _classify(error: Any, status: int | None) -> tuple[ErrorKind, str]:

@@ -9,10 +9,10 @@ import grpc
 NAME = "temporal.test"
 
 
-def make_certificate(openssl, path):
+def make_certificate(openssl, path, subject=f"DNS:{NAME}"):
     """It signs itself. Its key is beside it."""
     request = f"req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={NAME}"
-    extensions = f"-addext subjectAltName=DNS:{NAME} -addext basicConstraints=critical,CA:FALSE"
+    extensions = f"-addext subjectAltName={subject} -addext basicConstraints=critical,CA:FALSE"
     files = ["-out", path, "-keyout", path.with_suffix(".key")]
     command = [openssl, *request.split(), *extensions.split(), *files]
     subprocess.run(command, check=True, capture_output=True)
