@@ -31,7 +31,7 @@ KEPT = {
     "rate_uses": "name",
     "webhooks": "task_queue name events agents",
     "workers": "id task_queue agents",
-    "upkeep": "copy evidence",
+    "upkeep": "copy namespace evidence",
     "migrations": "name",
 }
 WITH_THEIR_USER_OR_THREAD = ("schedules", "firings")
