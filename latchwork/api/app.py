@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
 from importlib.metadata import version
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request
 
 from latchwork.api import (
     agui,
@@ -19,8 +19,9 @@ from latchwork.api import (
     service,
     spending,
 )
-from latchwork.api.backend import Authenticate, Connections
+from latchwork.api.backend import Authenticate, Connections, identify
 from latchwork.api.bodies import BodyLimits
+from latchwork.api.console.signing_in import has_session
 from latchwork.settings import Settings
 from latchwork.store.errors import Unreachable
 from latchwork.telemetry import http
@@ -56,7 +57,7 @@ def create_app(
     )
     app.state.connections, app.state.authenticate = connections, authenticate
     problems.install(app)
-    app.add_middleware(BodyLimits)
+    app.add_middleware(BodyLimits, is_known=_is_known)
     app.add_middleware(http.RequestContext)
     for router in (
         runs.router,
@@ -73,3 +74,12 @@ def create_app(
     app.include_router(service.probes)
     console.install(app, settings)
     return app
+
+
+async def _is_known(request: Request) -> bool:
+    """Judged without the body. It only picks a queue: the route asks again, and says why not."""
+    try:
+        backend = await request.app.state.connections.open()
+        return await has_session(request, backend) or bool(await identify(request))
+    except Exception:
+        return False

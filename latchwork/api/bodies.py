@@ -3,10 +3,11 @@
 import asyncio
 import json
 import re
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 
-from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from latchwork.text import MAX_DEPTH
@@ -18,6 +19,8 @@ MAX_BODY_DEPTH = 4 * MAX_DEPTH
 """Each field has its own limit. Far beyond it, the parsers give up without saying why."""
 LARGE_BYTES = 64 * 1024
 LARGE_AT_ONCE = 8
+LARGE_AT_ONCE_FROM_STRANGERS = 1
+"""They queue apart, so that it takes a key to hold up those who have one."""
 TURN_SECONDS = 10
 UPLOAD_SECONDS = 60
 
@@ -28,9 +31,11 @@ _TOKEN = re.compile(_STRING + r'|(?P<opens>[\[{])|(?P<closes>[]}])|[^\s"\[\]{},:
 class BodyLimits:
     """It refuses when a route asks for the body, so that the console can answer with a page."""
 
-    def __init__(self, app: ASGIApp) -> None:
+    def __init__(self, app: ASGIApp, is_known: Callable[[Request], Awaitable[bool]]) -> None:
         self._app = app
+        self._is_known = is_known
         self._turns = asyncio.Semaphore(LARGE_AT_ONCE)
+        self._turns_of_strangers = asyncio.Semaphore(LARGE_AT_ONCE_FROM_STRANGERS)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -43,7 +48,7 @@ class BodyLimits:
             if is_read:
                 return await receive()
             is_read = True
-            return await self._read(Headers(scope=scope), receive, turn)
+            return await self._read(Request(scope), receive, turn)
 
         async def send_and_make_way(message: Message) -> None:
             nonlocal is_read
@@ -54,8 +59,8 @@ class BodyLimits:
         async with turn:
             await self._app(scope, receive_checked, send_and_make_way)
 
-    async def _read(self, headers: Headers, receive: Receive, turn: AsyncExitStack) -> Message:
-        if (stated := headers.get("content-length", "")[:20]).isdecimal():
+    async def _read(self, request: Request, receive: Receive, turn: AsyncExitStack) -> Message:
+        if (stated := request.headers.get("content-length", "")[:20]).isdecimal():
             _check_size(int(stated))
         body, more = bytearray(), True
         try:
@@ -66,18 +71,19 @@ class BodyLimits:
                     chunk, more = message.get("body", b""), message.get("more_body", False)
                     _check_size(len(body) + len(chunk))
                     if len(body) <= LARGE_BYTES < len(body) + len(chunk):
-                        await self._wait_for_turn(turn)
+                        await self._wait_for_turn(request, turn)
                     body += chunk
         except TimeoutError:
             raise HTTPException(408, f"The body took over {UPLOAD_SECONDS} s to arrive.") from None
-        if "json" in headers.get("content-type", "").lower():
+        if "json" in request.headers.get("content-type", "").lower():
             _check_shape(body)
         return {"type": "http.request", "body": bytes(body)}
 
-    async def _wait_for_turn(self, turn: AsyncExitStack) -> None:
+    async def _wait_for_turn(self, request: Request, turn: AsyncExitStack) -> None:
+        turns = self._turns if await self._is_known(request) else self._turns_of_strangers
         try:
             async with asyncio.timeout(TURN_SECONDS):
-                await turn.enter_async_context(self._turns)
+                await turn.enter_async_context(turns)
         except TimeoutError:
             detail = "Too many large bodies are arriving at once. Nothing was done. Try again."
             raise HTTPException(429, detail, {"Retry-After": "1"}) from None

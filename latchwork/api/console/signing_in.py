@@ -54,7 +54,7 @@ async def show_sign_in(
 ) -> Response:
     if code and (token := await sessions.redeem(backend.pool, code)):
         return _admit(request, token, next)
-    if await _has_session(request, backend):
+    if await has_session(request, backend):
         return _carry_on(request, next)
     why = code and "This link has been used or has expired. Sign in with a key."
     return render(request, "sign_in.html", next=next, why=why)
@@ -82,7 +82,7 @@ async def sign_out(request: Request, backend: Services) -> Response:
     return response
 
 
-async def _has_session(request: Request, backend: Backend) -> bool:
+async def has_session(request: Request, backend: Backend) -> bool:
     return await sessions.holder(backend.pool, request.cookies.get(COOKIE, "")) is not None
 
 
