@@ -9,6 +9,8 @@ from temporalio.client import Client, WorkflowFailureError, WorkflowHandle
 from temporalio.exceptions import ApplicationError
 
 from latchwork import ApiError, Budget, tool, use
+from latchwork.machine.advance import advance
+from latchwork.machine.events import Woken
 from latchwork.machine.run import RunState
 from latchwork.workflows import dispatch, upkeep
 from latchwork.workflows.run import RunWorkflow, Setup
@@ -124,12 +126,15 @@ async def test_a_workflow_that_timed_out(latchwork, shop, monkeypatch):
 
 
 async def test_a_workflow_that_failed(latchwork, shop, monkeypatch):
-    def fail(*_):
-        raise ApplicationError("A bug in the machine.")
+    def fail_when_woken(state, event):
+        # Temporal may replay the earlier events at any time, so they must go as they did.
+        if isinstance(event, Woken):
+            raise ApplicationError("A bug in the machine.")
+        return advance(state, event)
 
     run = await latchwork.run(shop.agent, plan(refund(420)))
     with monkeypatch.context() as patch:
-        patch.setattr("latchwork.workflows.run.advance", fail)
+        patch.setattr("latchwork.workflows.run.advance", fail_when_woken)
         await (await workflow_of(latchwork, run)).signal("wake")
         await until_stopped(latchwork, run, "workflow_lost")
 
