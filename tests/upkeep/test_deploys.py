@@ -147,10 +147,13 @@ async def test_a_migration_during_a_call_does_not_lose_its_result(latchwork, sho
     run = await latchwork.start(shop.agent, plan(refund(5)))
     await hold.reached.wait()
 
-    await (await pool_of(latchwork)).execute("alter table runs add of_the_next_release text")
-    hold.release.set()
-
-    assert ((await run.wait()).status, shop.paid) == ("succeeded", [("A", 5)])
+    pool = await pool_of(latchwork)
+    await pool.execute("alter table runs add of_the_next_release text")
+    try:
+        hold.release.set()
+        assert ((await run.wait()).status, shop.paid) == ("succeeded", [("A", 5)])
+    finally:  # The schema outlives the test.
+        await pool.execute("alter table runs drop of_the_next_release")
 
 
 @pytest.mark.parametrize(("failures", "status"), [(4, "succeeded"), (5, "halted")])
