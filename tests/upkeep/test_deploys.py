@@ -13,6 +13,7 @@ from latchwork.activities.turn import decide
 from latchwork.client import client as client_module
 from latchwork.store import workers
 from latchwork.store.errors import Unreachable
+from latchwork.testing import Harness
 from tests.composition.test_children import boss, payer
 from tests.provider import Use
 from tests.runtime.plans import Hold, follower, plan, until, until_ended
@@ -141,19 +142,17 @@ async def test_an_outage_of_postgres_makes_no_worker_look_dead(latchwork, shop):
     assert await database.pool.fetchval("select definition from agents") == versions["new"].digest
 
 
-async def test_a_migration_during_a_call_does_not_lose_its_result(latchwork, shop):
-    latchwork.settings.pool_size = 1  # So that the worker uses what it had prepared.
-    shop.before_paying = hold = Hold()
-    run = await latchwork.start(shop.agent, plan(refund(5)))
-    await hold.reached.wait()
+async def test_a_migration_during_a_call_does_not_lose_its_result(latchwork_stack, shop):
+    async with Harness.open(latchwork_stack.database_url, latchwork_stack.temporal_address) as own:
+        own.settings.pool_size = 1  # So that the worker uses what it had prepared.
+        shop.before_paying = hold = Hold()
+        run = await own.start(shop.agent, plan(refund(5)))
+        await hold.reached.wait()
 
-    pool = await pool_of(latchwork)
-    await pool.execute("alter table runs add of_the_next_release text")
-    try:
+        await (await pool_of(own)).execute("alter table runs add of_the_next_release text")
         hold.release.set()
+
         assert ((await run.wait()).status, shop.paid) == ("succeeded", [("A", 5)])
-    finally:  # The schema outlives the test.
-        await pool.execute("alter table runs drop of_the_next_release")
 
 
 @pytest.mark.parametrize(("failures", "status"), [(4, "succeeded"), (5, "halted")])
