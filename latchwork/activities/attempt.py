@@ -13,6 +13,7 @@ from latchwork import feedback, telemetry
 from latchwork.activities.relay import StartOver
 from latchwork.activities.runtime import Runtime
 from latchwork.agents.witness import Notebook
+from latchwork.machine.call import Effect
 from latchwork.machine.run import StopReason
 from latchwork.store import workers
 from latchwork.store.database import UNREACHABLE
@@ -55,7 +56,8 @@ class Attempt:
         self.runtime = runtime
         self.pool = runtime.database.pool
         self.run_id = info.workflow_id or ""
-        # Grows from attempt to attempt and from command to command, unlike the attempt's number.
+        # Temporal's server gives an ordinary activity this time, so it grows with each attempt
+        # and each command. A local activity gets it from its own worker's clock.
         self.fence = info.current_attempt_scheduled_time
         self._info = info
         self._notebook = Notebook()
@@ -78,7 +80,7 @@ class Attempt:
         """Like `ledger`, but mostly in one round trip. `make` may be called twice, so it must
         change nothing but the ledger."""
         if self._seen:
-            with suppress(NeedsLock), self._notebook.draft():
+            with suppress(NeedsLock):
                 async with self._using(open_unlocked(self.runtime.database, self._seen)) as ledger:
                     return await make(ledger)
         async with self.ledger() as ledger:
@@ -93,16 +95,23 @@ class Attempt:
     @asynccontextmanager
     async def _using(self, opening: AbstractAsyncContextManager[Ledger]) -> AsyncIterator[Ledger]:
         """What users' code has answered is written along with whatever comes of it."""
-        async with opening as ledger:
-            if self._seen is None:
-                telemetry.enter(ledger.run)
-            with observing(ledger, ledger.run, self._notebook):
-                yield ledger
+        with self._notebook.draft():  # If the write fails, the notes are kept for the next.
+            async with opening as ledger:
+                if self._seen is None:
+                    telemetry.enter(ledger.run)
+                with observing(ledger, ledger.run, self._notebook):
+                    yield ledger
         self._is_unconfirmed = False
         self.runtime.transcripts.add(ledger.run, ledger.said)
 
     def claim(self, row: RunRow | CallRow) -> None:
-        if row.fence and row.fence > self.fence:
+        """Become the one attempt that may change `row`. Raises `Superseded` if a later one has.
+
+        Any attempt may take over a read, which is safe to repeat. Reads can run as local
+        activities, and comparing their times would let a worker with a fast clock shut out others.
+        """
+        is_read = isinstance(row, CallRow) and row.effect is Effect.READ
+        if not is_read and row.fence and row.fence > self.fence:
             raise Superseded
         row.fence = self.fence
 
@@ -141,7 +150,7 @@ class Attempt:
                 if not self._has_failed_enough():
                     raise
                 detail = f"The worker failed repeatedly ({feedback.describe(error)})."
-                stop = Stopped(StopReason.FAULT, detail, traceback=trace_of(error))
+                stop = Stopped(StopReason.FAULT, detail, cause="worker", traceback=trace_of(error))
             async with self.ledger() as ledger:
                 if stop.reason is not StopReason.CANCELLED:
                     ledger.step("guard", stop.reason, stop.detail, **stop.evidence)

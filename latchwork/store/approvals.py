@@ -14,7 +14,7 @@ from latchwork.store.database import Database
 from latchwork.store.errors import Conflict, Forbidden, Invalid
 from latchwork.store.ledger import Ledger, open_ledger
 from latchwork.store.principals import Principal
-from latchwork.store.rows import ApprovalRow, ApprovalStatus, CallRow, new_id
+from latchwork.store.rows import ApprovalRow, ApprovalStatus, CallRow, Cause, new_id
 from latchwork.text import MAX_DEPTH, as_text, clean, is_too_deep, jsonable
 
 
@@ -84,6 +84,7 @@ def record(
         votes=approval.votes if approval.votes_needed > 1 else None,
         reason=approval.reason,
         note=approval.note,
+        cause=approval.cause,
         **detail,
     )
 
@@ -128,6 +129,7 @@ def _ask_afresh(ledger: Ledger, approval: ApprovalRow, call: CallRow, editor: st
     """Under a new id and with no votes, so that nobody approves arguments which they never saw."""
     note = f"{editor} edited the arguments, so it needs approving again."
     fresh = replace(approval, id=new_id("apr"), votes=[], note=note, created_at=ledger.now)
+    fresh.cause = Cause.EDITED
     close(ledger, approval, call, ApprovalStatus.STALE)
     return ledger.add(fresh)
 

@@ -12,7 +12,7 @@ import asyncpg
 from latchwork.settings import Settings
 from latchwork.store.connecting import UNREACHABLE as UNREACHABLE
 from latchwork.store.connecting import Connector, attributed, is_misconfigured
-from latchwork.store.errors import StoreError, Unreachable
+from latchwork.store.errors import RequestError, StoreError, Unreachable
 from latchwork.store.tracing import Change
 from latchwork.text import digest
 
@@ -120,13 +120,23 @@ async def take_turns(connection: Connection, *name: str | None) -> None:
     await connection.execute("select pg_advisory_xact_lock($1)", int(digest(name)[:15], 16))
 
 
-async def insist(write: Callable[[], Awaitable[T]]) -> T:
-    """Repeat an idempotent write until the database is back, for what exists only in memory."""
+async def insist(
+    write: Callable[[], Awaitable[T]], despite: tuple[type[Exception], ...] = UNREACHABLE
+) -> T:
+    """Repeat an idempotent write until it succeeds, for something that exists only in memory.
+
+    Args:
+        write: Makes one try.
+        despite: The errors after which to try again. A `RequestError` is always raised, since it
+            says that the row is gone or erased.
+    """
     while True:
         try:
             return await write()
-        except UNREACHABLE as error:
-            log.warning("Postgres is unreachable (%r); trying again.", error)
+        except RequestError:
+            raise
+        except despite as error:
+            log.warning("A write to Postgres failed (%r); trying again.", error)
             await asyncio.sleep(1)
 
 

@@ -72,6 +72,7 @@ class _Passage:
             verdict = await attempt.unless_cancelled(_assess(self.proposal))
             seen = await attempt.glance((self.call.turn, self.call.position))
             self.standing = await read_standing(attempt, seen)
+            await leave_to_another(self.standing, self.call)  # A deploy may have come meanwhile.
             self.grant = await self.standing.admit()
             await self._pass(partial(self._conclude, self.proposal, verdict))
         if self.proposal and self.call.status is CallStatus.STARTED:

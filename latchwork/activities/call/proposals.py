@@ -123,7 +123,7 @@ def moved(call: CallRow, retry_in: float | None = None) -> CallMoved:
 def _is_brief(standing: Standing, call: CallRow) -> bool:
     tool = standing.agent.toolbox.get(call.tool)
     if call.answered or tool is None:
-        return True
+        return call.answered
     quick = tool.timeout <= BRIEF_SECONDS and tool.overflow != "summarise"
     return call.effect is Effect.READ and call.resource is None and not call.child and quick
 

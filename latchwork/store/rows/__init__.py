@@ -1,7 +1,7 @@
 """The tables that change, as dataclasses. A field is a column."""
 
 from latchwork.store.rows.base import Row, new_id
-from latchwork.store.rows.calls import RULE, ApprovalRow, ApprovalStatus, CallRow
+from latchwork.store.rows.calls import RULE, ApprovalRow, ApprovalStatus, CallRow, Cause
 from latchwork.store.rows.extras import ChargeRow, OutboxRow, RequestPartRow, ResponseRow, ReviewRow
 from latchwork.store.rows.runs import RunRow
 from latchwork.store.rows.trace import EpochRow, MessageRow, ResultRow, StepRow
@@ -11,6 +11,7 @@ __all__ = [
     "ApprovalRow",
     "ApprovalStatus",
     "CallRow",
+    "Cause",
     "ChargeRow",
     "EpochRow",
     "MessageRow",

@@ -74,6 +74,20 @@ class ApprovalStatus(StrEnum):
     CANCELLED = "cancelled"
 
 
+class Cause(StrEnum):
+    """Why a person is asked, where the tool's own rule is not the reason. These are stored."""
+
+    FACTS = "facts_changed"
+    APPROVERS = "approvers_changed"
+    EDITED = "edited"
+    RESTORED = "restored"
+    IN_DOUBT = "in_doubt"
+    FORK = "fork"
+    UNTRUSTED = "untrusted"
+    RULE_FAILED = "rule_failed"
+    REJECTED = "rejected_before"
+
+
 @dataclass(kw_only=True)
 class ApprovalRow(Row):
     table = "approvals"
@@ -93,6 +107,8 @@ class ApprovalRow(Row):
     changes: dict[str, Any] = field(default_factory=dict)
     note: str | None = None
     """Why a person is asked, where that is not obvious."""
+    cause: str | None = None
+    """The `Cause` that the note explains. It is None in rows from before migration 14."""
     permission: str
     barred: list[str] = field(default_factory=list)
     """Principals who may not decide it, whatever their permissions."""
