@@ -11,6 +11,7 @@ from latchwork.agents.context import Context, Document
 from latchwork.agents.decorators import tool
 from latchwork.agents.errors import DeclarationError, Refused, Retry
 from latchwork.agents.graph import END
+from latchwork.agents.key import Key
 from latchwork.agents.pipeline import Pipeline
 from latchwork.agents.redact import Redact
 from latchwork.agents.scripted import Scripted, Transcript, use
@@ -38,6 +39,7 @@ __all__ = [
     "Context",
     "DeclarationError",
     "Document",
+    "Key",
     "Pipeline",
     "PlanAndExecute",
     "Principal",

@@ -13,9 +13,20 @@ _NOT_EXECUTED = "Nothing was executed."
 _EXPLAIN = "Take another approach, or tell the user what could not be done."
 
 
+def causes(error: BaseException) -> list[BaseException]:
+    """The exceptions inside an exception group, at any depth, or else the error itself."""
+    if isinstance(error, BaseExceptionGroup):
+        return [cause for each in error.exceptions for cause in causes(each)]
+    return [error]
+
+
 def describe(error: BaseException) -> str:
-    first_line = str(error).strip().partition("\n")[0]
-    return clean(shorten(f"{type(error).__name__}: {first_line}".removesuffix(": "), 200))
+    """An error in one short line. For a group, whose own message says nothing, its causes."""
+    lines = (
+        f"{type(each).__name__}: {(str(each).strip().splitlines() or [''])[0]}".removesuffix(": ")
+        for each in causes(error)
+    )
+    return clean(shorten("; ".join(dict.fromkeys(lines)), 200))
 
 
 def unknown_tool(name: str, existing: Iterable[str]) -> str:
@@ -43,6 +54,13 @@ def tool_changed(tool: str) -> str:
     return (
         f"{tool} was changed or removed after this call was proposed. {_NOT_EXECUTED} "
         "Retry only if it is still among your tools, following its current definition."
+    )
+
+
+def unrepeatable(tool: str) -> str:
+    return (
+        f"The arguments for {tool} come out differently each time that they are validated, so what "
+        f"was checked could not be what runs. {_NOT_EXECUTED} Do not retry it. {_EXPLAIN}"
     )
 
 
@@ -89,6 +107,21 @@ def outcome_unknown(tool: str, cause: str) -> str:
     )
 
 
+def not_found(tool: str, cause: str) -> str:
+    return (
+        f"{tool} was started but gave no result ({cause}). The outside system shows no sign of it "
+        "yet, but it may still take effect. You may retry it with the same arguments, which needs "
+        "a person's approval, or tell the user that it is not confirmed."
+    )
+
+
+def done_after_all(tool: str) -> str:
+    return (
+        f"An earlier try of this call of {tool} took effect after all, so it was not run again. "
+        "This is the result of that try."
+    )
+
+
 def happened(tool: str) -> str:
     return f"{tool} was interrupted, but a person confirmed that it took effect. Do not repeat it."
 
@@ -100,10 +133,11 @@ def done_but_erased(tool: str) -> str:
     )
 
 
-def key_reused(tool: str) -> str:
+def key_reused(tool: str, first_tool: str) -> str:
     return (
-        f"{tool} was already done for the same thing with other arguments. {_NOT_EXECUTED} "
-        "Do not retry it. Tell the user that it was already done."
+        f"{tool} was not run, because {first_tool} was already done for the same thing, with other "
+        f"arguments or for someone else. {_NOT_EXECUTED} Do not retry it, with this tool or "
+        "another. Tell the user that it was already done."
     )
 
 
@@ -117,7 +151,7 @@ def rejected(tool: str, reason: str) -> str:
 
 def expired(tool: str) -> str:
     return (
-        f"Nobody approved this call of {tool} before the request expired, which counts as a "
+        f"The approval of this call of {tool} expired before it could start, which counts as a "
         f"rejection. {_NOT_EXECUTED} Do not retry it. Tell the user what could not be done."
     )
 

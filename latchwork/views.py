@@ -34,11 +34,12 @@ class Stop(BaseModel):
 class Incident(BaseModel):
     run: str
     agent: str
-    status: Literal["halted", "failed"]
+    status: Literal["halted", "failed", "overrunning"]
     reason: str
     detail: str | None
     created_at: datetime
-    open: bool = Field(description="The run is still halted by it.")
+    call: str | None = Field(None, description="The call that ran on past its timeout.")
+    open: bool = Field(description="The run is still halted by it, or the call still runs.")
 
 
 class Usage(BaseModel):
@@ -59,6 +60,7 @@ class OpenCall(BaseModel):
     status: str
     waits_for: str | None = None
     late_result: str | None = Field(None, description="A result that came after it was given up.")
+    overrunning: bool = Field(False, description="It runs on past its timeout, and keeps its lock.")
 
 
 class Run(BaseModel):
@@ -84,7 +86,9 @@ class Run(BaseModel):
         description="What the thread has read that keeps rules from approving."
     )
     metadata: dict[str, Any]
-    open_calls: list[OpenCall] = Field(description="Calls with no result, or an unknown outcome.")
+    open_calls: list[OpenCall] = Field(
+        description="Calls with no result, in doubt, or overrunning."
+    )
     trace_id: str
     created_at: datetime
     ended_at: datetime | None
@@ -126,7 +130,8 @@ class Approval(BaseModel):
     trace_id: str
     turn: int
     call: str
-    status: Literal["pending", "approved", "rejected", "expired", "stale", "cancelled"]
+    status: Literal["pending", "approved", "rejected", "withdrawn", "expired", "stale", "cancelled"]
+    can_withdraw: bool = Field(False, description="It is granted, and its call has not started.")
     decided_by: str | None
     reason: str | None
     created_at: datetime

@@ -14,6 +14,7 @@ import temporalio.worker
 import uvloop
 
 from latchwork import gateway, telemetry, webhooks
+from latchwork.activities.call.rekeying import rekey
 from latchwork.activities.registry import activities_of
 from latchwork.activities.runtime import Runtime, Served
 from latchwork.agents import user_code
@@ -22,7 +23,7 @@ from latchwork.agents.definition import Definition, Stage
 from latchwork.agents.delegation import below
 from latchwork.agents.errors import DeclarationError
 from latchwork.settings import Settings
-from latchwork.store import restores, retention
+from latchwork.store import bodies, restores, retention
 from latchwork.store.caps import read_caps
 from latchwork.store.database import UNREACHABLE, Database, open_database
 from latchwork.store.watch import RunWatch
@@ -137,6 +138,9 @@ class Worker:
                 delivering = webhooks.delivering(database, settings.task_queue, self._endpoints)
                 await exits.enter_async_context(delivering)
             await restores.check(database)
+            await rekey(database.pool, served.values())
+            free_locks = partial(bodies.end_lapsed, database)
+            await exits.enter_async_context(repeating(1, free_locks, "Cannot free lapsed locks"))
             present = await exits.enter_async_context(AsyncExitStack())
             await present.enter_async_context(self._presence(database))
             erase = partial(retention.enforce, database, settings)

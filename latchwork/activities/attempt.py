@@ -59,6 +59,7 @@ class Attempt:
         # Temporal's server gives an ordinary activity this time, so it grows with each attempt
         # and each command. A local activity gets it from its own worker's clock.
         self.fence = info.current_attempt_scheduled_time
+        self.heartbeat_timeout = info.heartbeat_timeout
         self._info = info
         self._notebook = Notebook()
         self._seen: Glance | None = None
@@ -168,7 +169,7 @@ class Attempt:
     @asynccontextmanager
     async def _heartbeat(self) -> AsyncIterator[None]:
         async def beat() -> None:
-            while timeout := self._info.heartbeat_timeout:
+            while timeout := self.heartbeat_timeout:
                 await asyncio.sleep(timeout.total_seconds() / 10)
                 activity.heartbeat()
 

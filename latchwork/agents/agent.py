@@ -1,7 +1,7 @@
 """An agent: a model, its instructions, its tools and its limits."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from datetime import timedelta
 from typing import Any, TypeVar, Unpack, get_args
@@ -13,6 +13,7 @@ from latchwork.agents.delegation import delegating
 from latchwork.agents.errors import DeclarationError, Duration, to_seconds
 from latchwork.agents.graph import Graph
 from latchwork.agents.hook import Hook
+from latchwork.agents.key import check_namespaces
 from latchwork.agents.options import ToolOptions
 from latchwork.agents.outline import outline
 from latchwork.agents.redact import Redact
@@ -72,6 +73,7 @@ class Agent:
         review: bool = False,
         lifespan: Lifespan | None = None,
         lifetime: Duration = timedelta(days=30),
+        retired_keys: Sequence[str] = (),
     ) -> None:
         if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]{0,63}", name):
             raise DeclarationError(
@@ -102,6 +104,7 @@ class Agent:
         self.review = review
         self.lifespan = lifespan
         self.lifetime = to_seconds(lifetime, self._its("lifetime"))
+        self.retired_keys = check_namespaces(retired_keys, self._its("retired_keys"))
         self.hooks = self._hooks(
             instructions=None if isinstance(instructions, str) else instructions,
             permissions=permissions,
@@ -114,6 +117,11 @@ class Agent:
 
     def __repr__(self) -> str:
         return f"<Agent {self.name}>"
+
+    @property
+    def key_namespaces(self) -> set[str]:
+        """The namespaces of its tools' business keys, with the former ones."""
+        return {name for tool in self.tools.values() if tool.key for name in tool.key.namespaces}
 
     def as_tool(self, **options: Unpack[ToolOptions]) -> AnyTool:
         """What listing an agent among another's tools gives, with options such as `requires`."""

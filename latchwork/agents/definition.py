@@ -27,7 +27,7 @@ class ToolDefinition(BaseModel, frozen=True):
 
     @cached_property
     def signature(self) -> str:
-        """What must not change between a call's proposal and its start."""
+        """Equal for two versions of a tool that a model would call in the same way."""
         return digest([_without_prose(self.parameters), self.effect])
 
     @cached_property
@@ -35,17 +35,25 @@ class ToolDefinition(BaseModel, frozen=True):
         return ToolSpec(self.name, self.description, self.parameters)
 
 
+_NAMED_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+_DATA = ("default", "const", "enum")
+_PROSE = ("description", "title", "examples", "$comment")
+
+
 def _without_prose(schema: Any) -> Any:
-    """Rewording an argument's description does not change what a call means."""
+    """Leave out what only describes a schema, since rewording does not change what a call means."""
     if isinstance(schema, list):
         return [_without_prose(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
-    return {
-        key: value if key in ("default", "const", "enum") else _without_prose(value)
-        for key, value in schema.items()
-        if not (key in ("description", "title") and isinstance(value, str))
-    }
+
+    def of_keyword(keyword: str, value: Any) -> Any:
+        # The keys under these are users' names, which may well be `default` or `title`.
+        if keyword in _NAMED_SCHEMAS and isinstance(value, dict):
+            return {name: _without_prose(each) for name, each in value.items()}
+        return value if keyword in _DATA else _without_prose(value)
+
+    return {key: of_keyword(key, value) for key, value in schema.items() if key not in _PROSE}
 
 
 class Definition(BaseModel, frozen=True):
@@ -75,6 +83,19 @@ class Definition(BaseModel, frozen=True):
     def keeps_a_memo(self) -> bool:
         """Whether there is more to where its runs stand than their transcripts."""
         return self.graph is not None or self.strategy["kind"] != "react"
+
+    @property
+    def key_namespaces(self) -> set[str]:
+        """The namespaces of its tools' business keys, with the former ones."""
+        keys = {name: each["options"].get("key") for name, each in self.outline["tools"].items()}
+        return {
+            namespace
+            for name, key in keys.items()
+            if key
+            for namespace in (
+                [name] if isinstance(key, str) else [key["namespace"], *key["formerly"]]
+            )
+        }
 
     def lacks_region(self, region: str) -> str | None:
         """The first stage that has no model there. Scripts and local models are in every region."""

@@ -2,13 +2,16 @@
 
 import asyncio
 import json
-from dataclasses import dataclass
-from functools import cached_property
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
-from latchwork.agents import template
+from latchwork.agents import first_keys, template
 from latchwork.agents.call import Call
 from latchwork.agents.errors import Refused
+from latchwork.agents.identity import SEQUENCES, SETS, members
 from latchwork.agents.tool import AnyTool
 from latchwork.text import digest, jsonable, shorten, suggest
 
@@ -32,11 +35,6 @@ class Proposal:
     call: Call
 
     @cached_property
-    def fingerprint(self) -> str:
-        """Equal for two calls that ask for the same thing."""
-        return digest([self.tool.name, template.canonical(self.values)])
-
-    @cached_property
     def resource(self) -> str | None:
         if self.tool.resource:
             return template.identity(self.tool.resource, self.offered())
@@ -45,15 +43,39 @@ class Proposal:
         return f"tool:{self.tool.name}" if rule and rule.takes & {"facts", "call"} else None
 
     @cached_property
-    def business_key(self) -> str | None:
-        key = self.tool.key
-        return (
-            digest([self.tool.name, template.identity(key, self.offered())])[:32] if key else None
-        )
+    def business_keys(self) -> list[str]:
+        """Its key in the tool's own namespace, and then in each former one."""
+        if (key := self.tool.key) is None:
+            return []
+        text = template.identity(key.template, self.offered())
+        return [digest([namespace, text])[:32] for namespace in key.namespaces]
+
+    @cached_property
+    def first_business_keys(self) -> list[str]:
+        """The same keys as rows with `key_version` 1 hold them."""
+        with suppress(ArithmeticError, TypeError, ValueError):  # No such call could be made then.
+            if key := self.tool.key:
+                values = self.offered()
+                return [first_keys.business_key(it, key.template, values) for it in key.namespaces]
+        return []
+
+    def first_fingerprints(self, tool: str) -> list[str]:
+        """What such a row's fingerprint is, if it was a call of `tool` with these arguments."""
+        with suppress(TypeError, ValueError):
+            return [first_keys.fingerprint(tool, self.values)]
+        return []
+
+    def with_key(self, key: str) -> "Proposal":
+        """The same proposal, with this as its `call.key`."""
+        return replace(self, call=replace(self.call, key=key))
 
     def offered(self, **extras: Any) -> dict[str, Any]:
-        """What hooks and templates may name. An argument left out is None."""
-        arguments = dict.fromkeys(self.tool.argument_names) | self.values
+        """What hooks and templates may name. An argument left out is None.
+
+        The arguments are copies, so that a hook cannot change what the body will get.
+        """
+        arguments = dict.fromkeys(self.tool.argument_names)
+        arguments |= {name: _copy(value) for name, value in self.values.items()}
         return extras | arguments | {"call": self.call}
 
     async def assess(self) -> Assessment:
@@ -64,16 +86,17 @@ class Proposal:
             facts = await hooks["precondition"](self.offered()) if "precondition" in hooks else None
             if facts is False:
                 raise Refused("Its precondition does not hold.")
-            offered = self.offered(facts=facts)
-            if "when" in hooks and not await hooks["when"](offered):
+            offered = partial(self.offered, facts=facts)
+            if "when" in hooks and not await hooks["when"](offered()):
                 raise Refused("It is not available in the present state.")
-            permission = self.tool.approvers or await hooks["approvers"](offered)
+            permission = self.tool.approvers or await hooks["approvers"](offered())
         if not isinstance(permission, str):
             raise TypeError(f"The approvers hook must return a permission, not {permission!r}.")
-        stored, summary = self._storable(facts), summarise(self.tool, self.values, offered)
+        stored, summary = self._storable(facts), summarise(self.tool, self.values, offered())
         try:
             async with asyncio.timeout_at(deadline):
-                approves = "auto_approve" in hooks and await hooks["auto_approve"](offered) is True
+                rule = hooks.get("auto_approve")
+                approves = rule is not None and await rule(offered()) is True
         except Exception as error:
             return Assessment(stored, summary, permission, rule_approves=False, rule_error=error)
         return Assessment(stored, summary, permission, approves)
@@ -94,6 +117,11 @@ class Proposal:
             if name not in named:
                 raise LookupError(f"stale_on names {name!r}, not a fact. {suggest(name, named)}")
         return named
+
+
+def _copy(value: Any) -> Any:
+    is_data = isinstance(value, (dict, *SEQUENCES, *SETS)) or members(value) is not None
+    return deepcopy(value) if is_data else value
 
 
 def summarise(tool: AnyTool, values: dict[str, Any], offered: dict[str, Any]) -> str:

@@ -35,6 +35,8 @@ class Hook:
         taken = {name: values.get(name) for name in self.takes}
         key = values["call"].key
         with witness.noting_errors(self.source, key):
-            answer = await user_code.run(partial(self.function, **taken))
+            # An undo acts, and a reconcile hook's refusal vouches that nothing was done.
+            acts = self.source.endswith((".undo", ".reconcile"))
+            answer = await user_code.run(partial(self.function, **taken), has_effects=acts)
         witness.note(self.source, key, answer)
         return answer

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypedDict, get_args
 
 from latchwork.agents.errors import DeclarationError, Duration
+from latchwork.agents.key import Key
 from latchwork.machine.call import Effect
 from latchwork.text import suggest
 
@@ -15,7 +16,7 @@ class ToolOptions(TypedDict, total=False):
 
     timeout: Duration
     resource: str
-    key: str
+    key: str | Key
     idempotent: bool
     rate: str
 

@@ -15,6 +15,8 @@ from pydantic.json_schema import GenerateJsonSchema
 from latchwork.agents import witness
 from latchwork.agents.call import Call
 from latchwork.agents.errors import DeclarationError
+from latchwork.agents.identity import not_finite
+from latchwork.decimals import DECIMAL_PATTERN
 from latchwork.text import shorten
 
 
@@ -31,6 +33,15 @@ class InvalidValue(ValueError):
     @classmethod
     def of(cls, error: pydantic.ValidationError) -> "InvalidValue":
         return cls((fault["loc"], fault["msg"]) for fault in error.errors())
+
+
+def require_finite(value: Any) -> None:
+    """Raise `InvalidValue` for a NaN or an infinity at any depth of a validated value.
+
+    Every comparison with NaN is false, so it would pass a rule such as `not amount > 100`.
+    """
+    if faults := [(path, "Input should be a finite number") for path in not_finite(value)]:
+        raise InvalidValue(faults)
 
 
 def check_against(schema: dict[str, Any], data: Any) -> None:
@@ -85,10 +96,11 @@ class SignatureParameters:
                     default,
                 )
                 self._names[field] = name
+        self.annotations = {name: hints.get(name, Any) for name in self._names.values()}
         config = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, validate_default=False)
         try:
             self._model = pydantic.create_model(tool, __config__=config, **fields)
-            self.schema = self._model.model_json_schema(schema_generator=Untitled)
+            self.schema = self._model.model_json_schema(schema_generator=_OfArguments)
         except pydantic.PydanticUserError as error:
             raise DeclarationError(
                 f"An argument of tool {tool!r} has a type with no JSON form. Use plain types or "
@@ -101,10 +113,21 @@ class SignatureParameters:
                 described.setdefault("description", documented.description)
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        return self.values_of(self.parse(arguments), arguments)
+
+    def parse(self, arguments: dict[str, Any]) -> pydantic.BaseModel:
+        """All the validated arguments as one model. Raises `InvalidValue`."""
         try:
-            parsed = self._model.model_validate_json(json.dumps(arguments))
+            parsed: pydantic.BaseModel = self._model.model_validate_json(json.dumps(arguments))
+            require_finite(parsed)
         except pydantic.ValidationError as error:
             raise witness.refusal(self._source, arguments, InvalidValue.of(error)) from None
+        except InvalidValue as fault:
+            raise witness.refusal(self._source, arguments, fault) from None
+        return parsed
+
+    def values_of(self, parsed: pydantic.BaseModel, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The fields of what `parse` made of `arguments`, by the names of the parameters."""
         values = {name: getattr(parsed, field) for field, name in self._names.items()}
         witness.note_conversions(self._source, arguments, values)
         return values
@@ -121,8 +144,23 @@ class Untitled(GenerateJsonSchema):
         described = super().decimal_schema(schema)
         for form in described.get("anyOf", ()):
             if form.get("type") == "string":
-                form.setdefault("pattern", r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)$")
+                form.setdefault("pattern", DECIMAL_PATTERN)
         return described
+
+
+class _OfArguments(Untitled):
+    def generator_schema(self, schema: Any) -> dict[str, Any]:
+        raise DeclarationError(
+            "A tool's argument cannot be an Iterable, which the first hook to read it would use "
+            "up. Annotate it as a list."
+        )
+
+
+def annotations_of(parameters: Parameters) -> dict[str, Any]:
+    """The type of each argument, as far as its declaration tells."""
+    if isinstance(parameters, SignatureParameters):
+        return parameters.annotations
+    return dict.fromkeys(parameters.schema.get("properties", {}), Any)
 
 
 def type_hints(tool: str, function: Callable[..., Any]) -> dict[str, Any]:

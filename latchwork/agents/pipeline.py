@@ -50,7 +50,7 @@ class Pipeline(Agent):
             raise DeclarationError(
                 f"Pipeline {name!r} takes no {option}. Give that to an agent in it."
             )
-        self.shape = JsonShape(state, self._its("state"))
+        self.shape = JsonShape(state, self._its("state"), finite=False)
         declared = {
             key: each if isinstance(each, Stage) else Stage(Node(kind="function"), each)
             for key, each in stages.items()

@@ -1,19 +1,32 @@
 """Types that values must have: an agent's input and output, and a tool's result."""
 
-import json
 import re
-from typing import Any, Literal, get_args
+from collections import abc
+from contextlib import suppress
+from typing import Any, Literal, get_args, get_origin
 
 import pydantic
 from pydantic_core import SchemaError
 
 from latchwork.agents import witness
 from latchwork.agents.errors import DeclarationError
-from latchwork.agents.parameters import InvalidValue, Untitled
+from latchwork.agents.parameters import InvalidValue, Untitled, require_finite
+from latchwork.decimals import exact_numbers, has_long_number, read_json, write_json
+
+_LAZY = (abc.Iterator, abc.Generator, abc.AsyncIterable, abc.AsyncIterator, abc.AsyncGenerator)
 
 
 class JsonShape:
-    def __init__(self, annotation: Any, what: str) -> None:
+    """A type whose values come as JSON.
+
+    Args:
+        annotation: The type.
+        what: Names it in errors.
+        finite: Whether to refuse NaN and infinities, as for anything from a caller or a model.
+    """
+
+    def __init__(self, annotation: Any, what: str, *, finite: bool = True) -> None:
+        self._finite = finite
         try:
             self._adapter = pydantic.TypeAdapter[Any](annotation)
             self.schema = self._adapter.json_schema(schema_generator=Untitled)
@@ -24,21 +37,35 @@ class JsonShape:
             ) from None
 
     def parse(self, data: Any) -> Any:
-        return self.read(json.dumps(data))
+        return self.read(write_json(data))
 
     def read(self, text: str) -> Any:
         """From a model's reply, which may come in a code fence."""
         fenced = re.fullmatch(r"\s*```\w*\n(.*)```\s*", text, re.DOTALL)
         try:
-            return self._adapter.validate_json(fenced[1] if fenced else text)
+            parsed = self._adapter.validate_json(self._exact(fenced[1] if fenced else text))
+            if self._finite:
+                require_finite(parsed)
         except pydantic.ValidationError as error:
             raise witness.refusal("shape", text, InvalidValue.of(error)) from None
+        except InvalidValue as fault:
+            raise witness.refusal("shape", text, fault) from None
+        return parsed
+
+    def _exact(self, text: str) -> str:
+        """Rewrite the JSON where pydantic would pass a `Decimal`'s digits through a float."""
+        with suppress(ValueError, RecursionError):  # Pydantic says what is wrong with it.
+            if has_long_number(data := read_json(text)):
+                return write_json(exact_numbers(data, self.schema))
+        return text
 
 
 class ResultShape:
     """A return annotation. A class that pydantic does not know is checked with `isinstance`."""
 
     def __init__(self, annotation: Any) -> None:
+        if (get_origin(annotation) or annotation) in _LAZY:  # Its items are collected in a list.
+            annotation = list[(*get_args(annotation), Any)[0]]  # type: ignore[misc]
         self._annotation = annotation
         try:
             self._adapter = _adapter(annotation, "never")

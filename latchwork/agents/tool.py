@@ -6,15 +6,17 @@ from datetime import timedelta
 from functools import cached_property, partial, update_wrapper
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack
 
-from latchwork.agents import template
+from latchwork.agents import arguments, template, witness
 from latchwork.agents.call import Call
 from latchwork.agents.definition import ToolDefinition
 from latchwork.agents.errors import DeclarationError, to_seconds
 from latchwork.agents.hook import Hook
+from latchwork.agents.key import Key
 from latchwork.agents.options import ToolOptions, check_options
 from latchwork.agents.parameters import (
     Parameters,
     SchemaParameters,
+    annotations_of,
     call_parameter,
     result_annotation,
 )
@@ -29,6 +31,9 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
+
+# What a template can name in `call`. A call's key depends on its templates, so only a summary can.
+_CALL = {"run": str, "user": str, "principal": str, "input": Any, "metadata": dict, "deps": Any}
 
 
 class Tool(Generic[P, R]):
@@ -81,9 +86,13 @@ class Tool(Generic[P, R]):
         self.max_output = options.get("max_output", 20_000)
         self.overflow = options.get("overflow", "store")
         self.result = ResultShape(result_annotation(name, function))
-        self.summary = self._template("summary", options.get("summary"), "facts", "call")
-        self.resource = self._template("resource", options.get("resource"), "call")
-        self.key = self._template("key", options.get("key"), "call")
+        self.summary = self._template(
+            "summary", options.get("summary"), facts=Any, call=_CALL | {"key": str}
+        )
+        self.resource = self._template("resource", options.get("resource"), call=_CALL)
+        key = options.get("key")
+        self.key = key if isinstance(key, Key) else Key(name, key) if key else None
+        self._template("key", self.key.template if self.key else None, call=_CALL)
         approvers = options.get("approvers", "approve")
         self.approvers = approvers if isinstance(approvers, str) else None
         self.hooks: dict[str, Hook] = {}
@@ -123,8 +132,12 @@ class Tool(Generic[P, R]):
         return self._hook("precondition", function)
 
     def reconcile(self, function: F) -> F:
-        """Asks the outside system about a call in doubt. Returns its result, or None if it did
-        not happen."""
+        """Attach a hook that asks the outside system about a call that gave no result.
+
+        The hook returns the result if the call happened, or None if it finds no trace of it. The
+        call may then still happen, so a repeat needs a person. Only a hook that has made sure that
+        it never will, for instance by cancelling it, should raise `Refused`, which frees the call.
+        """
         return self._hook("reconcile", function)
 
     def undo(self, function: F) -> F:
@@ -138,6 +151,27 @@ class Tool(Generic[P, R]):
     def use_body(self, function: Callable[P, R]) -> None:
         """Give a copy of the tool another body, behind the same schema and gates."""
         self.function, self._call_parameter = function, call_parameter(self.name, function)
+
+    def complete(
+        self,
+        sent: dict[str, Any],
+        label: str = "",
+        can_store: Callable[[Any], bool] = lambda _: True,
+    ) -> arguments.Arguments:
+        """Validate a new call's arguments, as `agents.arguments.complete` describes.
+
+        Args:
+            sent: What the model or an approver gave.
+            label: The call's turn and position, under which a replay finds what was filled in.
+            can_store: Says whether a default would survive being stored.
+        """
+        if self.effect is Effect.READ:  # Nothing is approved or keyed, and it may run twice anyway.
+            return arguments.load(self.parameters, sent)
+        done = arguments.complete(self.parameters, sent, is_shown=self.gated, can_store=can_store)
+        if done.data != sent or done.digest != done.fingerprint:
+            noted = {"sent": sent, "data": done.data, "defaulted": done.defaulted}
+            witness.note(f"{self.name}.completed", label, noted | {"fingerprint": done.fingerprint})
+        return done
 
     def bound(self, call: Call, values: dict[str, Any]) -> Callable[[], Any]:
         context = {self._call_parameter: call} if self._call_parameter else {}
@@ -179,9 +213,13 @@ class Tool(Generic[P, R]):
                 f"Add a function decorated with @{self.name}.precondition that returns them."
             )
 
-    def _template(self, option: str, text: str | None, *extras: str) -> str | None:
+    def _template(self, option: str, text: str | None, **extras: Any) -> str | None:
         if text is not None:
-            template.check(text, [*self.argument_names, *extras], self._its(option))
+            own = annotations_of(self.parameters)  # An argument named `facts` hides the facts.
+            kinds = own | {
+                name: it for name, it in extras.items() if name != "facts" or name not in own
+            }
+            template.check(text, kinds, self._its(option))
         return text
 
     def _hook(self, name: str, function: F, *extras: str) -> F:

@@ -8,6 +8,7 @@ from latchwork.agents.builtins import AUTOMATIC, BUILTINS
 from latchwork.agents.errors import DeclarationError
 from latchwork.agents.tool import AnyTool, Tool
 from latchwork.agents.undo import undo_name, undoing
+from latchwork.machine.call import Effect
 from latchwork.text import suggest
 
 
@@ -22,6 +23,7 @@ def toolbox(
                 + suggest(capped, tools)
             )
     _check_order(agent, tools)
+    _check_keys(agent, tools)
     automatic = {name: tool for name, tool in AUTOMATIC.items() if give_up or name != "give_up"}
     undoers = [undoing(tool) for tool in tools.values() if "undo" in tool.hooks]
     return tools | automatic | {tool.name: tool for tool in undoers}
@@ -67,3 +69,21 @@ def _check_order(agent: str, tools: dict[str, AnyTool]) -> None:
             f"These tools each come after the next, so none can run: {', '.join(cycle.args[1])}. "
             "Remove one `after`."
         ) from None
+
+
+def _check_keys(agent: str, tools: dict[str, AnyTool]) -> None:
+    """Two tools with one plain key may be two ways to pay an invoice, or two different effects."""
+    first_with: dict[str, str] = {}
+    for name, tool in tools.items():
+        key = tool.options.get("key")
+        if not (tool.effect is Effect.IRREVERSIBLE and key and isinstance(key, str)):
+            continue
+        if (other := first_with.setdefault(key, name)) != name:
+            raise DeclarationError(
+                f"The tools {other!r} and {name!r} of agent {agent!r} both have key={key!r}, so it "
+                "is unclear whether one should stop the other.\n"
+                "If they have the same effect, give both one namespace: "
+                f"key=Key({other!r}, {key!r}, formerly=[{name!r}]).\n"
+                "If they have different effects, give each its own: "
+                f"key=Key({other!r}, {key!r}) and key=Key({name!r}, {key!r})."
+            )

@@ -19,9 +19,11 @@ def undo_name(tool: str) -> str:
 
 
 def undoing(write: AnyTool) -> AnyTool:
-    async def undo(call: Call, arguments: dict[str, Any], result: str | None, **_: Any) -> Any:
+    async def undo(
+        call: Call, arguments: dict[str, Any], result: str | None, form: str | None = None, **_: Any
+    ) -> Any:
         values = dict.fromkeys(write.argument_names) | write.parameters.validate(arguments)
-        returned = result and _restored(write, result)
+        returned = None if result is None else _restored(write, result, form)
         return await write.hooks["undo"]({"result": returned, **values, "call": call})
 
     options = ToolOptions(timeout=write.timeout)
@@ -32,11 +34,14 @@ def undoing(write: AnyTool) -> AnyTool:
     return Tool.from_schema(undo_name(write.name), "", _PARAMETERS, undo, "write", **options)
 
 
-def _restored(write: AnyTool, stored: str) -> Any:
-    """The result as the write returned it, as far as its annotation tells."""
-    with suppress(ValueError):
-        if not isinstance(data := json.loads(stored), str):  # Text is stored without quotes.
-            return write.result.check(data)
-    with suppress(InvalidValue):
-        return write.result.check(stored)
-    return stored
+def _restored(write: AnyTool, stored: str, form: str | None) -> Any:
+    """The result as the write returned it, with its declared type if it fits that."""
+    readings: list[Any] = [] if form == "json" else [stored]
+    if form != "text":
+        with suppress(ValueError):  # A row from before forms were stored may be either.
+            if not isinstance(data := json.loads(stored), str):
+                readings.insert(0, data)
+    for reading in readings:
+        with suppress(InvalidValue):
+            return write.result.check(reading)
+    return readings[0] if readings and form else stored

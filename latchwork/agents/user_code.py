@@ -1,19 +1,26 @@
-"""Runs users' functions where they cannot block the worker's heartbeats.
+"""Runs users' functions where they cannot block the worker's heartbeats, or stop the worker.
 
 The worker has an event loop of its own. Coroutines go back to the loop on which the worker was
-started, where users' pools and clients live. Plain functions get a thread each.
+started, where users' pools and clients live. Plain functions get a thread each. A function has not
+ended until the generators and coroutines in its result have been run too.
 """
 
 import asyncio
 import contextvars
 import inspect
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
+from latchwork.agents import lazy
+from latchwork.agents.errors import Refused, Retry
+from latchwork.feedback import causes
+
 users_loop: contextvars.ContextVar[asyncio.AbstractEventLoop] = contextvars.ContextVar("users_loop")
+_current: contextvars.ContextVar["Running"] = contextvars.ContextVar("running")
 _tasks: set["asyncio.Task[None]"] = set()
 
 
@@ -22,11 +29,20 @@ class Interrupted(Exception):
 
 
 class Running:
-    """A function that has been started. `outcome` settles only when it has really ended."""
+    """A function that has been started. `outcome` settles only when it has really ended.
 
-    def __init__(self, function: Callable[[], Any]) -> None:
+    Args:
+        function: Takes no arguments. It may be async.
+        has_effects: Whether it can change anything, which decides when an exception group counts
+            as the `Refused` or `Retry` inside it.
+    """
+
+    def __init__(self, function: Callable[[], Any], *, has_effects: bool = False) -> None:
         self._loop = users_loop.get(asyncio.get_running_loop())
+        self._has_effects = has_effects
         self._task: asyncio.Task[None] | None = None
+        self._is_interrupted = False
+        self._tasks_that_may_have_acted = 0
         self._future: Future[Any] = Future()
         self._future.set_running_or_notify_cancel()
         self.outcome = asyncio.wrap_future(self._future)
@@ -35,15 +51,30 @@ class Running:
         if inspect.iscoroutinefunction(function):
             self._loop.call_soon_threadsafe(self._begin, function)
         else:
-            # Not a pool's thread, so that a hung tool starves no other and blocks no exit.
-            run = contextvars.copy_context().run
-            threading.Thread(target=run, args=(self._call, function), daemon=True).start()
+            self._in_thread(function)
 
     def interrupt(self) -> None:
         """Cancel a coroutine, which may take its time. A thread runs on."""
+        self._is_interrupted = True
         if not self._future.done():
             with suppress(RuntimeError):  # The loop is closed.
                 self._loop.call_soon_threadsafe(lambda: self._task and self._task.cancel())
+
+    async def guard(self, work: Coroutine[Any, Any, Any]) -> Any:
+        """Run a task that the function started, whose `SystemExit` would stop the whole loop."""
+        self._tasks_that_may_have_acted += 1
+        try:
+            return await work
+        except SystemExit as error:
+            raise Interrupted(repr(error)) from error
+        except Exception as error:
+            self._tasks_that_may_have_acted -= _is_refusal(error)
+            raise
+
+    def _in_thread(self, function: Callable[[], Any]) -> None:
+        # Not a pool's thread, so that a hung tool starves no other and blocks no exit.
+        run = contextvars.copy_context().run
+        threading.Thread(target=run, args=(self._call, function), daemon=True).start()
 
     def _call(self, function: Callable[[], Any]) -> None:
         try:
@@ -51,35 +82,82 @@ class Running:
             if inspect.isawaitable(result):  # A lambda or a wrapper around a coroutine function.
                 self._loop.call_soon_threadsafe(self._begin, lambda: result)
             else:
-                self._future.set_result(result)
+                # In this very thread, since a database cursor may be bound to it.
+                self._finish(lazy.collect(result))
         except BaseException as error:
-            self._fail(error)
+            # Any tasks were on a loop of the function's own, so what they did is not known.
+            self._fail(error, are_tasks_known=False)
 
     def _begin(self, function: Callable[[], Awaitable[Any]]) -> None:
-        self._task = self._loop.create_task(self._await(function))
-        _tasks.add(self._task)
-        self._task.add_done_callback(self._forget)
+        if not isinstance(factory := self._loop.get_task_factory(), _TaskFactory):
+            self._loop.set_task_factory(_TaskFactory(factory))
+        task = self._task = self._loop.create_task(self._await(function))
+        _tasks.add(task)
+        task.add_done_callback(self._forget)
+        if self._is_interrupted:
+            task.cancel()
 
     async def _await(self, function: Callable[[], Awaitable[Any]]) -> None:
+        token = _current.set(self)
         try:
-            self._future.set_result(await function())
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
-            self._fail(error)
+            result = await function()
+        except KeyboardInterrupt:  # A second Ctrl-C must still stop the process.
+            raise
+        except BaseException as error:
+            return self._fail(error, are_tasks_known=True)
+        _current.reset(token)
+        self._task = None
+        return self._finish(result)
+
+    def _finish(self, result: Any) -> None:
+        if lazy.has_iterators(result):
+            self._in_thread(lambda: result)
+        elif lazy.has_async_parts(result):
+            self._loop.call_soon_threadsafe(self._begin, partial(lazy.await_parts, result))
+        else:
+            self._future.set_result(result)
 
     def _forget(self, task: "asyncio.Task[None]") -> None:
         _tasks.discard(task)
-        if not self._future.done():  # It was cancelled before its first line.
-            self._fail(asyncio.CancelledError())
+        if task is self._task and not self._future.done():  # It was cancelled before it began.
+            self._fail(asyncio.CancelledError(), are_tasks_known=True)
 
-    def _fail(self, error: BaseException) -> None:
+    def _fail(self, error: BaseException, *, are_tasks_known: bool) -> None:
+        if isinstance(error, ExceptionGroup) and _is_refusal(error):
+            # A group leaves out the tasks that succeeded or were cancelled, which may have acted.
+            nothing_acted = are_tasks_known and not self._tasks_that_may_have_acted
+            if nothing_acted or not self._has_effects:
+                error = max(causes(error), key=lambda each: getattr(each, "after", float("inf")))
         # asyncio's futures cannot carry these.
         if isinstance(error, StopIteration) or not isinstance(error, Exception):
             error = Interrupted(repr(error)).with_traceback(error.__traceback__)
         self._future.set_exception(error)
 
 
-async def run(function: Callable[[], Any]) -> Any:
-    running = Running(function)
+class _TaskFactory:
+    """Guards the tasks that users' functions start, and leaves the loop's other tasks alone."""
+
+    def __init__(self, previous: Any) -> None:
+        self._previous = previous or (
+            lambda loop, work, **options: asyncio.Task(work, loop=loop, **options)
+        )
+
+    def __call__(self, loop: asyncio.AbstractEventLoop, work: Any, /, **options: Any) -> Any:
+        running = _current.get(None)
+        if running is None or not inspect.iscoroutine(work):
+            return self._previous(loop, work, **options)
+        task = self._previous(loop, running.guard(work), **options)
+        task.add_done_callback(lambda _: work.close())  # It may be cancelled before it begins.
+        return task
+
+
+def _is_refusal(error: BaseException) -> bool:
+    return all(isinstance(each, Refused | Retry) for each in causes(error))
+
+
+async def run(function: Callable[[], Any], *, has_effects: bool = False) -> Any:
+    """Run a function as `Running` does, and return its result. A cancel interrupts it."""
+    running = Running(function, has_effects=has_effects)
     try:
         return await running.outcome
     finally:

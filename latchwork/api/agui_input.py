@@ -4,7 +4,6 @@ Of the conversation that it sends, only the last message is read. The thread's o
 history, so a browser cannot rewrite what was said or add a tool.
 """
 
-import json
 from base64 import b64decode
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from pydantic import BaseModel, ValidationError
 from latchwork.agents.parameters import InvalidValue
 from latchwork.api.backend import Backend
 from latchwork.attachment import Attachment
+from latchwork.decimals import read_json
 from latchwork.store import definitions, events_threads, notes, starting, steering
 from latchwork.store.errors import Conflict, Invalid
 from latchwork.store.events_threads import Latest
@@ -119,7 +119,7 @@ class Post:
         schema = (await definitions.get(self.backend.pool, pinned)).input
         if all(choice.get("type") != "string" for choice in schema.get("anyOf", [schema])):
             with suppress(ValueError, RecursionError):  # The agent's schema then says what fits.
-                value = json.loads(text)
+                value = read_json(text)
         options = {
             "thread": self.request.thread_id,
             "user": self.user,

@@ -3,21 +3,23 @@
 from typing import Annotated
 
 from fastapi import APIRouter
-from pydantic import BaseModel, Field, JsonValue
+from pydantic import BaseModel, Field
 
 from latchwork import views
 from latchwork.api.backend import Caller, Services
+from latchwork.api.bodies import ExactRoute
 from latchwork.api.parameters import Cursor, Filter, Id, Limit
+from latchwork.decimals import ExactJson
 from latchwork.store import approvals, queries
 from latchwork.store.rows import ApprovalStatus
 
-router = APIRouter(tags=["approvals"])
+router = APIRouter(tags=["approvals"], route_class=ExactRoute)
 
 Reason = Annotated[str | None, Field(max_length=4000)]
 
 
 class Consent(BaseModel, extra="forbid"):
-    arguments: dict[str, JsonValue] | None = Field(None, description="Replaces all the arguments.")
+    arguments: dict[str, ExactJson] | None = Field(None, description="Replaces all the arguments.")
     reason: Reason = None
 
 
@@ -57,7 +59,8 @@ async def approve(
 async def reject(
     id: Id, caller: Caller, backend: Services, body: Rejection | None = None
 ) -> views.Approval:
-    """The model is told, with the reason. An approval that is not pending gets 409."""
+    """The model is told, with the reason. Until its call starts, this also withdraws an approval
+    that was granted. Any other that is not pending gets 409."""
     return await _decide(id, caller, backend, ApprovalStatus.REJECTED, body or Rejection())
 
 

@@ -3,13 +3,17 @@
 import asyncio
 import json
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack
+from typing import Any
 
+from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from latchwork.decimals import read_json
 from latchwork.text import MAX_DEPTH
 
 MAX_BODY_BYTES = 8 * 1024 * 1024
@@ -87,6 +91,23 @@ class BodyLimits:
         except TimeoutError:
             detail = "Too many large bodies are arriving at once. Nothing was done. Try again."
             raise HTTPException(429, detail, {"Retry-After": "1"}) from None
+
+
+class ExactRoute(APIRoute):
+    """A route whose JSON body keeps the digits that a float would lose, for `ExactJson` fields."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def handle_exactly(request: Request) -> Response:
+            return await handle(_ExactRequest(request.scope, request.receive))
+
+        return handle_exactly
+
+
+class _ExactRequest(Request):
+    async def json(self) -> Any:
+        return read_json(await self.body())
 
 
 def _check_size(size: int) -> None:

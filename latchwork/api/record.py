@@ -63,9 +63,9 @@ async def list_audit_entries(
     """One chain, in order: of a run that the caller may see or, for an admin, any.
 
     - A run's id: `run.started`, `.resumed`, `.stopped`, `.erased`; `budget.changed`;
-      `approval.approved`, `.vote`, `.rejected`, `.expired`, `.stale`, `.cancelled`;
+      `approval.approved`, `.vote`, `.rejected`, `.withdrawn`, `.expired`, `.stale`, `.cancelled`;
       `mutation.started` (each try), `.succeeded`, `.failed`, `.refused`, `.unknown`, `.postponed`,
-      `.late_result`.
+      `.unconfirmed`, `.late_result`, `.overran`, `.released`.
     - `key:NAME`: `key.created`, `.revoked`, `.restored`, and `.vouched` when an outside identity's
       permissions change.
     - `tool:NAME`: `tool.paused`, `.resumed`.

@@ -8,11 +8,12 @@ from pydantic import BaseModel, Field
 from latchwork import views
 from latchwork.agents.budget import Budget
 from latchwork.api.backend import Caller, Services
+from latchwork.api.bodies import ExactRoute
 from latchwork.api.parameters import Cursor, Filter, Id, Limit
 from latchwork.machine.run import RunStatus
-from latchwork.store import notes, queries, starting, steering, undoing
+from latchwork.store import bodies, notes, queries, starting, steering, undoing
 
-router = APIRouter(tags=["runs"])
+router = APIRouter(tags=["runs"], route_class=ExactRoute)
 
 LONGEST_WAIT_SECONDS = 300
 
@@ -20,7 +21,7 @@ LONGEST_WAIT_SECONDS = 300
 class Resumption(BaseModel, extra="forbid"):
     budget: Budget | None = Field(None, description="The new ceilings. The others stay.")
     outcomes: dict[str, steering.Outcome] = Field(
-        default_factory=dict, description="For each unknown call in the run's `open_calls`."
+        default_factory=dict, description="For each call in doubt in the run's `open_calls`."
     )
 
 
@@ -99,6 +100,14 @@ async def resume_run(
     body = body or Resumption()
     woken = await steering.resume(backend.database, caller, id, body.budget, body.outcomes)
     backend.dispatcher.deliver_soon(*woken)
+    return await queries.run(backend.pool, caller, id)
+
+
+@router.post("/runs/{id}/calls/{call}/release")
+async def release_lock(id: Id, call: Id, caller: Caller, backend: Services) -> views.Run:
+    """Free the lock of a call that runs on past its timeout, as `open_calls` shows. Its body is not
+    stopped, and could still overwrite what the next call does."""
+    backend.dispatcher.deliver_soon(*await bodies.release(backend.database, caller, id, call))
     return await queries.run(backend.pool, caller, id)
 
 

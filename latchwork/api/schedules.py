@@ -17,6 +17,7 @@ from temporalio.service import RPCError
 
 from latchwork import views
 from latchwork.api.backend import Backend, Caller, Services
+from latchwork.api.bodies import ExactRoute
 from latchwork.api.parameters import Cursor, Id
 from latchwork.store import definitions, firings, principals, queries, schedules
 from latchwork.store.errors import Conflict, Invalid
@@ -25,7 +26,7 @@ from latchwork.store.schedules import NewSchedule, ScheduleRow
 from latchwork.workflows.connection import TemporalUnreachable
 from latchwork.workflows.schedules import Clock
 
-router = APIRouter(tags=["schedules"])
+router = APIRouter(tags=["schedules"], route_class=ExactRoute)
 log = logging.getLogger(__name__)
 
 TEMPORAL_SECONDS = 4

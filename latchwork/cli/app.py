@@ -46,6 +46,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         steering.reject,
         steering.cancel,
         steering.resume,
+        steering.release,
         steering.send,
         steering.undo,
     ],

@@ -1,7 +1,6 @@
 """Showing an approval, whole, and asking the person at the terminal to decide it."""
 
 import asyncio
-import json
 import os
 import sys
 import termios
@@ -16,6 +15,7 @@ from latchwork.cli import terminal
 from latchwork.cli.stopping import first_of
 from latchwork.cli.terminal import err, exact, literal, say
 from latchwork.client import ApiError, Client
+from latchwork.decimals import read_json
 from latchwork.views import Approval
 
 _CHOICES = "[a]pprove, [e]dit, [r]eject or [l]eave for later"
@@ -121,7 +121,7 @@ async def _new_value(name: str, current: Any) -> Any:
         if isinstance(current, str) and not typed.startswith('"'):
             return typed
         try:
-            return json.loads(typed)
+            return read_json(typed)
         except ValueError as error:
             say(f"That is not JSON ({error}). Put text in double quotes.", "red")
     return current

@@ -12,6 +12,7 @@ from latchwork.cli.following import Follower, pending_approvals
 from latchwork.cli.steps import as_call
 from latchwork.cli.terminal import err, exact, plain
 from latchwork.client import ApiError, Client
+from latchwork.machine.call import IN_DOUBT
 from latchwork.machine.run import RunStatus, StopReason
 from latchwork.text import as_text, shorten, visible
 from latchwork.views import OpenCall, Run
@@ -84,10 +85,13 @@ async def _print_ways_on(client: Client, run: Run, console: Console) -> None:
     for approval in await pending_approvals(client, run):
         print_approval(approval, console)
         _offer(console, f"approve {approval.id}", f"reject {approval.id} --reason '...'")
-    doubts = [call for call in run.open_calls if call.status == "unknown"]
+    doubts = [call for call in run.open_calls if call.status in IN_DOUBT]
     for call in run.open_calls:
         if call.waits_for or call in doubts:
             console.print(exact(_describe(call)))
+        if call.overrunning:
+            console.print(exact(f"Call {call.call} still runs, and keeps its lock. To free that:"))
+            _offer(console, f"release {run.id} {call.call}")
     if run.status is RunStatus.HALTED and not doubts:
         _offer(console, " ".join(["resume", run.id, *await _more_budget(client, run)]))
     elif doubts:

@@ -58,7 +58,7 @@ def incidents(
     limit: Annotated[int, typer.Option(min=1, help="The most to list.")] = 20,
     as_json: AsJson = False,
 ) -> None:
-    """List the times that runs halted or failed, newest first."""
+    """List the times that runs halted or failed or calls overran, newest first."""
 
     async def newest(client: "Client") -> list["Incident"]:
         found = []
@@ -79,7 +79,7 @@ def incidents(
                 each.run,
                 each.agent,
                 terminal.status(each.status),
-                each.reason + (" (still halted)" if each.open else ""),
+                each.reason + (f" (still {each.status})" if each.open else ""),
                 terminal.moment(each.created_at),
             )
             for each in found

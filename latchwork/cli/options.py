@@ -1,6 +1,5 @@
 """Options that several commands share, and how their values are read."""
 
-import json
 import sys
 from collections.abc import Iterable
 from typing import Annotated, Any
@@ -10,6 +9,7 @@ from pydantic import ValidationError
 
 from latchwork.agents.budget import Budget
 from latchwork.cli.errors import CommandError
+from latchwork.decimals import read_json
 from latchwork.text import suggest
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, as the API gives it.")]
@@ -80,7 +80,7 @@ def text_of(given: str) -> str:
 
 def json_of(text: str, what: str) -> Any:
     try:
-        return json.loads(text)
+        return read_json(text)
     except ValueError as error:
         raise CommandError(f"{what} must be JSON: {error}.") from None
 
@@ -93,7 +93,7 @@ def object_of(text: str, what: str) -> dict[str, Any]:
 
 def json_or_text(text: str) -> Any:
     try:
-        return json.loads(text)
+        return read_json(text)
     except ValueError:
         return text
 

@@ -117,7 +117,10 @@ def _show_run(run_id: str, follow: bool, as_json: bool) -> None:
 
 def approvals(
     status: Annotated[
-        str, typer.Option(help="pending, approved, rejected, expired, stale, cancelled or all.")
+        str,
+        typer.Option(
+            help="pending, approved, rejected, withdrawn, expired, stale, cancelled or all."
+        ),
     ] = "pending",
     run: Annotated[str | None, typer.Option(help="Only this run's.")] = None,
     as_json: AsJson = False,

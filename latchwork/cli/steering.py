@@ -1,4 +1,4 @@
-"""`approve`, `reject`, `cancel`, `resume`, `send` and `undo`."""
+"""`approve`, `reject`, `cancel`, `resume`, `release`, `send` and `undo`."""
 
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -40,7 +40,7 @@ def reject(
     reason: Annotated[str | None, typer.Option(help="The model reads this next.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Reject a call."""
+    """Reject a call, or withdraw its approval if it has not started yet."""
     _confirm(with_client(lambda client: client.reject(approval, reason)), as_json)
 
 
@@ -94,6 +94,21 @@ def resume(
         return EXIT_CODES[(await see_through(client, run.id, after=seen, as_json=as_json)).status]
 
     raise typer.Exit(with_client(go_on))
+
+
+def release(
+    run_id: RunId,
+    call: Annotated[
+        str, typer.Argument(metavar="CALL", help="Its turn and position, such as 3.0.")
+    ],
+    as_json: AsJson = False,
+) -> None:
+    """Free the lock of a call that runs on past its timeout. Its body is not stopped."""
+    run = with_client(lambda client: client.release(run_id, call))
+    if as_json:
+        terminal.print_json(run)
+    else:
+        terminal.out.print(terminal.exact(f"Other calls no longer wait for the body of {call}."))
 
 
 def send(

@@ -21,6 +21,7 @@ _UNWRAPPED = 1_000_000
 _STATUS_STYLES = {
     **dict.fromkeys(("succeeded", "approved"), "green"),
     **dict.fromkeys(("waiting", "pending", "halted", "stale", "unknown", "refused"), "yellow"),
+    **dict.fromkeys(("unconfirmed", "overrunning", "withdrawn"), "yellow"),
     **dict.fromkeys(("failed", "error", "rejected", "expired", "cancelled", "revoked"), "red"),
     **dict.fromkeys(("skipped", "missed", "unauthorized"), "yellow"),
 }

@@ -4,6 +4,7 @@ import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from datetime import date
 from typing import Any
+from urllib.parse import quote
 
 from latchwork.attachment import Attachment
 from latchwork.client import streaming
@@ -99,6 +100,15 @@ class Client(RecordMethods, ScheduleMethods):
         path = path_of("runs", run, "resume")
         return await self._post(Run, path, budget=stated(budget), outcomes=outcomes)
 
+    async def release(self, run: str, call: str) -> Run:
+        """Free the lock of a call that runs on past its timeout. Its body is not stopped.
+
+        Args:
+            run: The run's id.
+            call: The call's turn and position, such as "3.0".
+        """
+        return await self._post(Run, path_of("runs", run, "calls", quote(call, safe=""), "release"))
+
     async def send(self, run: str, text: str, *, untrusted: bool = False) -> Run:
         """Answer the run's question, or steer its next turn."""
         return await self._post(
@@ -144,6 +154,7 @@ class Client(RecordMethods, ScheduleMethods):
         return await self._post(Approval, path, arguments=arguments, reason=reason)
 
     async def reject(self, approval: str, reason: str | None = None) -> Approval:
+        """Reject a pending approval, or withdraw a granted one whose call has not started."""
         return await self._post(Approval, path_of("approvals", approval, "reject"), reason=reason)
 
     async def decide(self, approval: str, *, approve: bool, reason: str | None = None) -> Approval:

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from latchwork.agents.budget import Budget
 from latchwork.client.errors import ApiError, refusal, unreachable
 from latchwork.client.patience import patiently
+from latchwork.decimals import has_long_number, write_json
 from latchwork.settings import Settings
 from latchwork.text import jsonable
 from latchwork.views import (
@@ -73,6 +74,9 @@ class Connection:
         return kind.model_validate_json((await self._send(method, path, **options)).content)
 
     async def _send(self, method: str, path: str, **options: Any) -> httpx2.Response:
+        if has_long_number(options.get("json")):  # As when a command passes on what was typed.
+            options["content"] = write_json(options.pop("json"))
+            options["headers"] = {**options.get("headers", {}), "Content-Type": "application/json"}
         try:
             response = await patiently(lambda: self.http.request(method, path, **options))
         except httpx2.TransportError as error:

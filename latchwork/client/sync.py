@@ -97,6 +97,7 @@ class SyncClient:
     steps = _blocking(Client.steps)
     cancel = _blocking(Client.cancel)
     resume = _blocking(Client.resume)
+    release = _blocking(Client.release)
     send = _blocking(Client.send)
     undo = _blocking(Client.undo)
     fork = _blocking(Client.fork)

@@ -35,7 +35,10 @@ class Pattern(Strict):
 
     tool: Text
     arguments: dict[str, Any] = {}
-    status: Literal["succeeded", "refused", "failed", "unknown", "awaiting", "any"] | None = None
+    status: (
+        Literal["succeeded", "refused", "failed", "unknown", "unconfirmed", "awaiting", "any"]
+        | None
+    ) = None
 
 
 Patterns = Annotated[list[Annotated[Pattern, _short_for("tool")]], _ONE_OR_MORE]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from latchwork import feedback
@@ -99,4 +99,4 @@ def _keep_apart(tool: AnyTool) -> None:
     if not tool.resource and rule and rule.takes & {"facts", "call"}:  # It is locked as a whole.
         tool.resource = f"tool:{tool.name}".replace("{", "{{").replace("}", "}}")
     tool.resource = tool.resource and tool.resource + _PER_TRIAL
-    tool.key = tool.key and tool.key + _PER_TRIAL
+    tool.key = tool.key and replace(tool.key, template=tool.key.template + _PER_TRIAL)

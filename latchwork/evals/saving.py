@@ -19,7 +19,7 @@ from latchwork.evals.trajectory import Made, Trajectory
 from latchwork.store.rows import RULE
 from latchwork.views import Approval, Run
 
-_SETTLED = ("succeeded", "refused", "failed", "unknown", "awaiting")
+_SETTLED = ("succeeded", "refused", "failed", "unknown", "unconfirmed", "awaiting")
 
 
 async def case_of(client: Client, run_id: str) -> dict[str, Any]:
@@ -115,7 +115,10 @@ def _pattern(call: Made) -> dict[str, Any]:
 
 
 def _was_decided(approval: Approval) -> bool:
-    return approval.status in ("approved", "rejected", "expired") and approval.decided_by != RULE
+    return (
+        approval.status in ("approved", "rejected", "withdrawn", "expired")
+        and approval.decided_by != RULE
+    )
 
 
 def _decision(approval: Approval) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from latchwork.decimals import has_long_number, write_json
 from latchwork.gateway.exchange import Outcome, Reply, Request, Tokens
 from latchwork.gateway.names import ToolNames
 from latchwork.gateway.turns import Json
@@ -94,6 +95,8 @@ def _outcome_of(pieces: Pieces) -> Outcome:
 
 def tool_call(call_id: Any, name: Any, arguments: Any) -> ToolCall:
     """Any of the three may be missing, and arguments come as text or as an object."""
+    if has_long_number(arguments):
+        arguments = write_json(arguments)
     arguments = "{}" if arguments in (None, "") else as_text(arguments)
     return ToolCall(as_text(name or ""), arguments, as_text(call_id or ""))
 

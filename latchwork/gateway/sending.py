@@ -1,12 +1,12 @@
 """One attempt at a model call."""
 
 import asyncio
-import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import httpx2
 
+from latchwork.decimals import read_json
 from latchwork.gateway import hiding
 from latchwork.gateway.access import Access, access_to
 from latchwork.gateway.apis import WIRES
@@ -118,7 +118,7 @@ async def _read(response: httpx2.Response, reader: Reader) -> None:
     if "text/event-stream" in response.headers.get("content-type", ""):
         await _read_events(response, reader)
     else:
-        reader.take_body(json.loads(await response.aread()))
+        reader.take_body(read_json(await response.aread()))
     if not reader.complete:
         raise ModelError("ended its reply before it was complete")
 
@@ -134,7 +134,7 @@ async def _read_events(response: httpx2.Response, reader: Reader) -> None:
             if event.data.strip() == "[DONE]":
                 reader.take_done()
             elif event.data.strip():
-                reader.take_event(json.loads(event.data))
+                reader.take_event(read_json(event.data))
     except httpx2.TransportError:
         if not reader.complete:  # Otherwise the reply is whole, and paid for.
             raise

@@ -21,6 +21,12 @@ class CallStatus(StrEnum):
     FAILED = "failed"
     REFUSED = "refused"
     UNKNOWN = "unknown"
+    UNCONFIRMED = "unconfirmed"
+    """It gave no result, and `reconcile` found no trace of it. It may still take effect."""
+
+
+IN_DOUBT = (CallStatus.UNKNOWN, CallStatus.UNCONFIRMED)
+"""The outcomes that a person or a late result can still settle."""
 
 
 CALL_TRANSITIONS: dict[CallStatus, dict[CallStatus, str]] = {
@@ -32,7 +38,7 @@ CALL_TRANSITIONS: dict[CallStatus, dict[CallStatus, str]] = {
     },
     CallStatus.AWAITING: {
         CallStatus.CLEARED: "approved",
-        CallStatus.PROPOSED: "edited",
+        CallStatus.PROPOSED: "edited, or its first try succeeds",
         CallStatus.REFUSED: "rejected or expired",
         CallStatus.SUCCEEDED: "answered, or its child succeeds",
         CallStatus.FAILED: "its child does not",
@@ -40,27 +46,32 @@ CALL_TRANSITIONS: dict[CallStatus, dict[CallStatus, str]] = {
     CallStatus.CLEARED: {
         CallStatus.STARTED: "re-check holds",
         CallStatus.AWAITING: "facts changed, a question or a child",
-        CallStatus.BLOCKED: "resource in doubt, or tool paused",
-        CallStatus.REFUSED: "re-check refuses",
+        CallStatus.BLOCKED: "resource in doubt or overrun, or tool paused",
+        CallStatus.REFUSED: "re-check refuses, withdrawn or expired",
         CallStatus.SUCCEEDED: "done before, or a dry run",
     },
     CallStatus.BLOCKED: {
         CallStatus.CLEARED: "resolved or resumed",
-        CallStatus.REFUSED: "cancelled",
+        CallStatus.REFUSED: "cancelled, withdrawn or expired",
     },
     CallStatus.STARTED: {
         CallStatus.SUCCEEDED: "returns",
         CallStatus.FAILED: "nothing happened",
         CallStatus.REFUSED: "raises Refused",
-        CallStatus.CLEARED: "raises Retry",
+        CallStatus.CLEARED: "raises Retry, or never began",
         CallStatus.UNKNOWN: "crash, timeout or error",
+        CallStatus.UNCONFIRMED: "the same, and reconcile finds nothing",
     },
     CallStatus.UNKNOWN: {
-        CallStatus.SUCCEEDED: "a person says it happened",
+        CallStatus.SUCCEEDED: "a late result, or a person says it happened",
+        CallStatus.FAILED: "a person says it did not",
+    },
+    CallStatus.UNCONFIRMED: {
+        CallStatus.SUCCEEDED: "a late result, or a person says it happened",
         CallStatus.FAILED: "a person says it did not",
     },
     CallStatus.SUCCEEDED: {},
-    CallStatus.FAILED: {},
+    CallStatus.FAILED: {CallStatus.SUCCEEDED: "a late result"},
     CallStatus.REFUSED: {},
 }
 
@@ -73,11 +84,14 @@ class Occupation(StrEnum):
     SLEEPING = "sleeping"
 
 
+_OUTCOMES = (CallStatus.SUCCEEDED, CallStatus.FAILED, CallStatus.REFUSED, CallStatus.UNCONFIRMED)
+
+
 def has_result(status: CallStatus, effect: Effect) -> bool:
     """An unknown write is told to the model. An unknown irreversible call waits for a person."""
     if status is CallStatus.UNKNOWN:
         return effect is not Effect.IRREVERSIBLE
-    return not CALL_TRANSITIONS[status]
+    return status in _OUTCOMES
 
 
 @dataclass(frozen=True)

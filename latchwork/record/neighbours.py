@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from latchwork.activities.call.authorise import MADE_ACROSS_A_FORK, MAY_HAVE_HAPPENED
+from latchwork.activities.call.authorise import MADE_ACROSS_A_FORK
 from latchwork.machine.call import CallStatus
 from latchwork.record.lines import Line
 from latchwork.record.script import Script
@@ -38,7 +38,7 @@ async def add_neighbour(db: Queryable, script: Script, due: Line) -> None:
         rows = [other, twin, ResultRow(run=other.id, message=call.message, text=text)]
     elif asked.note == MADE_ACROSS_A_FORK:
         rows = [replace(other, origin=run.origin or run.id), twin]
-    elif asked.note == MAY_HAVE_HAPPENED:
+    elif asked.cause == "in_doubt":
         # One that is already here may be resolved later, which a made-up one would not be.
         if not await select(
             db, CallRow, "status = 'unknown' and fingerprint = $1", call.fingerprint

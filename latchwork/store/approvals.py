@@ -6,8 +6,11 @@ from typing import Any
 
 from latchwork import feedback
 from latchwork.agents import template
+from latchwork.agents.arguments import value_at
+from latchwork.agents.definition import ToolDefinition
 from latchwork.agents.gates import as_call
 from latchwork.agents.parameters import InvalidValue, check_against
+from latchwork.decimals import exact_numbers
 from latchwork.machine.call import CallStatus
 from latchwork.store import definitions, queries
 from latchwork.store.database import Database
@@ -27,7 +30,10 @@ async def decide(
     arguments: dict[str, Any] | None = None,
     reason: str | None = None,
 ) -> str:
-    """Approve or reject, and return the run's id."""
+    """Approve or reject, and return the run's id.
+
+    To reject an approval that was granted, while its call has not started, is to withdraw it.
+    """
     run_id = (await queries.approval(database.pool, principal, approval_id)).run
     async with open_ledger(database, run_id) as ledger:
         [approval] = await ledger.load(ApprovalRow, "id = $1", approval_id)
@@ -37,7 +43,10 @@ async def decide(
             raise Forbidden(f"This run {whose} {principal.name}, so someone else must decide.")
         if await expire_overdue(ledger):
             ledger.wake()
-        if on_time := approval.status is ApprovalStatus.PENDING:
+        is_unused = approval in await ledger.open_approvals()
+        if on_time := approval.status is ApprovalStatus.PENDING or (
+            is_unused and verdict is ApprovalStatus.REJECTED
+        ):
             approval.reason = clean(reason) if reason else None
             await _carry_out(ledger, approval, principal.name, verdict, arguments)
             ledger.wake()
@@ -48,12 +57,29 @@ async def decide(
 
 
 async def expire_overdue(ledger: Ledger) -> bool:
-    overdue = [each for each in await ledger.pending_approvals() if each.expires_at <= ledger.now]
+    """Refuse each call whose approval has expired, granted or not. Returns whether any had."""
+    overdue = [each for each in await ledger.open_approvals() if each.expires_at <= ledger.now]
     for approval in overdue:
-        call = await ledger.call(approval.turn, approval.position)
-        close(ledger, approval, call, ApprovalStatus.EXPIRED)
-        await ledger.settle(call, CallStatus.REFUSED, feedback.expired(call.tool))
+        await expire(ledger, approval, await ledger.call(approval.turn, approval.position))
     return bool(overdue)
+
+
+async def expire(ledger: Ledger, approval: ApprovalRow, call: CallRow) -> None:
+    """Close an approval as expired, and refuse its call."""
+    close(ledger, approval, call, ApprovalStatus.EXPIRED)
+    await ledger.settle(call, CallStatus.REFUSED, feedback.expired(call.tool))
+
+
+async def cancel_repeat(database: Database, repeat: CallRow) -> None:
+    """Stop asking about a call whose first try has succeeded. Its gates give it that result."""
+    async with open_ledger(database, repeat.run) as ledger:
+        call = await ledger.call(repeat.turn, repeat.position)
+        approval = await ledger.latest_approval(call)
+        if approval and approval.status is ApprovalStatus.PENDING:
+            approval.reason = "The first try of this call has succeeded after all."
+            close(ledger, approval, call, ApprovalStatus.CANCELLED, late=True)
+            call.move(CallStatus.PROPOSED)
+            ledger.wake()
 
 
 async def remind(ledger: Ledger) -> None:
@@ -65,9 +91,11 @@ async def remind(ledger: Ledger) -> None:
             )
 
 
-def close(ledger: Ledger, approval: ApprovalRow, call: CallRow, status: ApprovalStatus) -> None:
+def close(
+    ledger: Ledger, approval: ApprovalRow, call: CallRow, status: ApprovalStatus, **detail: Any
+) -> None:
     approval.status, approval.decided_at = status, approval.decided_at or ledger.now
-    record(ledger, approval, call)
+    record(ledger, approval, call, **detail)
 
 
 def record(
@@ -98,17 +126,22 @@ async def _carry_out(
 ) -> None:
     call = await ledger.call(approval.turn, approval.position)
     if verdict is ApprovalStatus.REJECTED:
-        approval.decided_by = name
-        close(ledger, approval, call, verdict)
+        approval.decided_by, approval.decided_at = name, ledger.now
+        was_granted = approval.status is ApprovalStatus.APPROVED
+        close(ledger, approval, call, ApprovalStatus.WITHDRAWN if was_granted else verdict)
         await ledger.settle(
             call, CallStatus.REFUSED, feedback.rejected(call.tool, approval.reason or "")
         )
         return
-    if arguments is not None and arguments != call.arguments:
+    tool = (await definitions.get(ledger.connection, call.definition)).tools[call.tool]
+    if is_too_deep(arguments):
+        raise Invalid(f"The edited arguments are nested more than {MAX_DEPTH} deep.")
+    arguments = exact_numbers(arguments, tool.parameters)
+    if arguments is not None and arguments != approval.arguments:
         approval = (
             _ask_afresh(ledger, approval, call, name) if approval.votes_needed > 1 else approval
         )
-        await _edit(ledger, approval, call, {as_text(k): jsonable(v) for k, v in arguments.items()})
+        _edit(approval, call, tool, {as_text(k): jsonable(v) for k, v in arguments.items()})
     elif name in approval.votes:
         raise Conflict(f"{name} has already approved this. It now needs someone else.")
     first, approval.votes = not approval.votes, [*approval.votes, name]
@@ -134,13 +167,10 @@ def _ask_afresh(ledger: Ledger, approval: ApprovalRow, call: CallRow, editor: st
     return ledger.add(fresh)
 
 
-async def _edit(
-    ledger: Ledger, approval: ApprovalRow, call: CallRow, arguments: dict[str, Any]
+def _edit(
+    approval: ApprovalRow, call: CallRow, tool: ToolDefinition, arguments: dict[str, Any]
 ) -> None:
     """A slip against the schema leaves the approval pending. A worker checks the rest."""
-    tool = (await definitions.get(ledger.connection, call.definition)).tools[call.tool]
-    if is_too_deep(arguments):
-        raise Invalid(f"The edited arguments are nested more than {MAX_DEPTH} deep.")
     try:
         check_against(tool.parameters, arguments)
     except InvalidValue as fault:
@@ -153,4 +183,12 @@ async def _edit(
                 tool.summary, {"facts": approval.facts} | arguments
             )
     approval.proposed_arguments, approval.arguments = call.arguments, arguments
+    call.defaulted = [
+        path
+        for path in call.defaulted
+        if value_at(arguments, path) == value_at(call.arguments, path)
+    ]
     call.arguments, call.edited = arguments, True
+    # Only a worker can tell the new resource and key. It does so at once, even under a quorum.
+    call.fingerprint = call.key = None
+    call.move(CallStatus.PROPOSED)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from latchwork.machine.call import CallStatus, Effect
+from latchwork.machine.call import IN_DOUBT, CallStatus, Effect
 from latchwork.store.database import Connection
 from latchwork.store.rows import (
     ApprovalRow,
@@ -26,7 +26,9 @@ from latchwork.store.rows import (
 from latchwork.store.unit import Unit
 from latchwork.text import digest
 
-_IN_FLIGHT = (CallStatus.STARTED, CallStatus.UNKNOWN)
+# A late result can turn even a failure into a success.
+_IN_FLIGHT = (CallStatus.STARTED, *IN_DOUBT, CallStatus.FAILED)
+_BY_SOMEONE = (ApprovalStatus.APPROVED, ApprovalStatus.REJECTED, ApprovalStatus.WITHDRAWN)
 
 
 @dataclass(kw_only=True)
@@ -108,14 +110,14 @@ def _events(unit: Unit, run: RunRow) -> Iterator[_Event]:
         yield from _of_run(run, before, steps)
     for approval, before in unit.pending(ApprovalRow):
         if approval.status not in (ApprovalStatus.PENDING, before.get("status")):
-            decided = approval.status in (ApprovalStatus.APPROVED, ApprovalStatus.REJECTED)
+            decided = approval.status in _BY_SOMEONE
             yield _of_approval(approval, approval.status, approval.decided_by if decided else None)
         elif approval.votes != before.get("votes", []):
             yield _of_approval(approval, "vote", approval.votes[-1])
     results = {result.message: result.text for result, _ in unit.pending(ResultRow)}
     for call, before in unit.pending(CallRow):
         if before and call.effect is not Effect.READ:
-            yield from _of_mutation(call, before, _named(steps, call), results.get(call.message))
+            yield from _of_mutation(call, before, steps, results.get(call.message))
 
 
 def _of_run(run: RunRow, before: dict[str, Any], steps: list[StepRow]) -> Iterator[_Event]:
@@ -153,7 +155,7 @@ def _of_approval(approval: ApprovalRow, verdict: str, actor: str | None) -> _Eve
 
 
 def _of_mutation(
-    call: CallRow, before: dict[str, Any], resolver: str | None, result: str | None
+    call: CallRow, before: dict[str, Any], steps: list[StepRow], result: str | None
 ) -> Iterator[_Event]:
     detail = {"call": call.label, "tool": call.tool, "effect": call.effect, "try": call.tries}
     content = {"arguments": call.arguments}
@@ -161,12 +163,17 @@ def _of_mutation(
         yield _Event("mutation.started", None, detail, content)
     elif before["status"] in _IN_FLIGHT and call.status is not before["status"]:
         outcome = "postponed" if call.status is CallStatus.CLEARED else call.status
+        resolver = _named(steps, call, "resolved_by")
         yield _Event(f"mutation.{outcome}", resolver, detail, {**content, "result": result})
     if call.late_result != before["late_result"]:
         yield _Event("mutation.late_result", None, detail, {"result": call.late_result})
+    if call.overrunning and not before["overrunning"]:
+        yield _Event("mutation.overran", None, detail)
+    if releaser := _named(steps, call, "released_by"):
+        yield _Event("mutation.released", releaser, detail)
 
 
-def _named(steps: list[StepRow], call: CallRow) -> str | None:
-    """The person who said what became of the call, if one did."""
+def _named(steps: list[StepRow], call: CallRow, role: str) -> str | None:
+    """The person whom a step about the call names in this role, if one does."""
     own = (step for step in steps if (step.turn, step.position) == (call.turn, call.position))
-    return next((step.detail["resolved_by"] for step in own if "resolved_by" in step.detail), None)
+    return next((step.detail[role] for step in own if role in step.detail), None)

@@ -33,7 +33,7 @@ _SETTLED = """
     union all select run, turn || '.' || position, arguments from calls
     where run = any($1) and effect <> 'read'
 """
-_FINAL = {"mutation.succeeded", "mutation.failed", "mutation.refused", "mutation.unknown"}
+_FINAL = {f"mutation.{end}" for end in ("succeeded", "failed", "refused", "unknown", "unconfirmed")}
 
 
 async def entries(

@@ -1,20 +1,97 @@
-"""Whether a body that never reported may still be running.
+"""The bodies of mutations that are still running, and so must keep their locks.
 
-Heartbeats cannot say: a worker that is paused, or cut off from Temporal, misses them too. But such
-a worker keeps its connections to Postgres, which a dead one loses.
+A thread cannot be stopped, and a worker that Temporal takes for dead may be alive. So a call can
+have its outcome while its body still runs, and that body could overwrite the next write on its
+resource. A worker therefore keeps a lease on each body that holds a lock. The lock is freed when
+the body ends, when the lease runs out, or when a person says so.
 """
 
-from datetime import datetime
+from datetime import timedelta
+from typing import Any
 
-from latchwork.store.database import Queryable
+from latchwork.machine.call import has_result
+from latchwork.store import locks, steering
+from latchwork.store.database import Database, Queryable
+from latchwork.store.errors import Conflict
+from latchwork.store.ledger import Ledger, open_ledger
+from latchwork.store.principals import Principal
+from latchwork.store.rows import BodyRow, CallRow
+from latchwork.store.unit import select
 
-# After a restart of Postgres, a paused worker has no connections either.
-_MAY_LIVE = """
-    select pg_postmaster_start_time() > $2 or exists (
-        select from pg_stat_activity, unnest($1::integer[]) as worker
-        where application_name = 'latchwork-' || worker)
-"""
+OVERRUN, RELEASED = "overrun", "released"
+"""The names of the guard steps that open and close the incident."""
+
+# While Postgres is away nobody can renew, so a lease counts as lost only if a sweep has begun since
+# it ran out, and Postgres has been up for long enough to have heard from its worker.
+_LAPSED = """alive_until < (select swept_at from upkeep)
+             and pg_postmaster_start_time() < now() - interval '10 seconds'"""
 
 
-async def may_still_run(db: Queryable, workers: list[int], started_at: datetime | None) -> bool:
-    return bool(workers and await db.fetchval(_MAY_LIVE, workers, started_at))
+def begin(ledger: Ledger, call: CallRow, body_id: str, lease: timedelta) -> None:
+    """Record a body, in the transaction that marks its call as started."""
+    place: dict[str, Any] = {"run": call.run, "turn": call.turn, "position": call.position}
+    ledger.add(BodyRow(id=body_id, alive_until=ledger.now + lease, **place))
+
+
+async def renew(db: Queryable, body_id: str, lease: timedelta) -> None:
+    """Report that a body still runs. This does nothing once its lock has been freed."""
+    await db.execute("update bodies set alive_until = now() + $2 where id = $1", body_id, lease)
+
+
+async def note_overrun(ledger: Ledger, call: CallRow, body_id: str) -> None:
+    """Open an incident for a body that has passed its timeout."""
+    if not call.overrunning and await select(ledger.connection, BodyRow, "id = $1", body_id):
+        call.overrunning = True
+        text = (
+            f"{call.tool} (call {call.label}) has passed its timeout and still runs, so it keeps "
+            "its lock. Wait for it to end, stop its worker, or release the lock."
+        )
+        ledger.step("guard", OVERRUN, text, call=call)
+
+
+async def end(ledger: Ledger, call: CallRow, body_id: str | None) -> None:
+    """Forget one of the call's bodies, or with None all of them, and free what only they held."""
+    others = await ledger.connection.fetchval(
+        """with own as (select id, id = coalesce($4, id) as ends from bodies
+                        where (run, turn, position) = ($1, $2, $3)),
+                ended as (delete from bodies where id in (select id from own where ends))
+           select count(*) from own where not ends""",
+        *(call.run, call.turn, call.position, body_id),
+    )
+    if others:
+        return
+    if has_result(call.status, call.effect):
+        await ledger.release(call)
+    if call.overrunning:
+        call.overrunning = False
+        await locks.promise_to_wake(ledger.connection)
+
+
+async def end_lapsed(database: Database) -> None:
+    """Free the locks of bodies whose workers have stopped reporting them."""
+    for body in await select(database.pool, BodyRow, _LAPSED):
+        async with open_ledger(database, body.run) as ledger:
+            if await select(ledger.connection, BodyRow, f"id = $1 and {_LAPSED}", body.id):
+                await end(ledger, await ledger.call(body.turn, body.position), body.id)
+
+
+async def release(database: Database, principal: Principal, run_id: str, label: str) -> list[str]:
+    """Free the lock of an overrunning call on a person's word, and return the runs to wake.
+
+    Raises:
+        Conflict: That call is not overrunning.
+    """
+    await steering.require_control(database, principal, run_id, "Releasing a lock of")
+    async with open_ledger(database, run_id) as ledger:
+        calls = {
+            it.label: it for it in await ledger.load(CallRow, "run = $1 and overrunning", run_id)
+        }
+        if label not in calls:
+            raise Conflict(
+                f"Call {label!r} is not running past its timeout. "
+                f"Those that are: {', '.join(calls) or 'none'}."
+            )
+        await end(ledger, calls[label], None)
+        text = f"{principal.name} said not to wait for the body of {calls[label].tool}."
+        ledger.step("guard", RELEASED, text, call=calls[label], released_by=principal.name)
+    return await locks.wake_blocked(database)

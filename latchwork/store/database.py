@@ -28,8 +28,6 @@ class Database:
     def __init__(self, pool: "asyncpg.Pool[asyncpg.Record]", connector: Connector | None) -> None:
         self.pool = pool
         self.connector = connector
-        self.signature = [connector.number] if connector else []
-        """What names this process's connections, for `CallRow.workers`. A replay has none."""
         self.on_commit: Callable[[Change], Awaitable[None]] | None = None
 
     @asynccontextmanager

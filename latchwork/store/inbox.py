@@ -9,8 +9,9 @@ from latchwork.store import reviews
 from latchwork.store.database import Queryable
 from latchwork.store.principals import Principal
 from latchwork.store.queries import OWN_OR_ADMIN, SEES_APPROVAL, SEES_RUN
+from latchwork.store.repeats import SUPERSEDED
 
-Kind = Literal["approval", "unknown", "question", "halted", "review"]
+Kind = Literal["approval", "unknown", "overrun", "question", "halted", "review"]
 
 MOST_COUNTED = 1000
 """Every page shows a count, so counting stops here."""
@@ -26,7 +27,9 @@ _WAITING: dict[Kind, str] = {
         from approvals join runs on runs.id = approvals.run
         where approvals.status = 'pending' and {SEES_APPROVAL}""",
     "unknown": _CALLS.format(since="started_at", text="arguments::text")
-    + " and calls.status = 'unknown' and effect = 'irreversible'",
+    + f""" and effect = 'irreversible' and erased_at is null
+        and (calls.status = 'unknown' or calls.status = 'unconfirmed' and not {SUPERSEDED})""",
+    "overrun": _CALLS.format(since="started_at", text="arguments::text") + " and overrunning",
     "question": _CALLS.format(since="status_since", text="arguments->>'question'")
     + " and calls.status = 'awaiting' and tool = 'ask_user'",
     "halted": f"""

@@ -31,6 +31,11 @@ from latchwork.transcript import Message
 
 RESEND_AFTER = timedelta(seconds=3)
 
+UNUSED = """(approvals.status = 'approved' and exists (
+    select from calls where status in ('proposed', 'cleared', 'blocked')
+    and (run, turn, position) = (approvals.run, approvals.turn, approvals.position)))"""
+"""Whether a row of `approvals` was granted for a call that has not started."""
+
 # The clock is read outside the locking query, and so after any wait for the lock.
 _LOCK = """
     with locked as (select * from runs where id = $1 for no key update)
@@ -49,6 +54,10 @@ class Result:
     """All of it, where `text` is only a part."""
     kept: str | None = None
     """All of it, for an undo hook or a business key, where the model gets no handle."""
+    form: str | None = None
+    """How to read it, as in `ResultRow.form`."""
+    failed: bool = False
+    """The text explains why the model is not shown what was `kept`."""
     sources: tuple[str, ...] = ()
     attachments: tuple[Attachment, ...] = ()
 
@@ -113,7 +122,7 @@ class Ledger(Unit):
         return name
 
     async def calls_in_doubt(self) -> list[CallRow]:
-        where = "run = $1 and status = 'unknown' order by turn, position"
+        where = "run = $1 and status in ('unknown', 'unconfirmed') order by turn, position"
         return await self.load(CallRow, where, self.run.id)
 
     async def latest_approval(self, call: CallRow) -> ApprovalRow | None:
@@ -127,6 +136,14 @@ class Ledger(Unit):
             ApprovalRow, "run = $1 and status = 'pending' order by number", self.run.id
         )
         return [approval for approval in loaded if approval.status is ApprovalStatus.PENDING]
+
+    async def open_approvals(self) -> list[ApprovalRow]:
+        """Those that can still expire: pending, or granted for a call that has not started."""
+        where = f"run = $1 and (status = 'pending' or {UNUSED}) order by number"
+        loaded = await self.load(ApprovalRow, where, self.run.id)
+        return [
+            it for it in loaded if it.status in (ApprovalStatus.PENDING, ApprovalStatus.APPROVED)
+        ]
 
     def step(
         self,
@@ -186,11 +203,12 @@ class Ledger(Unit):
     def answer(self, call: CallRow, outcome: Result | str, **detail: Any) -> None:
         """Fill the call's place in the transcript. A later word on it is only a step."""
         result = outcome if isinstance(outcome, Result) else Result(clean(outcome))
-        returned = result.kept or result.whole or result.text
+        returned = (result.whole or result.text) if result.kept is None else result.kept
         # Business keys and undo hooks need a mutation's result, and `read_result` a long one.
         if result.whole or (call.effect is not Effect.READ and call.status is CallStatus.SUCCEEDED):
-            self.add(ResultRow(run=call.run, message=call.message, text=returned))
+            self.add(ResultRow(run=call.run, message=call.message, text=returned, form=result.form))
         if call.answered:
+            call.misreported = call.status is CallStatus.SUCCEEDED
             self.step("tool", call.tool, result.text, status=call.status, call=call, **detail)
             return
         call.answered = True
@@ -199,7 +217,7 @@ class Ledger(Unit):
             "tool",
             result.text,
             tool=call.tool,
-            failed=not isinstance(outcome, Result),
+            failed=result.failed or not isinstance(outcome, Result),
             note=note,
             sources=result.sources,
             attachments=result.attachments,
@@ -210,8 +228,10 @@ class Ledger(Unit):
         self.step("tool", call.tool, status=call.status, call=call, message=call.message, **detail)
 
     async def release(self, call: CallRow) -> None:
+        """Free the call's locks, unless a body of it still runs. `store.bodies` frees those."""
+        own = "(run, turn, position) = ($1, $2, $3)"
         await self.connection.execute(
-            "delete from locks where run = $1 and turn = $2 and position = $3",
+            f"delete from locks where {own} and not exists (select from bodies where {own})",
             *(call.run, call.turn, call.position),
         )
 

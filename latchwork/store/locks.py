@@ -1,6 +1,7 @@
 """Locks on resources and business keys.
 
-A lock has no lease, since a paused worker looks dead. It is held until its call has a result.
+A lock is held until its call has a result, however long that takes, since a paused worker looks
+dead. After that it is held for as long as the body runs, which `store.bodies` keeps track of.
 """
 
 from latchwork.store.database import Database, Queryable
@@ -35,9 +36,9 @@ async def holders(db: Queryable, call: CallRow) -> list[CallRow]:
     where = """(run, turn, position) in (
                    select run, turn, position from locks where name = any($1)
                    union select run, turn, position from calls where status = 'unknown'
-                   and effect = 'irreversible' and (resource = $2 or business_key = $3))
+                   and effect = 'irreversible' and (resource = $2 or business_key = any($3)))
                and (run, turn, position) <> ($4, $5, $6)"""
-    wanted = (names, call.resource, call.business_key)
+    wanted = (names, call.resource, call.business_keys)
     return await select(db, CallRow, where, *wanted, call.run, call.turn, call.position)
 
 
@@ -60,5 +61,5 @@ async def wake_blocked(database: Database) -> list[str]:
 
 
 def _names(call: CallRow) -> list[str]:
-    wanted = (("resource", call.resource), ("key", call.business_key))
-    return sorted(digest(lock) for lock in wanted if lock[1] is not None)
+    wanted = [("resource", call.resource), *(("key", key) for key in call.business_keys)]
+    return sorted({digest(lock) for lock in wanted if lock[1] is not None})

@@ -1,7 +1,6 @@
 """What earlier calls and decisions mean for a new call."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from latchwork.store.database import Queryable
@@ -21,7 +20,7 @@ _THREAD = """
 
 # The runs of that thread and all their children, be $1 one of the runs or one of the children.
 # Otherwise a model could get round a rejection by handing the task to a fresh sub-agent.
-_KIN = """
+KIN = """
     with recursive above as (
         select id, parent, extends from runs where id = $1
         union select runs.id, runs.parent, runs.extends
@@ -32,62 +31,42 @@ _KIN = """
 """
 
 
-@dataclass(frozen=True)
-class FirstCall:
-    """The call that used a business key."""
-
-    run: str
-    fingerprint: str
-    result: str
-    same_owner: bool
-
-
-async def first_with_key(db: Queryable, run: RunRow, key: str) -> FirstCall | None:
-    record = await db.fetchrow(
-        """select run, fingerprint, results.text as result,
-                  (principal, end_user) is not distinct from ($2::text, $3::text) as same_owner
-           from calls join results using (run, message) join runs on runs.id = run
-           where business_key = $1 and calls.status = 'succeeded'
-           and started_at is not null and not undone order by started_at limit 1""",
-        *(key, run.principal, run.end_user),
-    )
-    return FirstCall(**record) if record else None
-
-
-async def repeats_an_unknown(db: Queryable, call: CallRow) -> bool:
-    return await _exists(
-        db,
-        """select from calls join kin on run = kin.id where status = 'unknown' and fingerprint = $2
-           union all select from calls where status = 'unknown' and business_key = $3""",
-        *(call.run, call.fingerprint, call.business_key),
-    )
-
-
-async def repeats_across_a_fork(db: Queryable, run: RunRow, call: CallRow) -> bool:
+async def repeats_across_a_fork(
+    db: Queryable, run: RunRow, tool: str, fingerprints: Sequence[str]
+) -> bool:
     """Whether the run's source, or a fork of either, made this call. A fork defers even to one
     that is only proposed, since two would otherwise both see nothing started."""
     sql = """select exists (select from runs join calls on calls.run = runs.id
-             where (id = $1 or origin = $1) and id <> $2 and not dry_run and fingerprint = $3
+             where (id = $1 or origin = $1) and id <> $2 and not dry_run
+             and tool = $3 and fingerprint = any($4)
              and calls.status not in ('refused', 'failed')
              and (started_at is not null or $1 <> $2))"""
-    return bool(await db.fetchval(sql, run.origin or run.id, run.id, call.fingerprint))
+    return bool(await db.fetchval(sql, run.origin or run.id, run.id, tool, fingerprints))
 
 
 async def was_rejected(db: Queryable, call: CallRow) -> bool:
-    return await _exists(
-        db,
-        """select from approvals where status in ('rejected', 'expired') and tool = $2
-           and resource is not distinct from $3 and run in (select id from kin)""",
-        *(call.run, call.tool, call.resource),
-    )
+    """Whether the thread was refused approval for this tool on this resource.
+
+    After an edit, both the resource that was proposed and the edited one count. If no worker has
+    worked the edited one out yet, every resource does.
+    """
+    sql = f"""{KIN} select exists (
+        select from approvals as refused join approvals as asked using (run, turn, position)
+        join calls using (run, turn, position)
+        where refused.status in ('rejected', 'withdrawn', 'expired') and refused.tool = $2
+        and (asked.resource is not distinct from $3 or (edited and fingerprint is null))
+        and run in (select id from kin))"""
+    return bool(await db.fetchval(sql, call.run, call.tool, call.resource))
 
 
-async def repeats_without_learning(db: Queryable, run: RunRow, call: CallRow) -> bool:
-    sql = """select exists (select from calls where run = $1 and fingerprint = $2
-                            and status = 'succeeded' and (message >= $3 or message < $4))"""
+async def repeats_without_learning(
+    db: Queryable, run: RunRow, tool: str, fingerprints: Sequence[str]
+) -> bool:
+    sql = """select exists (select from calls where run = $1 and tool = $2 and fingerprint = any($3)
+                            and status = 'succeeded' and (message >= $4 or message < $5))"""
     # Reflexion's later attempts repeat nothing, whatever they have learnt.
     attempt_from = (run.memo or {}).get("attempt_from", 0)
-    return bool(await db.fetchval(sql, run.id, call.fingerprint, run.learnt_at, attempt_from))
+    return bool(await db.fetchval(sql, run.id, tool, fingerprints, run.learnt_at, attempt_from))
 
 
 async def successes(db: Queryable, run_id: str, tools: Sequence[str]) -> list[tuple[str, Any]]:
@@ -147,7 +126,3 @@ async def whole_result(db: Queryable, run_id: str, message: int) -> str | None:
 async def times_fired(db: Queryable, run_id: str, guard: str) -> int:
     sql = "select count(*) from steps where run = $1 and kind = 'guard' and name = $2"
     return int(await db.fetchval(sql, run_id, guard))
-
-
-async def _exists(db: Queryable, query: str, *values: Any) -> bool:
-    return bool(await db.fetchval(f"{_KIN} select exists ({query})", *values))

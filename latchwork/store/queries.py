@@ -7,6 +7,7 @@ from latchwork import views
 from latchwork.machine.run import RunStatus
 from latchwork.store.database import Queryable
 from latchwork.store.errors import NotFound
+from latchwork.store.ledger import UNUSED
 from latchwork.store.principals import Principal
 from latchwork.store.rows import RunRow
 from latchwork.store.unit import build
@@ -22,6 +23,9 @@ SEES_RUN = f"""({OWN_OR_ADMIN} or exists (
     and decided_by is distinct from 'rule:auto_approve') or (
     'approve' = any($2) and runs.status in ('succeeded', 'failed', 'cancelled')
     and exists (select from reviews where run = runs.id)))"""
+
+IS_INCIDENT = """(kind = 'run' and steps.status in ('halted', 'failed')
+    or kind = 'guard' and name = 'overrun')"""
 
 # The steps that are part of the conversation as its end user knows it.
 _SAID = """(kind in ('input', 'question') or steps.status = 'aside'
@@ -41,8 +45,9 @@ _RUNS = f"""
     select runs.*, clock_timestamp() as now, {UNSERVED} as unserved, (
         select coalesce(json_agg(open order by turn, position), '[]') from (
             select turn, position, turn || '.' || position as call, tool, effect, arguments, status,
-                   waits_for, late_result
-            from calls where run = runs.id and (not answered or status = 'unknown')
+                   waits_for, late_result, overrunning
+            from calls where run = runs.id
+            and (not answered or overrunning or status in ('unknown', 'unconfirmed'))
             and erased_at is null) as open
     ) as open_calls, (
         select coalesce(json_agg(done order by message), '[]') from (
@@ -56,7 +61,8 @@ _RUNS = f"""
     from runs where {SEES_RUN}
 """
 _APPROVALS = f"""
-    select approvals.*, approvals.turn || '.' || position as call, agent, trace_id
+    select approvals.*, approvals.turn || '.' || position as call, agent, trace_id,
+           {UNUSED} as can_withdraw
     from approvals join runs on runs.id = approvals.run
     where {SEES_APPROVAL}
 """
@@ -148,10 +154,12 @@ async def incidents(
 ) -> views.Page[views.Incident]:
     records = await db.fetch(
         f"""select row_number() over (order by steps.created_at desc) as number, run, agent,
-                   steps.status, name as reason, text as detail, steps.created_at,
-                   runs.status = 'halted' and status_since = steps.created_at as open
-            from steps join runs on runs.id = steps.run
-            where kind = 'run' and steps.status in ('halted', 'failed') and {SEES_RUN}
+                   coalesce(steps.status, 'overrunning') as status, name as reason, text as detail,
+                   steps.created_at, steps.turn || '.' || position as call,
+                   coalesce(overrunning, runs.status = 'halted' and status_since = steps.created_at)
+                   as open
+            from steps left join calls using (run, turn, position) join runs on runs.id = run
+            where {IS_INCIDENT} and {SEES_RUN}
             order by steps.created_at desc offset $3 limit $4""",
         *(principal.name, list(principal.permissions), after, limit + 1),
     )

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, Field, field_validator, model_validator
 
 from latchwork import views
+from latchwork.decimals import exact_numbers
 from latchwork.redaction import mask
 from latchwork.store import audit, definitions, starting
 from latchwork.store.database import Connection, Database, Queryable
@@ -159,11 +160,12 @@ async def _rehearse(connection: Connection, principal: Principal, run: NewRun) -
 async def _storable(connection: Connection, run: NewRun) -> dict[str, Any]:
     """Only what the creator wrote, so that the other ceilings stay the agent's of the day."""
     pinned, _ = await definitions.current(connection, run.agent)
-    rules = (await definitions.get(connection, pinned)).redact
-    content = {name: jsonable(getattr(run, name)) for name in ("input", "metadata")}
+    definition = await definitions.get(connection, pinned)
+    exact = exact_numbers(run.input, definition.input)
+    content = {"input": jsonable(exact), "metadata": jsonable(run.metadata)}
     rest: Any = jsonable(run.model_dump(exclude_unset=True, exclude={*content, "attachments"}))
     files = [{"name": jsonable(each.name), "data": each.base64} for each in run.attachments]
-    masked = {name: mask(value, rules) for name, value in content.items()}
+    masked = {name: mask(value, definition.redact) for name, value in content.items()}
     return {**rest, **masked, **({"attachments": files} if files else {})}
 
 

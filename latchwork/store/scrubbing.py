@@ -13,7 +13,7 @@ EVENT = "run.erased"
 
 DELETED = (
     *("messages", "epochs", "deltas", "observations", "request_parts"),
-    *("responses", "deliveries", "locks"),
+    *("responses", "deliveries", "locks", "bodies"),
 )
 """Tables whose rows go altogether."""
 
@@ -41,10 +41,18 @@ BLANKED: dict[str, dict[str, str]] = {
                               business_key is not null
                               or (select origin from runs where id = run) is not null)
                           then fingerprint end""",
-        "business_key": "case when started_at is not null then business_key end",
-        **dict.fromkeys(("resource", "waits_for", "late_result"), "null"),
+        # A key that was used still stops a repeat, and one that was rejected still bars rules.
+        "business_key": """case when started_at is not null or exists (
+                               select from approvals
+                               where status in ('rejected', 'withdrawn', 'expired')
+                               and (run, turn, position) = (calls.run, calls.turn, calls.position))
+                           then business_key end""",
+        "key": "case when started_at is not null then key end",
+        "defaulted": "'[]'",
+        "former_keys": "'{}'",
+        **dict.fromkeys(("values_digest", "resource", "waits_for", "late_result"), "null"),
     },
-    "results": {"text": "''"},  # The row is what says that a business key has been used.
+    "results": {"text": "''"},
     "approvals": {
         **dict.fromkeys(("summary", "permission"), _MARK),
         **dict.fromkeys(("arguments", "facts", "changes", "barred"), "'{}'"),

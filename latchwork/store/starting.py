@@ -10,6 +10,7 @@ from latchwork.agents.budget import Budget
 from latchwork.agents.definition import Definition
 from latchwork.agents.parameters import InvalidValue, check_against
 from latchwork.attachment import Attachment
+from latchwork.decimals import ExactJson, exact_numbers
 from latchwork.store import definitions
 from latchwork.store.database import Connection, Database, take_turns
 from latchwork.store.errors import Conflict, Invalid
@@ -28,7 +29,7 @@ Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f
 
 class NewRun(BaseModel, extra="forbid"):
     agent: Name
-    input: JsonValue = Field(description="Text, or what the agent's `input` schema asks for.")
+    input: ExactJson = Field(description="Text, or what the agent's `input` schema asks for.")
     attachments: list[Attachment] = Field(default_factory=list, max_length=20)
     thread: Name | None = Field(None, description="A conversation to start from and add to.")
     user: Name | None = Field(None, description="The end user for whom the run acts.")
@@ -63,6 +64,7 @@ async def accept(
         return earlier.id, False
     pinned, task_queue = await definitions.current(connection, new.agent)
     definition = await definitions.get(connection, pinned)
+    new = new.model_copy(update={"input": exact_numbers(new.input, definition.input)})
     check_input(definition, new)
     run = await create(
         connection,

@@ -88,6 +88,25 @@ async def resume_served(database: Database, run_id: str) -> None:
             ledger.wake()
 
 
+async def go_on_after_late_result(ledger: Ledger) -> None:
+    """Wake what waited for a call's outcome: its own run, and calls that its locks blocked."""
+    run = ledger.run
+    await locks.promise_to_wake(ledger.connection)
+    if run.status.ended:
+        return
+    is_halted_for_it = (
+        run.status is RunStatus.HALTED and run.stop_reason == StopReason.UNKNOWN_OUTCOME
+    )
+    # Someone ended a detached run's workflow, so only a person starts it again.
+    if (
+        is_halted_for_it
+        and not run.detached
+        and not any(map(_needs_word, await ledger.calls_in_doubt()))
+    ):
+        _go_on(ledger, "Resumed, since the result has come.")
+    ledger.wake()
+
+
 async def _resolve(ledger: Ledger, principal: Principal, outcomes: Mapping[str, Outcome]) -> None:
     unknown = {call.label: call for call in await ledger.calls_in_doubt()}
     for label, outcome in outcomes.items():
@@ -100,7 +119,13 @@ async def _resolve(ledger: Ledger, principal: Principal, outcomes: Mapping[str, 
             ledger.run.tool_calls += not call.counted
             call.counted = True
             given = call.late_result if outcome.result is None else as_text(outcome.result)
-            result = Result(given or feedback.happened(call.tool))
+            # The command line and the console take a result as text, even where it is JSON.
+            form = None if isinstance(outcome.result, str | None) else "json"
+            result = (
+                Result(given, form=form)
+                if given
+                else Result(feedback.happened(call.tool), form="note")
+            )
             await ledger.settle(call, CallStatus.SUCCEEDED, result, resolved_by=principal.name)
         elif not (call.tries or call.answered):
             await _propose_again(ledger, call, principal)

@@ -32,7 +32,7 @@ class Tied(BaseModel, frozen=True):
     parent: str | None
     undoes: str | None
     in_doubt: list[str]
-    """Its irreversible calls whose outcome is unknown, which hold their locks."""
+    """Its calls that hold locks: those that overrun, and irreversible ones that are unknown."""
 
 
 async def reach(db: Queryable, start: Collection[str], ties: str) -> list[Tied]:
@@ -44,7 +44,8 @@ async def reach(db: Queryable, start: Collection[str], ties: str) -> list[Tied]:
                 lateral ({ties}) as tied (id))
             select id, agent, principal, status, status_since, extends, forked_from, parent, undoes,
                    array(select turn || '.' || position from calls
-                         where run = id and status = 'unknown' and effect = 'irreversible'
+                         where run = id
+                         and (overrunning or status = 'unknown' and effect = 'irreversible')
                          order by turn, position) as in_doubt
             from runs where id = any(array(select id from reached)) and erased_at is null
             order by number""",

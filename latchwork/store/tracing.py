@@ -6,12 +6,13 @@ from typing import Any, Self, TypeVar
 
 from opentelemetry import trace
 
-from latchwork.machine.call import CallStatus
+from latchwork.machine.call import IN_DOUBT, CallStatus
 from latchwork.store.rows import ApprovalRow, ApprovalStatus, CallRow, RunRow, StepRow
 
 R = TypeVar("R")
 Rows = list[tuple[R, dict[str, Any]]]
 """Each with its columns as they were before."""
+_SETTLED = (*IN_DOUBT, CallStatus.FAILED)
 
 
 def place_in_trace() -> dict[str, Any]:
@@ -42,7 +43,7 @@ class Change:
         return cls(
             run,
             steps,
-            [call for call, before in calls if before.get("status") != CallStatus.UNKNOWN],
+            [call for call, before in calls if before.get("status") not in _SETTLED],
             [each for each, before in approvals if before.get("status") == ApprovalStatus.PENDING],
         )
 

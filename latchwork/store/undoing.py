@@ -55,7 +55,7 @@ async def undo(database: Database, principal: Principal, run_id: str) -> str:
 async def mutations(db: Queryable, run_id: str) -> list[CallRow]:
     """The calls that changed something, or may have. Newest first."""
     where = """run = $1 and effect <> 'read' and started_at is not null
-               and status in ('succeeded', 'unknown') order by started_at desc"""
+               and status in ('succeeded', 'unknown', 'unconfirmed') order by started_at desc"""
     return await select(db, CallRow, where, run_id)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from latchwork.agents import user_code
+from latchwork.agents.arguments import Unrepeatable
 from latchwork.agents.call import Call
 from latchwork.agents.errors import Refused
 from latchwork.agents.gates import Proposal
@@ -34,7 +35,7 @@ async def check_tool(
     try:
         proposal = _propose(tool, arguments, call)
         found = await proposal.assess()
-    except InvalidValue as fault:
+    except (InvalidValue, Unrepeatable) as fault:
         return Verdict("invalid", str(fault))
     except Refused as refusal:
         return Verdict("refused", str(refusal))
@@ -57,7 +58,7 @@ async def run_tool(tool: AnyTool, arguments: Mapping[str, Any], call: Call | Non
 
 def _propose(tool: AnyTool, arguments: Mapping[str, Any], call: Call | None) -> Proposal:
     tool.check_complete()
-    values = tool.parameters.validate({name: jsonable(value) for name, value in arguments.items()})
-    proposal = Proposal(tool, values, call or Call())
-    key = proposal.call.key or proposal.business_key or new_id("test")
-    return replace(proposal, call=replace(proposal.call, key=key))
+    completed = tool.complete({name: jsonable(value) for name, value in arguments.items()})
+    proposal = Proposal(tool, completed.values, call or Call())
+    key = proposal.call.key or next(iter(proposal.business_keys), new_id("test"))
+    return proposal.with_key(key)

@@ -14,9 +14,9 @@ KEPT = {
         status stop_reason cancel_reason model_versions shortlist forked_from origin audit_head
         traceparent parent lent""",
     "steps": "run kind status",
-    "calls": "run effect definition signature status child workers",
-    "results": "run",
-    "approvals": "id run tool votes status decided_by",
+    "calls": "run effect definition signature status child key_namespace",
+    "results": "run form",
+    "approvals": "id run tool votes status decided_by cause",
     "charges": "id run agent principal model stage",
     "reviews": "run verdict reviewed_by",
     "copies": "source run",

@@ -153,3 +153,28 @@ async def test_the_hook_gets_all_of_a_result_that_was_truncated(latchwork):
     run = await latchwork.run(theatre.agent, plan(use("book", seat="A1")))
 
     assert ((await run.undo()).status, theatre.undone) == ("succeeded", ["A1"])
+
+
+async def test_an_undo_and_a_business_key_get_what_the_write_returned(latchwork):
+    returned = {"text": "1042", "number": 1042, "json": '{"a": 1}', "none": None}
+    undone = []
+
+    @tool.write
+    def plain(kind: str):
+        return returned[kind]
+
+    @tool.write(key="once")
+    def malformed() -> Booking:
+        return {"ticket": 7}
+
+    for write in (plain, malformed):
+        write.undo(lambda result: undone.append(result))
+    agent = follower(plain, malformed)
+    turn = [*(use("plain", kind=kind) for kind in returned), use("malformed")]
+    run = await latchwork.run(agent, plan(turn))
+    repeat = await latchwork.run(agent, plan(use("malformed")))
+
+    await run.undo()
+
+    assert await repeat.results() == ['{"ticket": 7}']
+    assert undone[::-1] == [*returned.values(), {"ticket": 7}]

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.record.conftest import identical, replayed  # noqa: F401
 from tests.runtime.shop import Shop
 
 

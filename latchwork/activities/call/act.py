@@ -1,16 +1,18 @@
 """A call's way through its gates. `Check` and `Start` take the same one, `Start` under locks."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from latchwork import feedback
 from latchwork.activities.attempt import Attempt, Stopped, Superseded, trace_of
 from latchwork.activities.call import admission, delegation, perform
 from latchwork.activities.call.admission import Held
-from latchwork.activities.call.authorise import authorise
+from latchwork.activities.call.authorise import authorise, settled_by_approval
 from latchwork.activities.call.builtins import Builtins
-from latchwork.activities.call.proposals import Unusable, bind, moved
+from latchwork.activities.call.lease import Lease
+from latchwork.activities.call.proposals import Unusable, moved, rebind
 from latchwork.activities.serving import leave_to_another
 from latchwork.activities.standing import Grant, Standing, read_standing, require_alive
 from latchwork.agents.builtins import BUILTINS
@@ -20,6 +22,7 @@ from latchwork.machine.call import CallStatus, Effect
 from latchwork.machine.commands import Check, Start
 from latchwork.machine.events import CallMoved, Launch
 from latchwork.store.ledger import Ledger, Result
+from latchwork.store.repeats import EarlierTry
 from latchwork.store.rows import CallRow
 
 Verdict = Assessment | Exception
@@ -63,6 +66,9 @@ class _Passage:
     """Set while the call is on its way."""
     retry_in: float | None = None
     child: Launch | None = None
+    tries: list[EarlierTry] = field(default_factory=list)
+    lease: Lease | None = None
+    has_marked_started: bool = False
 
     async def walk(self) -> CallMoved:
         attempt = self.standing.attempt
@@ -76,7 +82,7 @@ class _Passage:
             self.grant = await self.standing.admit()
             await self._pass(partial(self._conclude, self.proposal, verdict))
         if self.proposal and self.call.status is CallStatus.STARTED:
-            return await perform.run(self.standing, self.proposal, self.call, doubtful=False)
+            return await perform.run(self.standing, self.proposal, self.call, self.lease)
         return replace(moved(self.call, self.retry_in), child=self.child)
 
     async def _pass(self, gates: Callable[[Ledger], Awaitable[None]]) -> None:
@@ -98,46 +104,62 @@ class _Passage:
                 self.proposal = None
                 self.retry_in = await held.hold(ledger, self.call)
 
-        await self.standing.attempt.change(through)
+        try:
+            await self.standing.attempt.change(through)
+        except (Exception, asyncio.CancelledError):
+            if self.has_marked_started:  # The commit may have landed, and only its reply been lost.
+                await perform.take_back(self.standing, self.call, self.lease)
+            raise
 
     async def _admit(self, ledger: Ledger) -> None:
         call = self.call
         if not call.counted:
             call.counted = True
             ledger.run.tool_calls += 1
-        proposal = bind(self.standing, call)
+        proposal = await rebind(ledger.connection, self.standing, call)
+        if await settled_by_approval(ledger, call):
+            return
         await admission.require_allowed(ledger.connection, self.standing, self.grant, proposal)
         if self.starting and not self._only_pretends:
             await admission.require_unpaused(ledger, proposal.tool)
             await admission.take_locks(ledger, call)
-        # Its own effect may have spoilt the precondition, so a repeat is answered first. Someone
-        # else's result is not theirs to see until the precondition has let them in.
-        if await admission.answer_by_key(ledger, call, proposal.tool, own_only=True):
+        # Its own effect may have spoilt the precondition, so a repeat is answered first. That
+        # someone else has used its key is not for this run to know before the precondition holds.
+        if await admission.answer_by_key(ledger, call, proposal, own_only=True):
             return
-        await admission.require_news(ledger, call)
-        self.proposal = proposal
+        self.tries = await admission.follow_earlier_tries(ledger, call, proposal)
+        if call.answered:
+            return
+        await admission.require_news(ledger, call, proposal)
+        self.proposal = proposal = proposal.with_key(call.key or call.own_key)
         if not proposal.tool.has_checks:
             await self._start(ledger, proposal, await _assess(proposal))
 
     async def _conclude(self, proposal: Proposal, verdict: Verdict, ledger: Ledger) -> None:
         """What could have changed while the tool's own checks ran is asked again."""
+        call = self.call
+        if await settled_by_approval(ledger, call):
+            return
         await admission.require_allowed(ledger.connection, self.standing, self.grant, proposal)
         if self.starting and not self._only_pretends:
             await admission.require_unpaused(ledger, proposal.tool)
-        await self._start(ledger, proposal, verdict)
+        self.tries = await admission.follow_earlier_tries(ledger, call, proposal)
+        if not call.answered:
+            self.proposal = proposal = proposal.with_key(call.key or call.own_key)
+            await self._start(ledger, proposal, verdict)
 
     async def _start(self, ledger: Ledger, proposal: Proposal, verdict: Verdict) -> None:
         call, tool = self.call, proposal.tool
         if isinstance(verdict, Exception):
             return await self._turn_back(ledger, verdict)
-        if await admission.answer_by_key(ledger, call, tool, own_only=False):
+        if await admission.answer_by_key(ledger, call, proposal, own_only=False):
             return None
         if self._only_pretends:
             by_rule = verdict.rule_approves and not ledger.run.untrusted
             text = feedback.dry_run(verdict.summary, tool.gated and not by_rule)
             detail = {"guard": "dry_run", "summary": verdict.summary, "facts": verdict.facts}
             return await ledger.settle(call, CallStatus.SUCCEEDED, Result("", text), **detail)
-        await authorise(ledger, call, proposal, verdict)
+        await authorise(ledger, call, proposal, verdict, self.tries)
         if call.status is CallStatus.AWAITING:
             return await ledger.release(call)
         if not self.starting:
@@ -152,8 +174,8 @@ class _Passage:
             return None
         call.move(CallStatus.STARTED)
         call.started_at, call.tries = ledger.now, call.tries + 1
-        if call.effect is not Effect.READ:
-            call.workers = self.standing.attempt.runtime.database.signature
+        self.lease = Lease.take(ledger, self.standing.attempt, call)
+        self.has_marked_started = call.effect is not Effect.READ
         return None
 
     async def _run_builtin(self, ledger: Ledger, proposal: Proposal) -> None:

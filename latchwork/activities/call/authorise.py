@@ -6,14 +6,15 @@ from typing import Any
 
 from latchwork import feedback
 from latchwork.activities.attempt import trace_of
+from latchwork.activities.call.admission import identity_of
 from latchwork.agents.gates import Assessment, Proposal
 from latchwork.machine.call import CallStatus, Effect
-from latchwork.store import approvals, precedents, principals
+from latchwork.store import approvals, precedents, principals, repeats
 from latchwork.store.detaching import has_effects
 from latchwork.store.ledger import Ledger
+from latchwork.store.repeats import EarlierTry
 from latchwork.store.rows import RULE, ApprovalRow, ApprovalStatus, CallRow, Cause, new_id
 
-MAY_HAVE_HAPPENED = "The same call was started before, and may have taken effect."
 MADE_ACROSS_A_FORK = "This run's source, or a fork, made the same call. It could happen twice."
 RESTORED = "The run was restored from a backup, and may have made this call since."
 
@@ -26,23 +27,53 @@ class _Why:
     note: str
 
 
-async def authorise(ledger: Ledger, call: CallRow, proposal: Proposal, found: Assessment) -> None:
-    """Leave the call cleared, or awaiting a person."""
+async def settled_by_approval(ledger: Ledger, call: CallRow) -> bool:
+    """Deal with a call whose approval leaves nothing to check. Returns whether it did.
+
+    That is one whose granted approval has expired, and an edited one that still lacks votes.
+    """
+    latest = None if call.effect is Effect.READ else await ledger.latest_approval(call)
+    if latest is None:
+        return False
+    if call.edited:
+        latest.resource = call.resource
+    if latest.status is ApprovalStatus.PENDING:
+        call.move(CallStatus.AWAITING)
+    elif latest.status is ApprovalStatus.APPROVED and latest.expires_at <= ledger.now:
+        await approvals.expire(ledger, latest, call)
+    else:
+        return False
+    return True
+
+
+async def authorise(
+    ledger: Ledger, call: CallRow, proposal: Proposal, found: Assessment, tries: list[EarlierTry]
+) -> None:
+    """Leave the call cleared, or awaiting a person.
+
+    Args:
+        ledger: The call's run.
+        call: The call.
+        proposal: Its values, under this worker's code.
+        found: What that code says about it now.
+        tries: The earlier tries in doubt that bear on it.
+    """
     if call.effect is Effect.READ:
         return call.move(CallStatus.CLEARED)
     given = await ledger.latest_approval(call)
-    if given and (given.status is not ApprovalStatus.APPROVED or given.arguments != call.arguments):
+    if given and given.status is not ApprovalStatus.APPROVED:
         given = None
     changes = proposal.changes(given.facts, await ledger.masked(found.facts)) if given else {}
 
-    if given and given.decided_by != RULE:
-        why = _Why(Cause.FACTS, "The facts changed after it was approved.") if changes else None
-        why = why or await _approver_falls_short(ledger, given, found)
+    if given and (given.decided_by != RULE or given.arguments != call.arguments):
+        why = _why_stale(given, call, changes, tries)
+        why = why or await _approvers_fall_short(ledger, given, proposal, found)
         if why is None:
             given.summary = found.summary if call.edited else given.summary
             return call.move(CallStatus.CLEARED)
+        why = _in_doubt(tries) if tries else why  # Whoever is asked again must hear of them too.
     else:
-        why = await _why_no_rule(ledger, call, proposal, found)
+        why = await _why_no_rule(ledger, call, proposal, found, tries)
         if why is None and not proposal.tool.gated:
             return call.move(CallStatus.CLEARED)
         if why is None and found.rule_approves:
@@ -56,13 +87,31 @@ async def authorise(ledger: Ledger, call: CallRow, proposal: Proposal, found: As
     return call.move(CallStatus.AWAITING)
 
 
-async def _approver_falls_short(
-    ledger: Ledger, given: ApprovalRow, found: Assessment
+def _why_stale(
+    given: ApprovalRow, call: CallRow, changes: dict[str, Any], tries: list[EarlierTry]
 ) -> _Why | None:
-    """An edit, or facts that do not make an approval stale, can still call for another approver."""
-    if found.permission == given.permission:
-        return None
-    for name in given.votes:
+    """Why an approval no longer covers what would happen."""
+    if given.arguments != call.arguments:
+        return _Why(Cause.EDITED, "The tool's defaults or validators changed the edited arguments.")
+    if changes:
+        return _Why(Cause.FACTS, "The facts changed after it was approved.")
+    was_told = given.cause in (Cause.IN_DOUBT, Cause.RESTORED)
+    starts = (each.call.started_at or given.created_at for each in tries)
+    if any(not was_told or start > given.created_at for start in starts):
+        return _in_doubt(tries)
+    return None
+
+
+async def _approvers_fall_short(
+    ledger: Ledger, given: ApprovalRow, proposal: Proposal, found: Assessment
+) -> _Why | None:
+    """An edit, a deploy or new facts can call for other approvers than those who gave it."""
+    tool, starter = proposal.tool, ledger.run.principal
+    if len(given.votes) < tool.quorum:
+        return _Why(Cause.APPROVERS, f"It now takes {tool.quorum} approvers.")
+    if not tool.self_approval and starter in given.votes:
+        return _Why(Cause.APPROVERS, f"{starter} started the run, and may no longer approve this.")
+    for name in given.votes if found.permission != given.permission else ():
         approver = await principals.find(ledger.connection, name)
         if not (approver and approver.can(found.permission)):
             note = f"It now takes the permission {found.permission!r}, which {name} lacks."
@@ -71,25 +120,39 @@ async def _approver_falls_short(
 
 
 async def _why_no_rule(
-    ledger: Ledger, call: CallRow, proposal: Proposal, found: Assessment
+    ledger: Ledger, call: CallRow, proposal: Proposal, found: Assessment, tries: list[EarlierTry]
 ) -> _Why | None:
     """Why a person must decide, whatever a rule says."""
-    if ledger.run.restored_at and has_effects(ledger.run, call):
+    db, run, identity = ledger.connection, ledger.run, identity_of(ledger, call, proposal)
+    if run.restored_at and has_effects(run, call):
         return _Why(Cause.RESTORED, RESTORED)
-    if await precedents.repeats_an_unknown(ledger.connection, call):
-        return _Why(Cause.IN_DOUBT, MAY_HAVE_HAPPENED)
-    if await precedents.repeats_across_a_fork(ledger.connection, ledger.run, call):
+    if tries:
+        return _in_doubt(tries)
+    if await precedents.repeats_across_a_fork(db, run, call.tool, identity.fingerprints):
         return _Why(Cause.FORK, MADE_ACROSS_A_FORK)
-    if ledger.run.untrusted and proposal.tool.gated:
-        note = f"This thread has read {ledger.run.untrusted}, so no rule approves in it."
+    if run.untrusted and proposal.tool.gated:
+        note = f"This thread has read {run.untrusted}, so no rule approves in it."
         return _Why(Cause.UNTRUSTED, note)
     if found.rule_error:
         note = f"The auto_approve rule failed ({feedback.describe(found.rule_error)})."
         return _Why(Cause.RULE_FAILED, note)
-    if found.rule_approves and await precedents.was_rejected(ledger.connection, call):
-        note = f"An earlier {proposal.tool.name} was rejected in this thread, so no rule applies."
+    if found.rule_approves and await precedents.was_rejected(db, call):
+        note = f"An earlier {call.tool} was rejected in this thread, so no rule applies."
+        return _Why(Cause.REJECTED, note)
+    needs_nobody = found.rule_approves or not proposal.tool.gated
+    if needs_nobody and await repeats.key_was_rejected(db, identity):
+        note = "An earlier call with the same business key was rejected, so no rule applies."
         return _Why(Cause.REJECTED, note)
     return None
+
+
+def _in_doubt(tries: list[EarlierTry]) -> _Why:
+    tried = max(reversed(tries), key=lambda each: each.is_same)
+    first = tried.call
+    what = "The same call" if tried.is_same else f"A call of {first.tool} on the same thing"
+    outcome = "did take effect" if first.misreported else "may have taken effect, or may still"
+    note = f"{what} was started before (call {first.label} of {first.run}), and {outcome}."
+    return _Why(Cause.IN_DOUBT, note)
 
 
 def _approve_by_rule(

@@ -12,20 +12,22 @@ from typing import Any
 from latchwork import feedback, telemetry
 from latchwork.activities.attempt import Attempt, Stopped, trace_of
 from latchwork.activities.call import admission, results
-from latchwork.activities.call.proposals import Unusable, bind, moved
+from latchwork.activities.call.lease import Lease
+from latchwork.activities.call.proposals import Unusable, moved, rebind
 from latchwork.activities.standing import Standing
 from latchwork.agents import user_code, witness
 from latchwork.agents.errors import Refused, Retry
 from latchwork.agents.gates import Proposal
 from latchwork.agents.tool import AnyTool
-from latchwork.machine.call import CallStatus, Effect
+from latchwork.machine.call import IN_DOUBT, CallStatus, Effect
 from latchwork.machine.events import CallMoved
 from latchwork.machine.run import StopReason
-from latchwork.store import bodies
-from latchwork.store.database import insist
+from latchwork.store import approvals, bodies, repeats, steering
+from latchwork.store.database import UNREACHABLE, insist
+from latchwork.store.errors import RequestError
 from latchwork.store.ledger import Ledger
 from latchwork.store.rows import CallRow
-from latchwork.text import as_text, shorten
+from latchwork.text import shorten
 
 MAX_TRIES = 5
 UNWIND_SECONDS = 1
@@ -40,10 +42,23 @@ class TimedOut(Exception):
 
 
 async def run(
-    standing: Standing, proposal: Proposal, call: CallRow, *, doubtful: bool
+    standing: Standing,
+    proposal: Proposal,
+    call: CallRow,
+    lease: Lease | None,
+    *,
+    doubtful: bool = False,
 ) -> CallMoved:
-    """`doubtful`: an earlier try may have taken effect, so no exception proves that nothing did."""
-    trial = _Trial(standing, call, doubtful)
+    """Run the body of a call that is on record as started, and settle the call.
+
+    Args:
+        standing: The call's run.
+        proposal: The values and the key that the body gets.
+        call: The call, as this attempt started it.
+        lease: Keeps its locks while the body runs.
+        doubtful: An earlier try may have taken effect, so no exception proves that nothing did.
+    """
+    trial = _Trial(standing, call, doubtful, lease)
     if call.effect is Effect.READ:
         return await trial.run(proposal)
     # If Temporal gives this attempt up for dead, a mutation's result is still worth recording.
@@ -56,26 +71,51 @@ async def recover(standing: Standing, call: CallRow) -> CallMoved:
         call = await ledger.call(call.turn, call.position)
         if call.status is not CallStatus.STARTED:
             return moved(call)
-        standing.attempt.claim(call)
-        proposal = None
+        is_lost = call.fence is not None and call.effect is not Effect.READ
+        proposal = lease = None
         with suppress(Unusable):
-            proposal = bind(standing, call)
+            proposal = await rebind(ledger.connection, standing, call)
         if repeat := proposal and _may_repeat(proposal.tool, call, ledger.now):
             if wait := proposal and await admission.rate_wait(ledger, proposal.tool):
                 return moved(call, wait)
             call.tries += 1
-            if call.workers:
+            lease = Lease.take(ledger, standing.attempt, call)
+            if is_lost:
                 text = f"An earlier try of {call.tool} may still be running. Its key is used again."
                 ledger.step("guard", "lost_try", text, call=call)
-            if call.effect is not Effect.READ:
-                call.workers = call.workers + standing.attempt.runtime.database.signature
+        standing.attempt.claim(call)
     doubtful = call.effect is not Effect.READ
     if proposal and repeat:
-        return await run(standing, proposal, call, doubtful=doubtful)
+        return await run(standing, proposal, call, lease, doubtful=doubtful)
     cause = (
         "its worker stopped" if proposal else "it was interrupted, and the tool has since changed"
     )
     return await _Trial(standing, call, doubtful).give_up(proposal, cause)
+
+
+async def take_back(standing: Standing, call: CallRow, lease: Lease | None) -> None:
+    """Undo the start of a mutation whose commit gave an error, in case it landed all the same.
+
+    Only this worker knows that the body never began. Any other would find the outcome unknown.
+    """
+
+    async def once() -> None:
+        async with standing.attempt.ledger() as ledger:
+            row = await ledger.call(call.turn, call.position)
+            if (row.started_at, row.tries) != (call.started_at, call.tries):
+                return
+            if lease:
+                await bodies.end(ledger, row, lease.id)
+            if row.status is CallStatus.STARTED:
+                row.move(CallStatus.CLEARED)
+                row.started_at, row.tries = None, row.tries - 1
+                await ledger.release(row)
+            elif row.status in IN_DOUBT:  # Another worker has already given up on it.
+                text = feedback.did_not_happen(row.tool, "its worker")
+                await ledger.settle(row, CallStatus.FAILED, text, late=True)
+                await steering.go_on_after_late_result(ledger)
+
+    await asyncio.shield(standing.attempt.runtime.spawn(insist(once, despite=(Exception,))))
 
 
 async def put_off(ledger: Ledger, call: CallRow, retry: Retry) -> float:
@@ -101,12 +141,18 @@ class _Trial:
     standing: Standing
     call: CallRow
     doubtful: bool
+    lease: Lease | None = None
     body: user_code.Running | None = None
     seconds: float | None = None
+    came_late: bool = False
 
     @property
     def attempt(self) -> Attempt:
         return self.standing.attempt
+
+    @property
+    def _still_runs(self) -> bool:
+        return self.body is not None and not self.body.outcome.done()
 
     async def run(self, proposal: Proposal) -> CallMoved:
         started = time.monotonic()
@@ -118,86 +164,120 @@ class _Trial:
             if cancelled and self.call.effect is Effect.READ:
                 return await self._settle(CallStatus.FAILED, feedback.cancelled(self.call.tool))
             self.seconds = time.monotonic() - started
-            return await self._failed(proposal, error)
+            is_overrunning = self._still_runs and self.call.effect is not Effect.READ
+            outcome = await self._failed(proposal, error)
+            if is_overrunning:
+                self.attempt.runtime.spawn(self._await_late(proposal.tool, started))
+            return outcome
         self.seconds = time.monotonic() - started
         return await self._succeeded(proposal.tool, result)
 
     async def give_up(self, proposal: Proposal | None, cause: str, **detail: Any) -> CallMoved:
+        """Settle a call that gave no result, on what its `reconcile` hook can find out."""
         name = self.call.tool
         if self.call.effect is Effect.READ:
             return await self._settle(
                 CallStatus.FAILED, feedback.read_failed(name, cause), **detail
             )
         if proposal and (reconcile := proposal.tool.hooks.get("reconcile")):
-            running = await self._may_still_run()
+            was_running = self._still_runs
             try:
                 found = await asyncio.wait_for(reconcile(proposal.offered()), proposal.tool.timeout)
+            except Refused:
+                text = feedback.did_not_happen(name, "the outside system")
+                return await self._settle(CallStatus.FAILED, text, reconciled=True, **detail)
             except Exception as error:
                 detail["reconcile_traceback"] = trace_of(error)
             else:
                 if found is not None and found is not False:
                     return await self._succeeded(proposal.tool, found, reconciled=True, **detail)
-                if not running:  # Otherwise it may yet happen.
-                    text = feedback.did_not_happen(name, "the outside system")
-                    return await self._settle(CallStatus.FAILED, text, reconciled=True, **detail)
+                if not was_running:  # Otherwise the hook was asked too early to tell anything.
+                    text = feedback.not_found(name, cause)
+                    return await self._settle(
+                        CallStatus.UNCONFIRMED, text, reconciled=True, **detail
+                    )
         return await self._settle(
             CallStatus.UNKNOWN, feedback.outcome_unknown(name, cause), **detail
         )
 
     async def write(
         self,
-        change: Callable[[Ledger, CallRow], Awaitable[float | None]],
-        result: str | None = None,
+        change: Callable[[Ledger, CallRow], Awaitable[float | None]] | None,
+        returned: results.Returned | None = None,
     ) -> CallMoved:
-        """Change the row if it is still this attempt's. If not, only keep a late result."""
+        """Store what became of this try. For a mutation, no error makes it give up.
+
+        Args:
+            change: Settles the call, or says when to try again, if it is still this attempt's.
+            returned: The result, which counts even if the call has moved on without it.
+        """
 
         async def once(ledger: Ledger) -> CallMoved:
             row = await ledger.call(self.call.turn, self.call.position)
-            if row.fence == self.attempt.fence and row.status is CallStatus.STARTED:
-                retry_in = await change(ledger, row)
-                return moved(row, retry_in)
-            if result is not None and row.status is not CallStatus.SUCCEEDED:
-                _keep_late(ledger, row, result)
+            if self.lease and self._still_runs:
+                await bodies.note_overrun(ledger, row, self.lease.id)
+            elif self.lease:
+                await bodies.end(ledger, row, self.lease.id)
+            if change and row.fence == self.attempt.fence and row.status is CallStatus.STARTED:
+                return moved(row, await change(ledger, row))
+            if returned and row.effect is not Effect.READ:
+                await self._accept_late(ledger, row, returned)
             return moved(row)
 
-        return await insist(partial(self.attempt.change, once))
+        despite = UNREACHABLE if self.call.effect is Effect.READ else (Exception,)
+        outcome = await insist(partial(self.attempt.change, once), despite)
+        if self.came_late:
+            await insist(self._stop_repeats)
+        return outcome
 
     async def _await_body(self, proposal: Proposal) -> Any:
-        tool = proposal.tool
+        tool, mutates = proposal.tool, proposal.tool.effect is not Effect.READ
         with telemetry.in_tool(self.standing.run, self.call):
-            body = self.body = user_code.Running(tool.bound(proposal.call, proposal.values))
+            function = tool.bound(proposal.call, proposal.values)
+            body = self.body = user_code.Running(function, has_effects=mutates)
+        if self.lease:
+            self.attempt.runtime.spawn(self.lease.keep(self.attempt.pool, body.outcome))
         try:
             waiting = asyncio.wait([body.outcome], timeout=tool.timeout)
-            await (
-                self.attempt.unless_cancelled(waiting) if tool.effect is Effect.READ else waiting
-            )
+            await (waiting if mutates else self.attempt.unless_cancelled(waiting))
         finally:
             body.interrupt()
         if body.outcome.done():
             return body.outcome.result()
-        if tool.effect is not Effect.READ:
+        if mutates:
             # A thread, or a coroutine that blocks or holds out, runs on. Its result may still come.
-            self.attempt.runtime.spawn(self._await_late(body.outcome))
             await asyncio.wait([body.outcome], timeout=min(tool.timeout, UNWIND_SECONDS))
+            if body.outcome.done() and not body.outcome.exception():
+                return body.outcome.result()
         raise TimedOut(f"it took longer than its {tool.timeout:g} s")
 
-    async def _may_still_run(self) -> bool:
-        if self.body and not self.body.outcome.done():
-            return True
-        earlier = self.call.workers[:-1] if self.body else self.call.workers
-        return await bodies.may_still_run(self.attempt.pool, earlier, self.call.started_at)
-
-    async def _await_late(self, outcome: Awaitable[Any]) -> None:
+    async def _await_late(self, tool: AnyTool, started: float) -> None:
+        """Wait for a body that outlasted its timeout, then free its locks and keep its result."""
+        assert self.body
+        returned = None
         with suppress(Exception):
-            result = as_text(await outcome)
-            async with self.attempt.ledger() as ledger:
-                _keep_late(ledger, await ledger.call(self.call.turn, self.call.position), result)
+            returned = await results.examine(self.standing, tool, await self.body.outcome)
+        self.seconds = time.monotonic() - started
+        with suppress(RequestError):  # The run has been erased since.
+            await self.write(None, returned)
+
+    async def _accept_late(self, ledger: Ledger, row: CallRow, returned: results.Returned) -> None:
+        if row.status is CallStatus.STARTED:  # Another try is under way or due, and is not needed.
+            await returned.settle(ledger, row, seconds=self.seconds)
+        elif row.status in (*IN_DOUBT, CallStatus.FAILED):
+            row.late_result = shorten(returned.text, LATE_CHARACTERS)
+            ledger.step("guard", "late_result", row.late_result, call=row)
+            await returned.settle(ledger, row, late=True)
+            await steering.go_on_after_late_result(ledger)
+            self.came_late = True
+
+    async def _stop_repeats(self) -> None:
+        for repeat in await repeats.awaiting_repeats(self.attempt.pool, self.call):
+            await approvals.cancel_repeat(self.attempt.runtime.database, repeat)
 
     async def _succeeded(self, tool: AnyTool, value: Any, **detail: Any) -> CallMoved:
         returned = await results.examine(self.standing, tool, value)
-        return await self.write(
-            partial(returned.settle, seconds=self.seconds, **detail), returned.text
-        )
+        return await self.write(partial(returned.settle, seconds=self.seconds, **detail), returned)
 
     async def _failed(self, proposal: Proposal, error: Exception) -> CallMoved:
         call = self.call
@@ -213,8 +293,8 @@ class _Trial:
         async def again(ledger: Ledger, row: CallRow) -> float:
             text = f"{call.tool} gave no result ({cause}). It will be tried with the same key."
             ledger.step("guard", "retry", text, call=row, traceback=trace)
-            if self.body and self.body.outcome.done():
-                row.workers = row.workers[:-1]
+            if not self._still_runs:
+                row.fence = None  # This tells the next try that no earlier one is lost.
             backoff = error.after if isinstance(error, Retry) else 0.25 * 2.0 ** (row.tries - 1)
             return min(backoff, LONGEST_RETRY_SECONDS)
 
@@ -237,9 +317,3 @@ class _Trial:
             await ledger.settle(row, status, text, seconds=self.seconds, **detail)
 
         return await self.write(settle)
-
-
-def _keep_late(ledger: Ledger, call: CallRow, result: str) -> None:
-    if call.effect is not Effect.READ:
-        call.late_result = result = shorten(result, LATE_CHARACTERS)
-        ledger.step("guard", "late_result", result, call=call)

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from pydantic_core import from_json
@@ -11,14 +10,22 @@ from latchwork import feedback
 from latchwork.activities.attempt import trace_of
 from latchwork.activities.standing import Standing
 from latchwork.activities.turn.menu import Menu, Offer
+from latchwork.agents import arguments, first_keys
+from latchwork.agents.arguments import Arguments, Unrepeatable
 from latchwork.agents.builtins import AUTOMATIC
+from latchwork.agents.definition import ToolDefinition
 from latchwork.agents.gates import Proposal
 from latchwork.agents.parameters import InvalidValue
 from latchwork.agents.strategies import approve_plan
+from latchwork.agents.tool import AnyTool
+from latchwork.decimals import exact_numbers, read_json
 from latchwork.machine.call import CallState, CallStatus, Effect
 from latchwork.machine.events import CallMoved
+from latchwork.redaction import mask
+from latchwork.store import approvals, definitions
+from latchwork.store.database import Queryable
 from latchwork.store.ledger import Ledger
-from latchwork.store.rows import CallRow, new_id
+from latchwork.store.rows import ApprovalStatus, CallRow, new_id
 from latchwork.text import MAX_DEPTH, as_text, digest, is_too_deep, jsonable, shorten
 from latchwork.transcript import ToolCall
 
@@ -34,6 +41,10 @@ class Unusable(Exception):
         self.guard, self.text, self.evidence = guard, text, evidence
 
     async def refuse(self, ledger: Ledger, call: CallRow) -> None:
+        # An edit that is still being put to the vote can turn out not to fit its tool.
+        asked = await ledger.latest_approval(call) if call.edited else None
+        if asked and asked.status is ApprovalStatus.PENDING:
+            approvals.close(ledger, asked, call, ApprovalStatus.CANCELLED)
         await ledger.settle(call, CallStatus.REFUSED, self.text, guard=self.guard, **self.evidence)
 
 
@@ -55,8 +66,9 @@ async def record(
             call.effect, call.signature = offer.tool.effect, offer.tool.signature
             call.definition = offer.definition
             call.child = new_id("run") if offer.tool.agent else None
-            call.arguments = _parse(said, limited=not ledger.run.undoes)
-            if not bind(standing, call).tool.gated:
+            sent = _parse(said, offer.tool.parameters, limited=not ledger.run.undoes)
+            call.arguments = mask(sent, standing.pinned.redact)  # As every later stage reads them.
+            if not bind(standing, call, offer.tool).tool.gated:
                 call.move(CallStatus.CLEARED)
         except Unusable as unusable:
             await unusable.refuse(ledger, call)
@@ -71,22 +83,38 @@ def _from_menu(menu: Menu, name: str) -> Offer:
     return menu.declared[name]
 
 
-def bind(standing: Standing, call: CallRow) -> Proposal:
-    """Match a call with this worker's code, and note on its row what identifies it."""
+async def rebind(db: Queryable, standing: Standing, call: CallRow) -> Proposal:
+    """`bind`, for a call that is on record."""
+    return bind(standing, call, (await definitions.get(db, call.definition)).tools[call.tool])
+
+
+def bind(standing: Standing, call: CallRow, offered: ToolDefinition) -> Proposal:
+    """Match a call with this worker's code, and note on its row what identifies it.
+
+    Args:
+        standing: The call's run.
+        call: If it is new or was edited, its arguments are completed. After that they must always
+            give the same values.
+        offered: The tool as the model saw it.
+
+    Raises:
+        Unusable: The call cannot go ahead under this code.
+    """
     tool = standing.agent.toolbox.get(call.tool)
-    if (
-        not tool
-        or call.tool not in (*standing.run.tools, *AUTOMATIC, approve_plan.name)
-        or tool.definition.signature != call.signature
-    ):
+    if not tool or call.tool not in (*standing.run.tools, *AUTOMATIC, approve_plan.name):
         raise Unusable("tool_changed", feedback.tool_changed(call.tool))
     context = standing.context()
     try:
-        proposal = Proposal(tool, tool.parameters.validate(call.arguments), context)
-        # Once a call has started, its key and its locks are fixed, whatever is deployed.
+        is_new = call.fingerprint is None
+        bound = _complete(standing, tool, call) if is_new else _reload(tool, call, offered)
+        proposal = Proposal(tool, bound.values, context)
+        # Once a call has started, its keys and its locks are fixed, whatever is deployed.
         if call.status is not CallStatus.STARTED:
-            call.fingerprint = proposal.fingerprint
-            call.resource, call.business_key = proposal.resource, proposal.business_key
+            _identify(call, bound, proposal)
+    except _Changed as changed:
+        raise Unusable("tool_changed", feedback.tool_changed(call.tool), why=str(changed)) from None
+    except Unrepeatable:
+        raise Unusable("unrepeatable", feedback.unrepeatable(call.tool)) from None
     except InvalidValue as fault:
         raise Unusable(
             "invalid_arguments", feedback.invalid_arguments(call.tool, str(fault))
@@ -94,8 +122,88 @@ def bind(standing: Standing, call: CallRow) -> Proposal:
     except Exception as error:
         text = feedback.check_failed(call.tool, feedback.describe(error))
         raise Unusable("check_failed", text, traceback=trace_of(error)) from None
-    key = call.business_key or digest([call.run, call.turn, call.position])[:32]
-    return replace(proposal, call=replace(context, key=key))
+    return proposal.with_key(call.key or call.own_key)
+
+
+def obstacle(tool: AnyTool | None, call: CallRow, offered: ToolDefinition) -> str | None:
+    """Say why a stored call could not go on under a tool, or return None if it could.
+
+    Args:
+        tool: The tool of that name in the code at hand, if it has one.
+        call: The call, which is not changed.
+        offered: The tool as the model saw it.
+    """
+    if tool is None:
+        return "the tool was removed"
+    try:
+        _reload(tool, call, offered)
+    except _Changed as changed:
+        return str(changed)
+    except Exception as error:
+        return f"validating its arguments fails ({feedback.describe(error)})"
+    return None
+
+
+class _Changed(Exception):
+    """The call no longer means what it meant when it was proposed. The message says how."""
+
+
+def _complete(standing: Standing, tool: AnyTool, call: CallRow) -> Arguments:
+    def can_store(default: Any) -> bool:
+        return bool(mask(default, standing.pinned.redact) == default)
+
+    if tool.effect is not call.effect:
+        raise _Changed(f"the tool is now classed {tool.effect}")
+    done = tool.complete(call.arguments, call.label, can_store)
+    # An edit stays as it was typed, and so stays approved, unless it left something open.
+    is_approved = call.edited and arguments.is_as_sent(tool.parameters, call.arguments, done)
+    kept = [path for path in call.defaulted if path not in done.defaulted]
+    if is_approved or kept:
+        data = call.arguments if is_approved else done.data
+        done = arguments.load(tool.parameters, data, [*kept, *done.defaulted])
+    call.arguments, call.defaulted = done.data, done.defaulted
+    return done
+
+
+def _reload(tool: AnyTool, call: CallRow, offered: ToolDefinition) -> Arguments:
+    if (tool.effect, tool.definition.agent) != (call.effect, offered.agent):
+        raise _Changed(f"the tool is now classed {tool.effect}, or runs another agent")
+    try:
+        loaded = arguments.load(tool.parameters, call.arguments, call.defaulted)
+    except InvalidValue as fault:
+        raise _Changed(f"its arguments no longer fit the tool: {fault}") from None
+    if call.effect is Effect.READ or call.fingerprint is None:
+        return loaded
+    was, now = (each.parameters.get("properties", {}) for each in (offered, tool.definition))
+    for name in was.keys() - call.arguments.keys():
+        if _default(was[name]) != _default(now.get(name, was[name])):
+            raise _Changed(f"the default of {name!r}, which it left out, has changed")
+    if call.key_version == 1:
+        # Such a row has only its fingerprint to show for what was approved.
+        then = {
+            name: value
+            for name, value in loaded.values.items()
+            if name in {**was, **call.arguments}
+        }
+        is_checked = offered.approval and not call.edited
+        is_same = not is_checked or first_keys.fingerprint(call.tool, then) == call.fingerprint
+    else:
+        is_same = loaded.digest == call.values_digest
+    if not is_same:
+        raise _Changed("its arguments now validate to other values")
+    return loaded
+
+
+def _default(schema: Any) -> Any:
+    return schema.get("default") if isinstance(schema, dict) else None
+
+
+def _identify(call: CallRow, bound: Arguments, proposal: Proposal) -> None:
+    keys, declared = proposal.business_keys, proposal.tool.key
+    call.resource, call.key_namespace = proposal.resource, declared.namespace if declared else None
+    call.business_key, call.former_keys = keys[0] if keys else None, keys[1:]
+    if call.fingerprint is None or call.key_version == 1:
+        call.fingerprint, call.values_digest, call.key_version = bound.fingerprint, bound.digest, 2
 
 
 def states(standing: Standing, calls: Sequence[CallRow]) -> tuple[CallState, ...]:
@@ -122,13 +230,13 @@ def moved(call: CallRow, retry_in: float | None = None) -> CallMoved:
 
 def _is_brief(standing: Standing, call: CallRow) -> bool:
     tool = standing.agent.toolbox.get(call.tool)
-    if call.answered or tool is None:
+    if call.answered or tool is None:  # A mutation must never run as a local activity.
         return call.answered
     quick = tool.timeout <= BRIEF_SECONDS and tool.overflow != "summarise"
     return call.effect is Effect.READ and call.resource is None and not call.child and quick
 
 
-def _parse(said: ToolCall, *, limited: bool) -> dict[str, Any]:
+def _parse(said: ToolCall, schema: dict[str, Any], *, limited: bool) -> dict[str, Any]:
     """The limit is for models. An undo carries the whole result of its write."""
     try:
         if limited and len(said.arguments) > MAX_ARGUMENT_CHARACTERS:
@@ -142,4 +250,5 @@ def _parse(said: ToolCall, *, limited: bool) -> dict[str, Any]:
     except ValueError as fault:
         text = feedback.invalid_arguments(said.name, f"not usable as JSON ({fault})")
         raise Unusable("invalid_arguments", text, sent=shorten(said.arguments, 2000)) from None
-    return {as_text(name): jsonable(value) for name, value in parsed.items()}
+    exact = exact_numbers(read_json(said.arguments), schema) if parsed else {}
+    return {as_text(name): jsonable(value) for name, value in exact.items()}

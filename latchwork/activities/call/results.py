@@ -1,5 +1,6 @@
 """What a tool returned, checked for shape and size before it enters the context."""
 
+import json
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,7 +19,7 @@ from latchwork.machine.call import CallStatus, Effect
 from latchwork.store import undoing
 from latchwork.store.ledger import Ledger, Result
 from latchwork.store.rows import CallRow
-from latchwork.text import as_text, clean
+from latchwork.text import as_text, clean, jsonable
 
 MOST_KEPT = 32 * 1024 * 1024
 """Characters of one result."""
@@ -39,6 +40,8 @@ class Returned:
     fault: str | None = None
     summary: tuple[Question, Answer, int] | None = None
     """With the number of characters that it covers."""
+    form: str = "text"
+    """Whether the tool returned text, or something that `text` holds as JSON."""
 
     async def settle(self, ledger: Ledger, call: CallRow, **detail: Any) -> None:
         if self.fault or self.found or len(self.text) > self.tool.max_output:
@@ -51,8 +54,9 @@ class Returned:
             mutated = call.effect is not Effect.READ
             text = feedback.malformed(call.tool, self.fault, mutated=mutated)
             status = CallStatus.SUCCEEDED if mutated else CallStatus.FAILED
+            withheld = Result(clean(text), kept=self.text[:MOST_KEPT], form=self.form, failed=True)
             await ledger.settle(
-                call, status, text, guard="shape", returned=self.text[:2000], **detail
+                call, status, withheld, guard="shape", returned=self.text[:2000], **detail
             )
             return
         if self.summary:
@@ -63,7 +67,7 @@ class Returned:
         else:
             documents.distrust_nested(ledger, call.tool, self.text)
             result = self._sized(call)
-        result = replace(result, attachments=self.files)
+        result = replace(result, attachments=self.files, form=None if self.found else self.form)
         guard = "size" if result.note else None
         await ledger.settle(call, CallStatus.SUCCEEDED, result, guard=guard, **detail)
 
@@ -101,17 +105,23 @@ async def examine(standing: Standing, tool: AnyTool, value: Any) -> Returned:
         checked = tool.result.check(value)
     except Exception as error:
         fault = str(error) if isinstance(error, ValueError) else feedback.describe(error)
-        return Returned(standing, tool, as_text(value), fault=fault)
+        return Returned(
+            standing, tool, as_text(data := jsonable(value)), fault=fault, form=_form(data)
+        )
     listed = list(checked) if isinstance(checked, list | tuple) else [checked]
     found = listed if all(isinstance(each, Document) for each in listed) else None
     files = tuple(each for each in listed if isinstance(each, Attachment))
     lines = (repr(each) if isinstance(each, Attachment) else as_text(each) for each in listed)
-    returned = Returned(
-        standing, tool, clean("\n".join(lines)) if files else as_text(checked), found, files
-    )
+    data = clean("\n".join(lines)) if files else jsonable(checked)
+    text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+    returned = Returned(standing, tool, text, found, files, form=_form(data))
     if tool.overflow == "summarise" and not found and len(returned.text) > tool.max_output:
         return replace(returned, summary=await _summarise(standing, tool, returned.text))
     return returned
+
+
+def _form(data: Any) -> str:
+    return "text" if isinstance(data, str) else "json"
 
 
 async def _summarise(

@@ -7,10 +7,10 @@ from latchwork.activities.turn import exchange, moves
 from latchwork.activities.turn.menu import Menu, offer_of
 from latchwork.agents.scripted import use
 from latchwork.agents.undo import undo_name
-from latchwork.machine.call import CallStatus, Effect
+from latchwork.machine.call import IN_DOUBT, CallStatus, Effect
 from latchwork.machine.events import Decided
 from latchwork.machine.run import RunStatus, StopReason
-from latchwork.store import precedents, undoing
+from latchwork.store import repeats, undoing
 from latchwork.store.glances import glance
 from latchwork.store.rows import CallRow
 from latchwork.transcript import Message
@@ -41,7 +41,7 @@ async def next_reversal(standing: Standing, source: str) -> Decided:
 
 
 def _obstacle(standing: Standing, write: CallRow, tried: CallRow | None) -> str | None:
-    if write.status is CallStatus.UNKNOWN:
+    if write.status in IN_DOUBT:
         return "its own outcome is unknown"
     if write.child:
         return f"it is a run of its own: undo {write.child}"
@@ -68,12 +68,13 @@ def _has_undo(standing: Standing, write: CallRow) -> bool:
 
 async def _reverse(standing: Standing, write: CallRow) -> Decided:
     name = undo_name(write.tool)
-    result = None
+    result: dict[str, str | None] = {"result": None}
     if "result" in standing.agent.toolbox[write.tool].hooks["undo"].takes:
-        result = await precedents.whole_result(standing.attempt.pool, write.run, write.message)
-    call = use(
-        name, of=write.label, arguments=write.arguments, result=result, resource=write.resource
-    )
+        stored = await repeats.result_of(standing.attempt.pool, write)
+        if stored.form != "note":
+            result["result"] = stored.text
+            result |= {"form": stored.form} if stored.form else {}
+    call = use(name, of=write.label, arguments=write.arguments, **result, resource=write.resource)
     menu = Menu({name: offer} if (offer := offer_of(standing, name)) else {})
     move = moves.Move("calls", Message("assistant", calls=(call,)))
     return await moves.play_for_code(standing, menu, move, "undo")

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from latchwork.machine.call import IN_DOUBT
 from latchwork.machine.run import RUN_TRANSITIONS, Phase, RunStatus
 from latchwork.views import Run
 
@@ -35,7 +36,7 @@ def phase_of(run: Run, *, stopping: bool) -> Phase:
         return Phase.ENDED
     if run.status is not RunStatus.RUNNING:
         return Phase(run.status)
-    if any(call.status != "unknown" for call in run.open_calls):
+    if any(call.status not in IN_DOUBT and not call.overrunning for call in run.open_calls):
         return Phase.ACTING
     return Phase.CLOSING if stopping else Phase.DECIDING
 

@@ -1,12 +1,12 @@
 """A JSON Schema as the fields of a form, and what was typed in them as data."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from latchwork.api.console.formats import literal, undisguised
 from latchwork.api.console.pages import Typed
+from latchwork.decimals import read_json
 from latchwork.store.errors import Invalid
 from latchwork.text import jsonable
 
@@ -62,7 +62,7 @@ class Field:
         if not text and not (self.is_text and self.required):
             return ABSENT
         try:
-            return text if self.is_text else jsonable(json.loads(text))
+            return text if self.is_text else jsonable(read_json(text))
         except (ValueError, RecursionError):
             wanted = "a number" if self.is_number else "JSON"
             raise Invalid(f"Write {self.name} as {wanted}.") from None

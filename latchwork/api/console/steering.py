@@ -53,6 +53,10 @@ async def _resume(visit: Visit, id: str, typed: Typed) -> str:
     return (await runs.resume_run(id, visit.viewer, visit.backend, body)).id
 
 
+async def _release(visit: Visit, id: str, typed: Typed) -> str:
+    return (await runs.release_lock(id, typed.get("call", ""), visit.viewer, visit.backend)).id
+
+
 async def _fork(visit: Visit, id: str, typed: Typed) -> str:
     given = {name: typed.get(name) or None for name in ("step", "message", "model", "instructions")}
     body = forking.Fork.model_validate(given | {"dry_run": "dry_run" in typed})
@@ -78,6 +82,7 @@ _FORMS: dict[str, Callable[[Visit, str, Typed], Awaitable[str]]] = {
     "undo": _undo,
     "message": _message,
     "resume": _resume,
+    "release": _release,
     "fork": _fork,
     "review": _review,
 }

@@ -1,7 +1,7 @@
 """The tables that change, as dataclasses. A field is a column."""
 
 from latchwork.store.rows.base import Row, new_id
-from latchwork.store.rows.calls import RULE, ApprovalRow, ApprovalStatus, CallRow, Cause
+from latchwork.store.rows.calls import RULE, ApprovalRow, ApprovalStatus, BodyRow, CallRow, Cause
 from latchwork.store.rows.extras import ChargeRow, OutboxRow, RequestPartRow, ResponseRow, ReviewRow
 from latchwork.store.rows.runs import RunRow
 from latchwork.store.rows.trace import EpochRow, MessageRow, ResultRow, StepRow
@@ -10,6 +10,7 @@ __all__ = [
     "RULE",
     "ApprovalRow",
     "ApprovalStatus",
+    "BodyRow",
     "CallRow",
     "Cause",
     "ChargeRow",

@@ -7,6 +7,7 @@ from typing import Any
 
 from latchwork.machine.call import CALL_TRANSITIONS, CallStatus, Effect
 from latchwork.store.rows.base import Row
+from latchwork.text import digest
 
 RULE = "rule:auto_approve"
 """Who decided, where code did. No principal's name has a colon."""
@@ -15,7 +16,7 @@ RULE = "rule:auto_approve"
 @dataclass(kw_only=True)
 class CallRow(Row):
     table = "calls"
-    content = ("arguments", "late_result")
+    content = ("arguments", "defaulted", "late_result")
     primary_key = ("run", "turn", "position")
 
     run: str
@@ -26,7 +27,13 @@ class CallRow(Row):
     definition: str = ""
     """The definition that holds the tool as it was offered."""
     signature: str = ""
+    """Empty if the tool was never offered."""
     arguments: dict[str, Any] = field(default_factory=dict)
+    """For a mutation they are complete, with defaults filled in and validators applied."""
+    defaulted: list[list[str | int]] = field(default_factory=list)
+    """The path to each field of the arguments that took its default."""
+    values_digest: str | None = None
+    """Of the values that the arguments validated to. The call never runs with any others."""
     message: int
     """The place in the transcript that is kept for its result."""
     status: CallStatus = CallStatus.PROPOSED
@@ -37,14 +44,24 @@ class CallRow(Row):
     edited: bool = False
     undone: bool = False
     fingerprint: str | None = None
+    """Equal for calls that ask for the same. None until a worker has validated the arguments."""
     resource: str | None = None
     business_key: str | None = None
+    key_namespace: str | None = None
+    former_keys: list[str] = field(default_factory=list)
+    """Its business key in each former namespace."""
+    key_version: int = 1
+    """How its business key and fingerprint were derived. `agents.first_keys` describes 1."""
+    key: str | None = None
+    """A mutation's `call.key`. A repeat of a call in doubt has that call's."""
     tries: int = 0
     fence: datetime | None = None
     """Names the one attempt that may move this call."""
     started_at: datetime | None = None
-    workers: list[int] = field(default_factory=list)
-    """Who began each try of a mutation whose end is not known, oldest first."""
+    overrunning: bool = False
+    """Its body has passed its timeout and still runs, so it keeps its locks."""
+    misreported: bool = False
+    """It succeeded after its model had been told something else."""
     waits_for: str | None = None
     late_result: str | None = None
     child: str | None = None
@@ -57,6 +74,16 @@ class CallRow(Row):
     def label(self) -> str:
         return f"{self.turn}.{self.position}"
 
+    @property
+    def business_keys(self) -> list[str]:
+        """Its business key and the former ones."""
+        return [self.business_key, *self.former_keys] if self.business_key else []
+
+    @property
+    def own_key(self) -> str:
+        """Its `call.key`, unless it repeats another call."""
+        return self.business_key or digest([self.run, self.turn, self.position])[:32]
+
     def move(self, status: CallStatus) -> None:
         if status is self.status:
             return
@@ -65,10 +92,24 @@ class CallRow(Row):
         self.status, self.waits_for = status, None
 
 
+@dataclass(kw_only=True)
+class BodyRow(Row):
+    """A worker's lease on a mutation's body that is running."""
+
+    table = "bodies"
+
+    id: str
+    run: str
+    turn: int
+    position: int
+    alive_until: datetime
+
+
 class ApprovalStatus(StrEnum):
     PENDING = "pending"
     APPROVED = "approved"
     REJECTED = "rejected"
+    WITHDRAWN = "withdrawn"
     EXPIRED = "expired"
     STALE = "stale"
     CANCELLED = "cancelled"

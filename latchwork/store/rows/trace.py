@@ -53,6 +53,8 @@ class ResultRow(Row):
     run: str
     message: int
     text: str
+    form: str | None = None
+    """`text` or `json` for what a tool returned, and `note` for our words in place of a result."""
 
 
 @dataclass(kw_only=True)
