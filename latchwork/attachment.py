@@ -26,6 +26,8 @@ _TOKENS_AN_IMAGE, _TOKENS_A_PAGE, _BYTES_A_PAGE = 1600, 3000, 50_000
 class Attachment:
     """A PNG, JPEG, GIF or WebP image, or a PDF. In JSON, `data` is base64."""
 
+    __stored_as__ = "latchwork.attachment:Attachment"
+
     data: bytes
     name: str = ""
 

@@ -7,6 +7,7 @@ instead. None holds a stack trace.
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from latchwork.names import stored_name
 from latchwork.text import as_text, clean, shorten
 
 _NOT_EXECUTED = "Nothing was executed."
@@ -15,7 +16,7 @@ _EXPLAIN = "Take another approach, or tell the user what could not be done."
 
 def describe(error: BaseException) -> str:
     first_line = str(error).strip().partition("\n")[0]
-    return clean(shorten(f"{type(error).__name__}: {first_line}".removesuffix(": "), 200))
+    return clean(shorten(f"{stored_name(type(error))}: {first_line}".removesuffix(": "), 200))
 
 
 def unknown_tool(name: str, existing: Iterable[str]) -> str:

@@ -10,6 +10,8 @@ from latchwork.attachment import Attachment
 
 @dataclass(frozen=True)
 class ToolCall:
+    __stored_as__ = "latchwork.transcript:ToolCall"
+
     name: str
     arguments: str
     """As the model wrote them, which need not be JSON."""
@@ -21,6 +23,8 @@ class ToolCall:
 class Native:
     """An assistant turn as it arrived, with what must go back unaltered, such as thinking."""
 
+    __stored_as__ = "latchwork.transcript:Native"
+
     api: str
     model: str
     parts: list[Any]
@@ -29,6 +33,8 @@ class Native:
 @dataclass(frozen=True)
 class Message:
     """One message. Results follow their assistant message, one per call, in the calls' order."""
+
+    __stored_as__ = "latchwork.transcript:Message"
 
     role: Literal["user", "assistant", "tool"]
     text: str = ""

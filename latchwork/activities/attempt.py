@@ -32,6 +32,8 @@ MOST_FAILING = 10_000
 class Stopped(Exception):
     """Raised anywhere in an activity to stop the run, with an explanation for a person."""
 
+    __stored_as__ = "Stopped"
+
     def __init__(self, reason: StopReason, detail: str = "", **evidence: Any) -> None:
         super().__init__(detail)
         self.reason = reason
@@ -41,6 +43,8 @@ class Stopped(Exception):
 
 class Superseded(Exception):
     """A later attempt has taken over."""
+
+    __stored_as__ = "Superseded"
 
 
 class NotHere(Superseded):

@@ -159,6 +159,8 @@ class Standing:
 
 
 class HookFailed(Stopped):
+    __stored_as__ = "HookFailed"
+
     def __init__(self, name: str, error: Exception) -> None:
         detail = f"The agent's {name} hook failed ({feedback.describe(error)}). Mend it and resume."
         super().__init__(StopReason.FAULT, detail, traceback=trace_of(error))

@@ -22,6 +22,8 @@ class Context(BaseModel, frozen=True, extra="forbid"):
 class Document:
     """Return these from a retriever or a tool, best first. They share a slice of the context."""
 
+    __stored_as__ = "latchwork.agents.context:Document"
+
     text: str
     source: str = ""
     untrusted: bool = False

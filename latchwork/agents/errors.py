@@ -8,9 +8,13 @@ Duration = float | timedelta
 class Refused(Exception):
     """Raise from a tool or its precondition: nothing happened, and the model reads the message."""
 
+    __stored_as__ = "Refused"
+
 
 class Retry(Exception):
     """Raise from a tool: nothing happened, so try again, a bounded number of times."""
+
+    __stored_as__ = "Retry"
 
     def __init__(self, message: str = "", *, after: Duration = 1) -> None:
         super().__init__(message)

@@ -21,6 +21,8 @@ from latchwork.text import shorten
 class InvalidValue(ValueError):
     """Data that does not fit its schema. The message lists the first few faults."""
 
+    __stored_as__ = "InvalidValue"
+
     def __init__(self, faults: Iterable[tuple[Iterable[str | int], str]]) -> None:
         lines = [
             shorten(f"{'.'.join(map(str, path))}: {message}".removeprefix(": "), 200)

@@ -44,6 +44,8 @@ Strategy = Annotated[ReAct | PlanAndExecute | Reflexion | LATS, Field(discrimina
 
 
 class PlanStep(BaseModel):
+    __stored_as__ = "latchwork.agents.strategies:PlanStep"
+
     id: str = Field(pattern=r"^\w{1,40}$")
     tool: str
     arguments: dict[str, Any] = Field(

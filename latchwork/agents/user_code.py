@@ -20,6 +20,8 @@ _tasks: set["asyncio.Task[None]"] = set()
 class Interrupted(Exception):
     """A user's function ended by `sys.exit()`, a cancellation or the like."""
 
+    __stored_as__ = "Interrupted"
+
 
 class Running:
     """A function that has been started. `outcome` settles only when it has really ended."""

@@ -58,6 +58,8 @@ class ModelError(Exception):
     mend a key or a bill. too_long: the request does not fit the context window.
     """
 
+    __stored_as__ = "ModelError"
+
     def __init__(
         self,
         message: str,

@@ -27,6 +27,8 @@ KEY = "latchwork/idempotency-key"
 class ServerError(Exception):
     """A server failed, or said that its tool did. The message holds no credential."""
 
+    __stored_as__ = "ServerError"
+
     def __init__(self, message: str, *, denied: bool = False) -> None:
         super().__init__(" ".join(message.split()))
         self.denied = denied

@@ -36,7 +36,7 @@ KEYS_ARE_REMEMBERED = timedelta(days=1)
 
 
 class TimedOut(Exception):
-    pass
+    __stored_as__ = "TimedOut"
 
 
 async def run(
