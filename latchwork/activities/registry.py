@@ -7,8 +7,9 @@ from typing import Any
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
+from latchwork import names
 from latchwork.activities import agreement, look, scheduled, submitted
-from latchwork.activities.attempt import Attempt, Superseded, log
+from latchwork.activities.attempt import Attempt, NotHere, Superseded, log
 from latchwork.activities.call import act
 from latchwork.activities.relay import StartOver
 from latchwork.activities.runtime import Runtime
@@ -49,10 +50,11 @@ def _activity(runtime: Runtime, kind: type, work: Work) -> Callable[..., Any]:
             if not isinstance(error, Superseded):
                 ids = {"run_id": activity.info().workflow_id}
                 log.warning("An activity failed.", exc_info=True, extra=ids)
-            failure = type(error).__name__
+            elsewhere = isinstance(error, NotHere)
+            failure = names.NOT_HERE_ERROR if elsewhere else names.stored_name(type(error))
         # An error's message can quote content, which must stay out of Temporal's history.
         benign = ApplicationErrorCategory.BENIGN
         raise ApplicationError("See the worker's log.", type=failure, category=benign)
 
     attempt.__annotations__["command"] = kind  # By which Temporal decodes it.
-    return activity.defn(name=kind.__name__)(attempt)
+    return activity.defn(name=names.stored_name(kind))(attempt)

@@ -16,10 +16,19 @@ from uuid import UUID
 
 from pydantic import BaseModel
 
+from latchwork.names import stored_name
 from latchwork.text import clean, jsonable, shorten
 
-SCALARS = {kind.__name__: kind for kind in (Decimal, datetime, date, time, timedelta, UUID)}
-COLLECTIONS = {kind.__name__: kind for kind in (tuple, set, frozenset)}
+SCALARS: dict[str, type] = {
+    "Decimal": Decimal,
+    "datetime": datetime,
+    "date": date,
+    "time": time,
+    "timedelta": timedelta,
+    "UUID": UUID,
+}
+COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset}
+_TAGS = {kind: name for name, kind in (SCALARS | COLLECTIONS).items()}
 _LONGEST_ERROR = 4100
 """A little more than a model is ever shown."""
 
@@ -100,9 +109,9 @@ def tag(value: Any) -> Any:
         fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(kind)}
         return {"$": "object", "class": _place(kind), "value": tag(fields)}
     if kind in SCALARS.values():
-        return {"$": kind.__name__, "value": jsonable(value)}
+        return {"$": _TAGS[kind], "value": jsonable(value)}
     if kind in COLLECTIONS.values():
-        return {"$": kind.__name__, "value": list(map(tag, value))}
+        return {"$": _TAGS[kind], "value": list(map(tag, value))}
     if isinstance(value, Mapping):
         if all(type(key) is str and key != "$" for key in value):
             return {clean(key): tag(item) for key, item in value.items()}
@@ -112,10 +121,10 @@ def tag(value: Any) -> Any:
 
 def _error(error: Exception) -> dict[str, Any]:
     return {
-        "classes": [kind.__name__ for kind in type(error).__mro__[:-3]] or ["Exception"],
+        "classes": list(map(stored_name, type(error).__mro__[:-3])) or ["Exception"],
         "message": shorten(clean(str(error)), _LONGEST_ERROR),
     } | ({"after": jsonable(after)} if (after := vars(error).get("after")) is not None else {})
 
 
 def _place(kind: type) -> str:
-    return f"{kind.__module__}:{kind.__qualname__}"
+    return stored_name(kind, f"{kind.__module__}:{kind.__qualname__}")

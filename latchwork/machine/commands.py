@@ -1,4 +1,8 @@
-"""What the machine asks of the world. Each command is answered by one event."""
+"""What the machine asks of the world. Each command is answered by one event.
+
+A command that an activity carries out declares that activity's name as `__stored_as__`. Its fields
+are the activity's payload. Open runs' histories hold both, so neither may be renamed.
+"""
 
 from dataclasses import dataclass
 
@@ -9,6 +13,8 @@ from latchwork.machine.run import Halt
 class Decide:
     """Get this turn's calls, or an end. Answered by `Decided`."""
 
+    __stored_as__ = "Decide"
+
     turn: int
 
 
@@ -16,10 +22,14 @@ class Decide:
 class Reply:
     """Answer a person who writes while the turn's calls wait. Answered by an empty `Decided`."""
 
+    __stored_as__ = "Reply"
+
 
 @dataclass(frozen=True)
 class Check:
     """Put a proposed call through its gates. Answered by `CallMoved`."""
+
+    __stored_as__ = "Check"
 
     turn: int
     position: int
@@ -29,6 +39,8 @@ class Check:
 class Start:
     """Lock, check again and run a cleared call, or recover a started one. Answered likewise."""
 
+    __stored_as__ = "Start"
+
     turn: int
     position: int
 
@@ -36,6 +48,8 @@ class Start:
 @dataclass(frozen=True)
 class Look:
     """Read what people have done. Answered by `News`."""
+
+    __stored_as__ = "Look"
 
     turn: int
     positions: tuple[int, ...]
@@ -66,10 +80,14 @@ class SetAlarm:
 class Close:
     """Give every open call a result and end the cancelled run. Answered by `Closed`."""
 
+    __stored_as__ = "Close"
+
 
 @dataclass(frozen=True)
 class Withdraw:
     """The workflow's own: record that it was cancelled in Temporal. Answered by `Woken`."""
+
+    __stored_as__ = "Withdraw"
 
 
 Command = Decide | Reply | Check | Start | Look | Sleep | SetAlarm | Close | Withdraw

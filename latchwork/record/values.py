@@ -10,14 +10,23 @@ from pydantic import BaseModel, TypeAdapter
 
 from latchwork.activities.attempt import Stopped
 from latchwork.activities.call.perform import TimedOut
+from latchwork.agents.context import Document
 from latchwork.agents.errors import Refused, Retry
 from latchwork.agents.parameters import InvalidValue
+from latchwork.agents.strategies import PlanStep
 from latchwork.agents.witness import COLLECTIONS, SCALARS
+from latchwork.attachment import Attachment
 from latchwork.machine.run import StopReason
+from latchwork.names import stored_name
+from latchwork.transcript import Message, Native, ToolCall
 
 # The errors that Latchwork tells apart. Of any other, only the name and the message matter.
 _MEANINGFUL = {
-    kind.__name__: kind for kind in (Refused, Retry, TimedOut, InvalidValue, AssertionError)
+    stored_name(kind): kind for kind in (Refused, Retry, TimedOut, InvalidValue, AssertionError)
+}
+# Our own classes are found by their stored names, wherever they live today.
+_OUR_VALUES = {
+    stored_name(kind): kind for kind in (Attachment, Document, Message, Native, PlanStep, ToolCall)
 }
 
 
@@ -48,7 +57,7 @@ def untag(data: Any) -> Any:
 
 
 def error_like(classes: list[str], message: str, after: Any = None) -> Exception:
-    if classes[0] == Stopped.__name__ and not message:
+    if classes[0] == stored_name(Stopped) and not message:
         return Stopped(StopReason.CANCELLED)
     base = next((_MEANINGFUL[name] for name in classes if name in _MEANINGFUL), Exception)
     kind: type[Exception] = type(classes[0], (base,), {"after": after})
@@ -57,6 +66,8 @@ def error_like(classes: list[str], message: str, after: Any = None) -> Exception
 
 def _loaded(place: str) -> Any:
     """Nothing is imported, so a file cannot choose what code runs."""
+    if place in _OUR_VALUES:
+        return _OUR_VALUES[place]
     module, _, name = place.partition(":")
     start: Any = sys.modules.get(module)
     return reduce(lambda owner, part: getattr(owner, part, None), name.split("."), start)

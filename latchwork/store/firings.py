@@ -20,6 +20,8 @@ from latchwork.text import clean, digest
 class Fire:
     """All that Temporal knows of a firing."""
 
+    __stored_as__ = "Fire"
+
     schedule: str
     due_at: datetime
 

@@ -6,6 +6,8 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Submit:
+    __stored_as__ = "Submit"
+
     principal: str
     request: dict[str, Any]
     """The body of `POST /v1/runs`."""
@@ -13,4 +15,6 @@ class Submit:
 
 @dataclass(frozen=True)
 class Fetch:
+    __stored_as__ = "Fetch"
+
     run: str

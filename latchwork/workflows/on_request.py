@@ -8,6 +8,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ApplicationError, ChildWorkflowError, WorkflowAlreadyStartedError
 
+from latchwork import names
 from latchwork.machine.events import Launch
 from latchwork.machine.run import RunState, RunStatus
 from latchwork.store.submitting import Fetch, Submit
@@ -16,7 +17,7 @@ from latchwork.workflows.run import Setup, start_child
 _POLL = timedelta(seconds=30)
 
 
-@workflow.defn(name="LatchworkAgent", sandboxed=False)
+@workflow.defn(name=names.AGENT_WORKFLOW, sandboxed=False)
 class AgentWorkflow:
     """Takes the body of `POST /v1/runs` and a `principal`. Returns when the run has ended."""
 
@@ -25,7 +26,9 @@ class AgentWorkflow:
         body = {name: value for name, value in request.items() if name != "principal"}
         accepted = await _execute(Submit(str(request.get("principal", "")), body))
         if "refused" in accepted:
-            raise ApplicationError(accepted["refused"], type="Refused", non_retryable=True)
+            raise ApplicationError(
+                accepted["refused"], type=names.REFUSED_ERROR, non_retryable=True
+            )
         launch = Launch(**accepted["launch"])
         setup = Setup(RunState(launch.ceilings), launch.model)
         # If the outbox was quicker, or the run loses its workflow, it is polled.
@@ -39,7 +42,7 @@ class AgentWorkflow:
 
 async def _execute(command: Submit | Fetch) -> dict[str, Any]:
     answer: dict[str, Any] = await workflow.execute_activity(
-        type(command).__name__,
+        names.stored_name(type(command)),
         command,
         start_to_close_timeout=timedelta(seconds=30),
         retry_policy=RetryPolicy(maximum_interval=timedelta(seconds=10)),

@@ -18,6 +18,7 @@ from temporalio.common import (
 )
 from temporalio.exceptions import FailureError
 
+from latchwork import names
 from latchwork.machine.advance import advance
 from latchwork.machine.call import Occupation
 from latchwork.machine.commands import (
@@ -45,13 +46,13 @@ from latchwork.machine.events import (
 )
 from latchwork.machine.run import Phase, RunState
 
-AGENT = SearchAttributeKey.for_keyword("LatchworkAgent")
-STATUS = SearchAttributeKey.for_keyword("LatchworkStatus")
+AGENT = SearchAttributeKey.for_keyword(names.AGENT_ATTRIBUTE)
+STATUS = SearchAttributeKey.for_keyword(names.STATUS_ATTRIBUTE)
 
 # Activities turn every failure of users' code or of a provider into an event, and bound those
 # retries themselves. What is left is a dead worker or database, which is worth waiting for.
 _UNTIL_IT_WORKS = RetryPolicy(timedelta(seconds=0.2), maximum_interval=timedelta(seconds=5))
-_WHILE_IT_CAN = replace(_UNTIL_IT_WORKS, non_retryable_error_types=["NotHere"])
+_WHILE_IT_CAN = replace(_UNTIL_IT_WORKS, non_retryable_error_types=[names.NOT_HERE_ERROR])
 # Heartbeats find a dead worker and tools have their own timeouts, so these are only backstops.
 _LONG, _SHORT = timedelta(days=30), timedelta(minutes=5)
 
@@ -76,7 +77,7 @@ class Setup:
 
 
 # No user's code runs in here, and import-linter keeps the machine pure, so no sandbox is needed.
-@workflow.defn(name="LatchworkRun", sandboxed=False)
+@workflow.defn(name=names.RUN_WORKFLOW, sandboxed=False)
 class RunWorkflow:
     @workflow.init
     def __init__(self, setup: Setup) -> None:
@@ -87,7 +88,7 @@ class RunWorkflow:
         self._activities = 0
         self._alarm: asyncio.Task[None] | None = None
 
-    @workflow.signal
+    @workflow.signal(name=names.WAKE_SIGNAL)
     def wake(self) -> None:
         self._events.append(Woken())
 
@@ -116,7 +117,8 @@ class RunWorkflow:
                 # It outlives this workflow's continue-as-new. A cancel reaches it through the rows.
                 await start_child(child, setup, workflow.ParentClosePolicy.ABANDON)
             if self._setup.parent and (rested or self._state.status is not before.status):
-                await workflow.get_external_workflow_handle(self._setup.parent).signal("wake")
+                above = workflow.get_external_workflow_handle(self._setup.parent)
+                await above.signal(names.WAKE_SIGNAL)
 
     async def _next_event(self) -> Event:
         while not self._events:
@@ -168,7 +170,7 @@ class RunWorkflow:
         return brief or isinstance(command, Look | Close | Withdraw)
 
     async def _execute(self, command: Command, summary: str, local: bool) -> Any:
-        name = type(command).__name__
+        name = names.stored_name(type(command))
         options: dict[str, Any] = {
             "result_type": _ANSWERS[type(command)],
             "summary": summary or None,

@@ -8,6 +8,7 @@ from temporalio import client, workflow
 from temporalio.common import RetryPolicy, SearchAttributeKey
 from temporalio.service import RPCError, RPCStatusCode
 
+from latchwork import names
 from latchwork.store.errors import Invalid
 from latchwork.store.firings import Fire
 from latchwork.store.schedules import ScheduleRow
@@ -17,7 +18,7 @@ _RPC_TIMEOUT = timedelta(seconds=5)
 _UNTIL_IT_WORKS = RetryPolicy(maximum_interval=timedelta(seconds=10))
 
 
-@workflow.defn(name="LatchworkFiring", sandboxed=False)
+@workflow.defn(name=names.FIRING_WORKFLOW, sandboxed=False)
 class FiringWorkflow:
     """It ends once the run is on record. The run has a workflow of its own, like any other."""
 
@@ -26,7 +27,7 @@ class FiringWorkflow:
         info = workflow.info()
         due_at = info.typed_search_attributes.get(_DUE_AT) or info.workflow_start_time
         outcome: str = await workflow.execute_activity(
-            Fire.__name__,
+            names.stored_name(Fire),
             Fire(schedule_id, due_at),
             start_to_close_timeout=timedelta(seconds=30),
             retry_policy=_UNTIL_IT_WORKS,

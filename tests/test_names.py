@@ -1,0 +1,164 @@
+"""The names that open runs and exports hold. Add to these tables, and never change an entry."""
+
+from dataclasses import fields
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from uuid import UUID
+
+import pytest
+from temporalio import activity, workflow
+from temporalio.exceptions import ApplicationError
+from temporalio.testing import ActivityEnvironment
+
+from latchwork import Attachment, Document, Refused, Retry, feedback, names
+from latchwork.activities import agreement, registry
+from latchwork.activities.attempt import NotHere, Stopped
+from latchwork.activities.call.perform import TimedOut
+from latchwork.activities.standing import HookFailed
+from latchwork.agents.parameters import InvalidValue
+from latchwork.agents.strategies import PlanStep
+from latchwork.agents.user_code import Interrupted
+from latchwork.agents.witness import tag
+from latchwork.gateway import ModelError
+from latchwork.machine import commands, events
+from latchwork.machine.call import CallState, CallStatus, Effect, Occupation
+from latchwork.machine.run import Halt, Phase, RunState, RunStatus, StopReason
+from latchwork.mcp.connection import ServerError
+from latchwork.record.values import untag
+from latchwork.store.firings import Fire
+from latchwork.store.submitting import Fetch, Submit
+from latchwork.transcript import Message, Native, ToolCall
+from latchwork.workflows import run
+from latchwork.workflows.on_request import AgentWorkflow
+from latchwork.workflows.schedules import FiringWorkflow
+
+ACTIVITIES = {
+    commands.Decide: "Decide",
+    commands.Reply: "Reply",
+    commands.Check: "Check",
+    commands.Start: "Start",
+    commands.Look: "Look",
+    commands.Close: "Close",
+    commands.Withdraw: "Withdraw",
+    Fire: "Fire",
+    Submit: "Submit",
+    Fetch: "Fetch",
+}
+PAYLOAD_FIELDS = {
+    commands.Decide: "turn",
+    commands.Check: "turn position",
+    commands.Start: "turn position",
+    commands.Look: "turn positions resumes park halt",
+    Fire: "schedule due_at",
+    Submit: "principal request",
+    Fetch: "run",
+    events.Decided: "calls ending retry_in stop",
+    events.Launch: "run agent model ceilings",
+    events.CallMoved: "position status resource retry_in stop child",
+    events.News: "calls cancelled asked resumes ceilings parked alarm_in",
+    events.Closed: "ending",
+    run.Setup: "state model heartbeat_seconds history_events parent",
+    RunState: "ceilings used version phase decider calls halt cancelling resumes looking woken "
+    "ending",
+    CallState: "tool effect status resource brief occupation counted",
+    Halt: "reason ceiling",
+}
+PAYLOAD_VALUES = {
+    Effect: "read write irreversible",
+    CallStatus: "proposed awaiting cleared blocked started succeeded failed refused unknown",
+    Occupation: "idle busy sleeping",
+    Phase: "deciding acting waiting halted closing ended",
+    RunStatus: "running waiting halted succeeded failed cancelled",
+    StopReason: "budget unknown_outcome unauthorized provider_unavailable provider_denied "
+    "spend_cap stuck context model_changed fault unserved workflow_lost restored cancelled "
+    "abandoned invalid_input model_error refusal empty cut_off gave_up invalid_output not_done "
+    "stage_failed plan_failed not_undone",
+}
+ERRORS = {
+    Refused: "Refused",
+    Retry: "Retry",
+    TimedOut: "TimedOut",
+    InvalidValue: "InvalidValue",
+    Stopped: "Stopped",
+    HookFailed: "HookFailed",
+    Interrupted: "Interrupted",
+    ModelError: "ModelError",
+    ServerError: "ServerError",
+}
+VALUES = {
+    "latchwork.agents.context:Document": Document("text"),
+    "latchwork.agents.strategies:PlanStep": PlanStep(id="a", tool="pay", arguments={}),
+    "latchwork.attachment:Attachment": Attachment(b"GIF89a...", "parcel.gif"),
+    "latchwork.transcript:Message": Message("user"),
+    "latchwork.transcript:Native": Native("chat", "model", []),
+    "latchwork.transcript:ToolCall": ToolCall("pay", "{}"),
+}
+
+
+@pytest.fixture(autouse=True)
+def every_class_renamed():
+    kinds = (*ACTIVITIES, *ERRORS, NotHere, *map(type, VALUES.values()))
+    before = {kind: (kind.__name__, kind.__qualname__, kind.__module__) for kind in kinds}
+    for kind in kinds:
+        kind.__name__ = kind.__qualname__ = kind.__module__ = "renamed"
+    yield
+    for kind in kinds:
+        kind.__name__, kind.__qualname__, kind.__module__ = before[kind]
+
+
+def test_workflows_signals_and_search_attributes():
+    kinds = (run.RunWorkflow, AgentWorkflow, FiringWorkflow)
+    found = [workflow._Definition.must_from_class(kind) for kind in kinds]
+    assert [each.name for each in found] == ["LatchworkRun", "LatchworkAgent", "LatchworkFiring"]
+    assert list(found[0].signals) == ["wake"]
+    assert (run.AGENT.name, run.STATUS.name) == ("LatchworkAgent", "LatchworkStatus")
+    assert names.REFUSED_ERROR == "Refused"
+
+
+def test_activities():
+    found = map(activity._Definition.must_from_callable, registry.activities_of(None))
+    assert {each.arg_types[0]: each.name for each in found} == ACTIVITIES
+
+
+def test_payloads():
+    for kind, released in PAYLOAD_FIELDS.items():
+        assert set(released.split()) - {each.name for each in fields(kind)} == set()
+    for kind, released in PAYLOAD_VALUES.items():
+        assert set(released.split()) - set(kind) == set()
+
+
+async def test_the_failure_that_sends_work_to_another_worker(monkeypatch):
+    async def lacking(*_):
+        raise NotHere(None)
+
+    monkeypatch.setattr(registry, "Attempt", lambda _: None)
+    monkeypatch.setattr(agreement, "diagnosed", lacking)
+    with pytest.raises(ApplicationError) as raised:
+        await ActivityEnvironment().run(registry.activities_of(None)[0], None)
+    assert [raised.value.type] == run._WHILE_IT_CAN.non_retryable_error_types == ["NotHere"]
+
+
+def test_errors():
+    for kind, name in ERRORS.items():
+        error = kind.__new__(kind)
+        assert (tag(error)["value"]["classes"][0], feedback.describe(error)) == (name, name)
+    for kind in (Refused, Retry, TimedOut, InvalidValue, Stopped):
+        stored = {"$": "error", "value": {"classes": [ERRORS[kind]], "message": ""}}
+        assert isinstance(untag(stored), kind)
+
+    class SoldOut(Refused): ...
+
+    assert tag(SoldOut())["value"]["classes"] == ["SoldOut", "Refused"]
+
+
+def test_values(monkeypatch):
+    for name, value in VALUES.items():
+        module, _, attribute = name.partition(":")
+        monkeypatch.delattr(f"{module}.{attribute}", raising=False)
+        assert (tag(value)["class"], type(untag(tag(value)))) == (name, type(value))
+
+    now = datetime.now(UTC)
+    plain = [Decimal(1), now, now.date(), now.time(), timedelta(1), UUID(int=1), (), set()]
+    assert [tag(each)["$"] for each in (*plain, frozenset())] == [
+        *("Decimal", "datetime", "date", "time", "timedelta", "UUID", "tuple", "set", "frozenset")
+    ]
