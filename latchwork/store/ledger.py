@@ -11,7 +11,7 @@ from latchwork.attachment import Attachment
 from latchwork.machine.call import CallStatus, Effect, has_result
 from latchwork.machine.run import RunStatus, StopReason
 from latchwork.redaction import mask
-from latchwork.store import audit, definitions, observations, progress, transcripts
+from latchwork.store import audit, definitions, observations, progress, rewording, transcripts
 from latchwork.store.database import Connection, Database, Queryable, report_on_commit
 from latchwork.store.errors import NotFound
 from latchwork.store.rows import (
@@ -204,9 +204,9 @@ class Ledger(Unit):
             sources=result.sources,
             attachments=result.attachments,
         )
-        self._write(call.message, message)
+        message = self._write(call.message, message)
         self.run.has_handles |= result.whole is not None
-        progress.observe(self.run, call, result.whole or result.text)
+        progress.observe(self.run, call, result.whole or message.text)
         self.step("tool", call.tool, status=call.status, call=call, message=call.message, **detail)
 
     async def release(self, call: CallRow) -> None:
@@ -252,8 +252,10 @@ class Ledger(Unit):
     def _announce(self, change: Change) -> None:
         report_on_commit(self.connection, change)
 
-    def _write(self, number: int, message: Message) -> None:
+    def _write(self, number: int, message: Message) -> Message:
+        message = rewording.apply(self.run.id, number, message)
         self.add(MessageRow(run=self.run.id, number=number, body=transcripts.dump(message)))
+        return message
 
 
 async def calls_of_turn(db: Queryable, run_id: str, turn: int) -> list[CallRow]:
