@@ -134,9 +134,12 @@ class _Passage:
             return None
         if self._only_pretends:
             by_rule = verdict.rule_approves and not ledger.run.untrusted
-            text = feedback.dry_run(verdict.summary, tool.gated and not by_rule)
+            needs_person = tool.gated and not by_rule
+            text = feedback.dry_run(verdict.summary, needs_person)
             detail = {"guard": "dry_run", "summary": verdict.summary, "facts": verdict.facts}
-            return await ledger.settle(call, CallStatus.SUCCEEDED, Result("", text), **detail)
+            return await ledger.settle(
+                call, CallStatus.SUCCEEDED, Result("", text), needs_person=needs_person, **detail
+            )
         await authorise(ledger, call, proposal, verdict)
         if call.status is CallStatus.AWAITING:
             return await ledger.release(call)
