@@ -110,7 +110,7 @@ def from_outline(definition: Definition, script: Script) -> Agent:
 
 def _tool(name: str, definition: Definition, script: Script) -> AnyTool:
     declared, outline = definition.tools[name], definition.outline["tools"][name]
-    if name in BUILTINS and declared == BUILTINS[name].definition:
+    if name in BUILTINS:
         return BUILTINS[name]
     options = {key: value for key, value in outline["options"].items() if key not in _DURATIONS}
     options |= {hook: _unasked for hook in _HOOKS_AMONG_OPTIONS if hook in outline["hooks"]}

@@ -4,7 +4,7 @@ The machine says what may happen and the real activities do it. This only takes 
 and checks each step that they write against the record.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
 from latchwork import feedback
@@ -17,9 +17,10 @@ from latchwork.record.jobs import Astray, Died, Job
 from latchwork.record.lines import Line, lines_of
 from latchwork.record.order import Order
 from latchwork.record.script import Script
+from latchwork.record.wording import Wording
 from latchwork.record.world import World, stop_from_outside
 from latchwork.store.errors import RequestError
-from latchwork.store.rows import ApprovalRow, MessageRow, RunRow, StepRow
+from latchwork.store.rows import ApprovalRow, EpochRow, MessageRow, RunRow, StepRow
 from latchwork.store.unit import select
 
 MOST_IDLE_JOBS = 1000
@@ -36,7 +37,10 @@ class Parted(Exception):
 
 
 class Driver:
-    def __init__(self, runtime: Runtime, run: RunRow, script: Script, world: World) -> None:
+    def __init__(
+        self, runtime: Runtime, run: RunRow, script: Script, world: World, wording: Wording
+    ) -> None:
+        self._wording = wording
         self._runtime, self._run_id, self._script, self._world = runtime, run.id, script, world
         self._state = RunState(run.counters(), used={"steps": run.turn})
         tools = runtime.served[run.agent].agent.toolbox
@@ -44,6 +48,8 @@ class Driver:
         self._jobs: list[Job] = []
         self._checked = run.last_step
         self._idle = 0
+        self.reworded: list[int] = []
+        """The recorded steps whose requests matched in their ingredients, and not to the byte."""
 
     async def play(self) -> None:
         """To the end of the record. Raises `Parted`."""
@@ -120,6 +126,25 @@ class Driver:
         for line in lines_of(steps, messages, approvals):
             if not line.is_incidental:
                 recorded = self._script.take(line.call, intervening=intervening)
-                if recorded is None or recorded.essence() != line.essence():
-                    raise Parted(recorded or self._script.head, line)
+                if recorded is None or not await self._matches(recorded, line):
+                    raise Parted(recorded or self._script.head, self._in_todays_words(line))
                 self._idle = 0
+
+    async def _matches(self, recorded: Line, line: Line) -> bool:
+        if recorded.essence() != line.essence():
+            return False
+        by_a_hook = line.step.detail.get("guard") in ("menu", "precondition")
+        if by_a_hook and line.step.name in self._script.refused_otherwise:
+            return False
+        if recorded.request == line.request:
+            return True
+        db, epoch_id = self._runtime.database.pool, line.step.detail.get("epoch", "")
+        epoch = next(iter(await select(db, EpochRow, "id = $1", epoch_id)), None)
+        if alike := self._wording.only_our_prompt_differs(recorded, line, epoch):
+            self.reworded.append(recorded.number)
+        return alike
+
+    def _in_todays_words(self, line: Line) -> Line:
+        if line.step.message not in self._wording.replaced:
+            return line
+        return replace(line, message=self._wording.replaced[line.step.message])

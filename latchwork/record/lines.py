@@ -4,12 +4,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from latchwork.record import causes
 from latchwork.store import transcripts
 from latchwork.store.rows import ApprovalRow, MessageRow, StepRow
 from latchwork.transcript import Message
 
-# The rest of a step's detail is timing, tracebacks, ids and prices, which may all differ.
-_TELLING = ("stage", "request", "guard", "decided_by", "note", "votes", "tools")
+# The rest of a step's detail is wording, timing, tracebacks, ids and prices, which may all differ.
+_TELLING = ("stage", "guard", "ceiling", "decided_by", "votes", "tools", "summary", "score")
+# These built-in tools answer with a sentence of ours.
+_ACKNOWLEDGING = ("give_up", "discard_result")
 # How long a call waited, and for whom, is down to other runs and the clock.
 _WAITS = ("resource", "rate", "paused", "late_result", "lost_try")
 
@@ -50,15 +53,41 @@ class Line:
             or step.kind == "review"
         )
 
+    @property
+    def request(self) -> str | None:
+        """The hash of the request, if the step is a model call."""
+        return self.step.detail.get("request")
+
+    @property
+    def cause(self) -> str | None:
+        """Why a person was asked, or whose fault stopped the run."""
+        return causes.cause_of(self.step)
+
+    @property
+    def is_our_text(self) -> bool:
+        """Whether Latchwork wrote the text, and not a model, a person or the user's code."""
+        step, message = self.step, self.message
+        if step.kind == "tool":
+            return message is None or message.failed or step.name in _ACKNOWLEDGING
+        if step.kind == "code":
+            return step.status in ("aside", "valued")
+        return step.kind in ("guard", "run") or step.status == "error"
+
     def essence(self) -> dict[str, Any]:
-        step, approval = self.step, self.approval
+        """Return what happened, without our own words and without the request, which has some."""
+        step, message, approval = self.step, self.message, self.approval
+        text = message.text if message else step.text or ""
         return {
             "kind": step.kind,
             "name": step.name,
             "status": step.status,
             **{name: step.detail.get(name) for name in _TELLING},
-            "text": "" if step.status == "unused" else self.text,
-            "calls": self.message and [(call.name, call.arguments) for call in self.message.calls],
+            "cause": self.cause,
+            "needs_person": causes.needs_person(step, message),
+            "text": "" if self.is_our_text or step.status == "unused" else text,
+            "failed": message and message.failed,
+            "noted": message and bool(message.note),
+            "calls": message and [(call.name, call.arguments) for call in message.calls],
             "approvers": approval and approval.permission,
             "quorum": approval and approval.votes_needed,
             "barred": approval and sorted(approval.barred),

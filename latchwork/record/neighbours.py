@@ -2,14 +2,13 @@
 
 from dataclasses import replace
 
-from latchwork.activities.call.authorise import MADE_ACROSS_A_FORK, MAY_HAVE_HAPPENED
 from latchwork.machine.call import CallStatus
 from latchwork.record.lines import Line
 from latchwork.record.script import Script
 from latchwork.store import rehearsal
 from latchwork.store.database import Queryable
 from latchwork.store.glances import glance
-from latchwork.store.rows import ApprovalRow, ApprovalStatus, CallRow, ResultRow, Row, new_id
+from latchwork.store.rows import ApprovalRow, ApprovalStatus, CallRow, Cause, ResultRow, Row, new_id
 from latchwork.store.unit import select
 
 
@@ -17,7 +16,7 @@ async def add_neighbour(db: Queryable, script: Script, due: Line) -> None:
     """If the step tells of another run's call, make one up for today's guards to find."""
     step = due.step
     together = (line for line in script.lines if line.step.created_at == step.created_at)
-    asked = next((it.approval for it in together if it.approval and it.approval.note), None)
+    asked = next((line for line in together if line.approval and line.cause), None)
     done_elsewhere = step.detail.get("done_in", step.run) not in {r.id for r in script.export.runs}
     if not (asked or done_elsewhere):
         return
@@ -36,16 +35,16 @@ async def add_neighbour(db: Queryable, script: Script, due: Line) -> None:
         if step.status != CallStatus.SUCCEEDED:
             twin.fingerprint = "of other arguments"
         rows = [other, twin, ResultRow(run=other.id, message=call.message, text=text)]
-    elif asked.note == MADE_ACROSS_A_FORK:
+    elif asked.cause == Cause.FORK:
         rows = [replace(other, origin=run.origin or run.id), twin]
-    elif asked.note == MAY_HAVE_HAPPENED:
+    elif asked.cause == Cause.IN_DOUBT:
         # One that is already here may be resolved later, which a made-up one would not be.
         if not await select(
             db, CallRow, "status = 'unknown' and fingerprint = $1", call.fingerprint
         ):
             rows = [kin, replace(twin, status=CallStatus.UNKNOWN)]
-    elif "was rejected" in (asked.note or ""):
-        rows = [kin, replace(twin, status=CallStatus.REFUSED), _rejection(asked, twin)]
+    elif asked.cause == Cause.REJECTED and asked.approval:
+        rows = [kin, replace(twin, status=CallStatus.REFUSED), _rejection(asked.approval, twin)]
     await rehearsal.insert(db, *rows)
 
 

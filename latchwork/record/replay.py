@@ -28,8 +28,9 @@ from latchwork.record.files import ReplayError
 from latchwork.record.lines import Line
 from latchwork.record.script import Script
 from latchwork.record.stand_ins import RecordedGateway, RecordedIndex
+from latchwork.record.wording import Wording
 from latchwork.record.world import World
-from latchwork.store import definitions, observations, rehearsal
+from latchwork.store import definitions, observations, rehearsal, rewording
 from latchwork.store.caps import Caps
 from latchwork.store.database import Database
 from latchwork.store.exports import Export
@@ -55,10 +56,12 @@ class Replay(BaseModel):
     difference: Difference | None
     declarations: list[str] = Field(description="What is declared otherwise than it was then.")
     assumed: list[str] = Field(description="Rules that use `deps`, so the record answered.")
+    reworded: list[int] = Field(description="Steps whose requests Latchwork now words otherwise.")
 
     def __str__(self) -> str:
         if (found := self.difference) is None:
-            return f"{self.run} is identical: {self.steps} steps."
+            but = f" Latchwork now words {len(self.reworded)} of its requests otherwise."
+            return f"{self.run} is identical: {self.steps} steps.{but if self.reworded else ''}"
         lines = [f"{self.run} differs at step {found.step}."]
         lines += [f"  recorded: {found.recorded}", f"  today:    {found.replayed}"]
         causes = found.details or self.declarations
@@ -100,10 +103,13 @@ async def replay(export: Export, agents: Sequence[Agent], workbench_url: str) ->
             await definitions.keep(database.pool, each.definition)
         runtime = Runtime(database, gateway, served, RunWatch(database), Caps())
         runtime.indexes[pinned.digest, True] = RecordedIndex(script)
+        wording = Wording(script, today)
+        driver = Driver(runtime, run, script, world, wording)
         try:
             async with aclosing(runtime):
                 _check_opening(script, today)
-                await Driver(runtime, run, script, world).play()
+                with rewording.using(wording.reword):
+                    await driver.play()
             difference = await _other_ending(database, export.row)
         except Parted as parted:
             difference = await _explained(database, export, pinned, parted)
@@ -115,6 +121,7 @@ async def replay(export: Export, agents: Sequence[Agent], workbench_url: str) ->
         difference=difference,
         declarations=list(explaining.changes(was, now, "")),
         assumed=sorted(assumed),
+        reworded=driver.reworded,
     )
 
 
@@ -160,14 +167,22 @@ def _check_opening(script: Script, today: Definition) -> None:
 
 async def _other_ending(database: Database, recorded: RunRow) -> Difference | None:
     run = (await glance(database.pool, recorded.id)).run
-    if not recorded.status.ended or run.output == recorded.output:
+    if not recorded.status.ended or _output(run) == _output(recorded):
         return None
     return Difference(
         step=recorded.last_step,
         recorded="the run ends with its output",
         replayed="it ends with another",
-        details=list(explaining.changes(recorded.output, run.output, "output")),
+        details=list(explaining.changes(_output(recorded), _output(run), "output")),
     )
+
+
+def _output(run: RunRow) -> Any:
+    """Return the run's output, without the sentences in which an undo says why it left a call."""
+    if not (run.undoes and run.output):
+        return run.output
+    left = [{**entry, "why": None} for entry in run.output["not_reversed"]]
+    return {**run.output, "not_reversed": left}
 
 
 async def _explained(
@@ -184,7 +199,7 @@ async def _explained(
     if recorded is None or not isinstance(replayed, Line):
         return difference
     was, now = recorded.essence(), replayed.essence()
-    if was["stage"] and was["stage"] == now["stage"] and was["request"] != now["request"]:
+    if was["stage"] and was["stage"] == now["stage"] and recorded.request != replayed.request:
         difference.replayed = "it would be sent another request"
         epochs = {row.id: row for row in await select(database.pool, EpochRow, "true")}
         epochs |= {row.id: row for row in export.epochs}

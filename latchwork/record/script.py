@@ -34,6 +34,10 @@ class Script:
         self._observed: dict[tuple[str, str], list[ObservationRow]] = defaultdict(list)
         for row in export.observations:
             self._observed[row.source, row.key].append(row)
+        self.answered_otherwise: set[str] = set()
+        """The hooks that have put other words into a request than they did in the record."""
+        self.refused_otherwise: set[str] = set()
+        """The tools whose hooks have raised `Refused` with another reason than in the record."""
 
     @property
     def head(self) -> Line | None:
@@ -83,6 +87,24 @@ class Script:
         rows, horizon = self.observed(source, key), self.horizon(call)
         heard = [row for row in rows if row.after_step < horizon] or rows[:1]
         return untag(heard[-1].value) if heard else MISSING
+
+    def answer_for_move(self, source: str, key: str) -> Any:
+        """Return what a hook last answered before the next move of a model or of code.
+
+        Args:
+            source: The hook's name.
+            key: What it was asked about.
+        """
+        moves = (line.number for line in self._lanes[None] if line.step.kind in ("model", "code"))
+        horizon = next(moves, math.inf)
+        heard = [row for row in self.observed(source, key) if row.after_step < horizon]
+        return untag(heard[-1].value) if heard else MISSING
+
+    def embedding_failed(self) -> bool:
+        """Return whether the embedding model failed on the way to the run's next step."""
+        since, horizon = self._latest.get(None, 0), self.horizon(None)
+        steps = (line.step for line in self.lines if since < line.number < horizon)
+        return any((s.detail.get("stage"), s.status) == ("embedding", "error") for s in steps)
 
     def outcome(self, call: str) -> Any:
         """What the next step leaves out about the body's try, if anything."""

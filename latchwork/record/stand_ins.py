@@ -1,12 +1,12 @@
 """What answers in place of models, tools' bodies and the hooks that ask the outside world."""
 
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn, cast
 
 from latchwork.agents.context import Document
+from latchwork.agents.errors import Refused
 from latchwork.agents.hook import Hook
 from latchwork.agents.scripted import Scripted, Transcript
 from latchwork.agents.shapes import ResultShape
@@ -15,8 +15,10 @@ from latchwork.record import jobs
 from latchwork.record.jobs import Astray, Died
 from latchwork.record.lines import Line
 from latchwork.record.script import MISSING, Script
-from latchwork.record.values import error_like, untag
+from latchwork.record.values import untag
+from latchwork.redaction import mask
 from latchwork.relevance import ToolIndex
+from latchwork.text import clean, jsonable, shorten
 from latchwork.transcript import Message
 
 
@@ -37,8 +39,7 @@ class RecordedGateway(Gateway):
 
     async def embed(self, model: Model, texts: Sequence[str]) -> Embeddings:
         """Vectors are not recorded. `RecordedIndex` gives the ranking that came of them."""
-        due = self._script.due(None)
-        if due and "failed" in due.text:
+        if self._script.embedding_failed():
             raise ModelError("It failed in the record.", may_have_cost=False)
         return Embeddings([[1.0] for _ in texts], Tokens(0, 0))
 
@@ -57,11 +58,7 @@ class RecordedPolicy(Scripted):
         self._gateway = gateway
 
     async def reply(self, transcript: Transcript) -> Message:
-        try:
-            return (await self._gateway.send()).message
-        except ModelError as error:
-            cause = re.search(r"\((\w+)(?:: (.*))?\)\.$", str(error))
-            raise (error_like([cause[1]], cause[2] or "") if cause else error) from None
+        return (await self._gateway.send()).message
 
 
 def reply_of(script: Script, line: Line) -> Reply:
@@ -146,9 +143,13 @@ class RecordedHook(Hook):
             with suppress(_Closed):
                 try:
                     answer = await super().__call__({**values, "call": call, "deps": world})
-                finally:
-                    if world.touched:  # Even if the hook caught that.
-                        raise _Closed
+                except Exception as error:
+                    answer = error
+                if world.touched:  # Even if the hook caught that.
+                    raise _Closed
+                await self._compare(answer, call.key)
+                if isinstance(answer, Exception):
+                    raise answer
                 return answer
             self._assumed.add(self.source)
         answer = script.answer(self.source, values["call"].key, job.call)
@@ -159,6 +160,31 @@ class RecordedHook(Hook):
         if self.source.endswith(".reconcile") and due and due.step.status == "unknown":
             raise LookupError("The body was still running, so this answer did not count.")
         return answer
+
+    async def _compare(self, answer: Any, key: str) -> None:
+        """Compare the answers that reach the record only inside Latchwork's own words."""
+        script, redact = self._script, self._script.export.definition.redact
+        if self.source == "done":
+            was = _reason(script.answer_for_move(self.source, key))
+            now = _reason(answer)
+            if was is not None and now is not None and mask(now, redact) != was:
+                would = f"send the answer back because {now!r}, and not because {was!r}"
+                await jobs.current.get().give_up(Astray(would))
+        elif self.source == "instructions" or self.source.startswith("stage "):
+            recorded = script.answer_for_move(self.source, key)
+            if recorded is MISSING or jsonable(recorded) != mask(jsonable(answer), redact):
+                script.answered_otherwise.add(self.source)
+        elif isinstance(answer, Refused):
+            recorded = script.answer(self.source, key, jobs.current.get().call)
+            if isinstance(recorded, Refused) and _reason(recorded) != mask(_reason(answer), redact):
+                script.refused_otherwise.add(self.source.rpartition(".")[0])
+
+
+def _reason(verdict: Any) -> str | None:
+    """Return the words with which a `done` hook refused an answer, or None if it did not."""
+    if isinstance(verdict, str | Refused | AssertionError):
+        return shorten(clean(str(verdict)), 4000)
+    return "" if verdict is False else None
 
 
 class _Closed(Exception):

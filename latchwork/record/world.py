@@ -10,6 +10,7 @@ from latchwork.agents.definition import Definition
 from latchwork.gateway import ConfigError, Model
 from latchwork.machine.call import CallStatus
 from latchwork.machine.run import StopReason
+from latchwork.record import causes
 from latchwork.record.casting import FOR_EVER
 from latchwork.record.lines import Line
 from latchwork.record.neighbours import add_neighbour
@@ -28,9 +29,12 @@ def stop_from_outside(line: Line) -> Stopped | None:
     outside = (
         step.name in (StopReason.UNAUTHORIZED, StopReason.SPEND_CAP, StopReason.UNSERVED)
         or step.detail.get("ceiling") == "seconds"
-        or (step.name == StopReason.FAULT and line.text.startswith("The worker failed"))
+        or line.cause == causes.WORKER
     )
-    return Stopped(StopReason(step.name), line.text) if step.kind == "guard" and outside else None
+    if step.kind != "guard" or not outside:
+        return None
+    ceiling = step.detail.get("ceiling")
+    return Stopped(StopReason(step.name), line.text, ceiling=ceiling, cause=line.cause)
 
 
 class World:

@@ -2,6 +2,7 @@ import pytest
 
 from latchwork.record.files import parse_export
 from latchwork.record.replay import replay
+from tests.record.rewording import everything_reworded
 from tests.runtime.shop import Shop
 
 
@@ -23,11 +24,13 @@ def replayed(latchwork, latchwork_workbench):
 
 @pytest.fixture
 def identical(replayed):
-    """Checks a run both under its own agent and with none."""
+    """Checks a run both under its own agent, and with none and all our sentences reworded."""
 
     async def check(run, agent):
-        for agents in ([agent], []):
-            report = await replayed(run, *agents)
-            assert report.identical, f"With {agents}: {report}"
+        report = await replayed(run, agent)
+        assert (report.identical, report.reworded) == (True, []), f"With its agent: {report}"
+        with everything_reworded():
+            report = await replayed(run)
+        assert report.identical, f"With no agent, and reworded: {report}"
 
     return check
