@@ -1,6 +1,6 @@
 """Reading what people and the clock have done to a run, and parking it if that is nothing."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from latchwork import feedback
 from latchwork.activities import agreement
@@ -8,58 +8,38 @@ from latchwork.activities.attempt import Attempt
 from latchwork.activities.call import admission, delegation
 from latchwork.activities.call.proposals import moved
 from latchwork.activities.standing import out_of_budget
-from latchwork.machine.call import CallStatus, Effect
+from latchwork.machine.call import CallState, CallStatus, Effect
 from latchwork.machine.commands import Close, Look, Withdraw
 from latchwork.machine.events import Closed, News, Woken
+from latchwork.machine.look import Snapshot, conclude
 from latchwork.machine.run import Halt, RunStatus, StopReason
 from latchwork.store import approvals, definitions, steering
 from latchwork.store.glances import glance
 from latchwork.store.ledger import Ledger, is_in_doubt
 from latchwork.store.rows import CallRow, RunRow
 
-# Whoever resolves a doubt wakes the blocked runs. This is for a wake that slips through.
-BLOCKED_POLL = timedelta(minutes=5)
-
 
 async def look(attempt: Attempt, command: Look) -> News:
+    """Let the clock and ended children move the rows, then write what the machine concludes."""
     async with attempt.ledger() as ledger:
         run = ledger.run
         agreement.require(run, command)
-        lifetime = timedelta(
-            seconds=(await definitions.get(ledger.connection, run.definition)).lifetime
-        )
         await approvals.expire_overdue(ledger)
         await approvals.remind(ledger)
         calls = [c for c in await ledger.calls(command.turn) if c.position in command.positions]
         children = await _collect_children(ledger, calls)
-        changed = [call for call in calls if not await _still_waits(ledger, call)]
-        if run.status is RunStatus.WAITING and changed:
-            ledger.set_status(RunStatus.RUNNING)
-        if run.status is not RunStatus.RUNNING and ledger.now - run.status_since >= lifetime:
+        for call in calls:
+            await _unblock(ledger, call)
+        rows = await _snapshot(ledger, calls, children)
+        found = conclude(command, rows)
+        if found.abandoned:
+            lifetime = timedelta(seconds=rows.lifetime)
             detail = f"Nobody attended to the {run.status} run for {lifetime}."
             await steering.request_stop(ledger, StopReason.ABANDONED, detail)
-
-        eventful = changed or run.cancel_reason or run.resumes > command.resumes
-        idle = command.park and not eventful and not run.status.ended
-        asked = (
-            idle and not command.halt and run.last_note > max(run.replied_through, run.read_through)
-        )
-        if parked := idle and not asked:
-            await _park(ledger, command.halt, children)
-        alarms = [each.remind_at or each.expires_at for each in await ledger.pending_approvals()]
-        if parked and run.status is not RunStatus.RUNNING:
-            alarms.append(run.status_since + lifetime)
-        if children or any(call.status is CallStatus.BLOCKED for call in calls):
-            alarms.append(ledger.now + BLOCKED_POLL)
-        return News(
-            calls=tuple(map(moved, changed)),
-            cancelled=run.cancel_reason is not None,
-            asked=asked,
-            resumes=run.resumes,
-            ceilings=run.counters(),
-            parked=parked,
-            alarm_in=max(0.05, (min(alarms) - ledger.now).total_seconds()) if alarms else None,
-        )
+        if command.halt and found.status is RunStatus.HALTED and run.status is not RunStatus.HALTED:
+            await _halt(ledger, command.halt)
+        ledger.set_status(found.status)
+        return found.news
 
 
 async def withdraw(attempt: Attempt, _: Withdraw) -> Woken:
@@ -91,12 +71,31 @@ async def close(attempt: Attempt, command: Close) -> Closed:
     return Closed(run.status)
 
 
-async def _still_waits(ledger: Ledger, call: CallRow) -> bool:
-    if call.status is CallStatus.BLOCKED:
-        if await admission.is_still_blocked(ledger.connection, call):
-            return True
+async def _snapshot(ledger: Ledger, calls: list[CallRow], children: list[RunRow]) -> Snapshot:
+    run = ledger.run
+    return Snapshot(
+        status=run.status,
+        status_age=(ledger.now - run.status_since).total_seconds(),
+        lifetime=(await definitions.get(ledger.connection, run.definition)).lifetime,
+        calls={c.position: CallState(c.tool, c.effect, c.status, moved(c).resource) for c in calls},
+        cancelled=run.cancel_reason is not None,
+        resumes=run.resumes,
+        ceilings=run.counters(),
+        has_message=run.last_note > max(run.replied_through, run.read_through),
+        children=[child.status for child in children],
+        deadlines=[(at - ledger.now).total_seconds() for at in await _deadlines(ledger)],
+    )
+
+
+async def _deadlines(ledger: Ledger) -> list[datetime]:
+    """Return the times at which the run must look again, even if nobody wakes it."""
+    return [each.remind_at or each.expires_at for each in await ledger.pending_approvals()]
+
+
+async def _unblock(ledger: Ledger, call: CallRow) -> None:
+    blocked = call.status is CallStatus.BLOCKED
+    if blocked and not await admission.is_still_blocked(ledger.connection, call):
         call.move(CallStatus.CLEARED)
-    return call.status is CallStatus.AWAITING or is_in_doubt(call)
 
 
 async def _collect_children(ledger: Ledger, calls: list[CallRow]) -> list[RunRow]:
@@ -108,17 +107,12 @@ async def _collect_children(ledger: Ledger, calls: list[CallRow]) -> list[RunRow
     return [child for child in children.values() if not child.status.ended]
 
 
-async def _park(ledger: Ledger, halt: Halt | None, children: list[RunRow]) -> None:
+async def _halt(ledger: Ledger, halt: Halt) -> None:
     run = ledger.run
-    if halt is None:
-        busy = any(child.status is RunStatus.RUNNING for child in children)
-        ledger.set_status(RunStatus.RUNNING if busy else RunStatus.WAITING)
-    elif run.status is not RunStatus.HALTED:
-        if explanation := await _explain(ledger, halt):
-            ledger.step("guard", halt.reason, explanation, ceiling=halt.ceiling)
-            run.stop_reason, run.stop_detail = halt.reason, explanation
-        ledger.set_status(RunStatus.HALTED)
-        ledger.step("run", run.stop_reason or halt.reason, run.stop_detail, status=RunStatus.HALTED)
+    if explanation := await _explain(ledger, halt):
+        ledger.step("guard", halt.reason, explanation, ceiling=halt.ceiling)
+        run.stop_reason, run.stop_detail = halt.reason, explanation
+    ledger.step("run", run.stop_reason or halt.reason, run.stop_detail, status=RunStatus.HALTED)
 
 
 async def _explain(ledger: Ledger, halt: Halt) -> str | None:

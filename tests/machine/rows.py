@@ -1,21 +1,27 @@
 """The world spelt out: rows that activities, people and the clock move, and signals that lag.
 
 An activity's effect and its answer are separate moves, and so are a person's act and its signal.
-The activities here obey any command, so only the machine can keep a promise.
+The activities here obey any command, so only the machine can keep a promise. A look is the
+exception: what it concludes from the rows is the real code, in latchwork/machine/look.py.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
-from latchwork.machine.call import CallStatus
+from latchwork.machine.call import CallState, CallStatus
 from latchwork.machine.commands import Check, Close, Start
 from latchwork.machine.events import Began, CallMoved, Closed, Decided, News, Slept, Woken
+from latchwork.machine.look import POLL_SECONDS, Snapshot, conclude
 from latchwork.machine.run import RunStatus
 from tests.machine import answers
 from tests.machine.answers import CANCEL, HALT, SOON, TAKES_UP, onward
-from tests.machine.referee import APPROVED, PARKED, RESULT, WAKES, has_result, require
+from tests.machine.referee import APPROVED, PARKED, RESULT, STOPPED, WAKES, has_result, require
 from tests.machine.symmetry import key_of
 from tests.machine.walk import begin, step
 
+EXPIRY, LIFETIME = 2 * POLL_SECONDS, 3 * POLL_SECONDS
+# For each status that can end with no signal, this is the latest that the alarm may ring.
+_ALARM_WITHIN = {CallStatus.AWAITING: EXPIRY, CallStatus.BLOCKED: POLL_SECONDS}
 _LOOK_FINDS = {CallStatus.AWAITING: CallStatus.REFUSED, CallStatus.BLOCKED: CallStatus.CLEARED}
 
 
@@ -65,8 +71,11 @@ class WithRows:
         possible = list(answers.events(referee, self.scope))
         for source in (_workflow, _activities, _people, _look):
             for move in source(referee, rows, self.scope):
-                assert move.event in (None, *possible), f"answers.py lacks {move.event}"
                 yield move
+                # This comes second, so that a broken promise is reported as such. The machine only
+                # passes an alarm's time on, so answers.py has one time for all.
+                event = replace(move.event, alarm_in=SOON) if move.name == "news" else move.event
+                assert event in (None, *possible), f"answers.py lacks {event}"
 
     def take(self, state, move):
         run, referee = step(*state[:2], move.event) if move.event else state[:2]
@@ -87,12 +96,13 @@ class WithRows:
             rows.news.cancelled,
             rows.news.parked,
             rows.news.asked,
+            rows.news.alarm_in is None,
         )
         resumed = rows.news and rows.news.resumes > referee.resumes
         return key_of(run, referee), referee.calls, rows._replace(news=news), resumed
 
     def can_be_counted_on(self, state, move):
-        return move.name not in ("cancel", "continue as new")
+        return move.name not in ("cancel", "lifetime ends", "continue as new")
 
 
 def _require_nothing_unread(referee, rows):
@@ -170,36 +180,57 @@ def _people(referee, rows, scope):
 def _look(referee, rows, scope):
     if news := rows.news:
         resumed = rows.resumed and news.resumes == referee.resumes
-        yield Move("news", rows._replace(news=None, alarm=True, resumed=resumed), news)
+        alarm = news.alarm_in is not None
+        yield Move("news", rows._replace(news=None, alarm=alarm, resumed=resumed), news)
     elif look := referee.look:
         yield _read(referee, look, rows)
-        # An expiry, and a block that is lifted, send no signal: a look comes upon them.
+        # An expiry, a block that is lifted and the end of a run's lifetime send no signal. A look
+        # comes upon them.
         for position, row in enumerate(rows.calls):
             if row.status is CallStatus.AWAITING or (
                 row.status is CallStatus.BLOCKED and position in look.positions
             ):
                 yield _read(referee, look, rows.put(position, status=_LOOK_FINDS[row.status]))
+        if rows.shown is not RunStatus.RUNNING:
+            yield _read(referee, look, rows, age=LIFETIME)
 
 
-def _read(referee, look, rows):
-    changed = tuple(
-        CallMoved(position, rows.calls[position].status, referee.calls[position].resource)
-        for position in look.positions
-        if rows.calls[position].status is not referee.calls[position].status
-    )
-    idle = look.park and not (changed or rows.cancelled or rows.resumed)
-    asked = idle and rows.message and not look.halt
-    if parked := idle and not asked:
-        rows = rows._replace(shown=RunStatus.HALTED if look.halt else RunStatus.WAITING)
-    elif changed and rows.shown is RunStatus.WAITING:
-        rows = rows._replace(shown=RunStatus.RUNNING)
-    news = News(
-        calls=changed,
+def _read(referee, look, rows, age=0):
+    """Put these rows to the code that the activity calls, and write what it concludes."""
+    calls = {
+        position: CallState(told.tool, told.effect, rows.calls[position].status, told.resource)
+        for position, told in enumerate(referee.calls)
+        if position in look.positions
+    }
+    snapshot = Snapshot(
+        status=rows.shown,
+        status_age=age,
+        lifetime=LIFETIME,
+        calls=calls,
         cancelled=rows.cancelled,
-        asked=asked,
         resumes=referee.resumes + rows.resumed,
         ceilings={} if rows.resumed else referee.ceilings,
-        parked=parked,
-        alarm_in=SOON,
+        has_message=rows.message,
+        deadlines=[EXPIRY for row in rows.calls if row.status is CallStatus.AWAITING],
     )
-    return Move("look", rows._replace(news=news))
+    found = conclude(look, snapshot)
+    after = rows._replace(
+        news=found.news, shown=found.status, cancelled=rows.cancelled or found.abandoned
+    )
+    _require_a_sound_look(look, calls, after, age)
+    return Move("lifetime ends" if age else "look", after)
+
+
+def _require_a_sound_look(look, calls, rows, age):
+    """These are the promises about what people see and about the clock, which no event shows."""
+    news = rows.news
+    if news.parked:
+        require(not (news.calls or rows.cancelled or rows.resumed), WAKES)
+        require(look.park and age < LIFETIME, PARKED)
+        require(rows.shown is (RunStatus.HALTED if look.halt else RunStatus.WAITING), PARKED)
+        require(look.halt or not rows.message, WAKES)
+    require(not (news.calls and rows.shown is RunStatus.WAITING), PARKED)
+    require(not (news.asked and look.halt), STOPPED)
+    for call in calls.values():
+        if call.status in _ALARM_WITHIN:
+            require(news.alarm_in and news.alarm_in <= _ALARM_WITHIN[call.status], WAKES)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from latchwork.machine import advance, call, schedule
+from latchwork.machine import advance, call, look, schedule
 from tests.machine import referee
 from tests.machine.referee import Broken
 from tests.machine.rows import WithRows
@@ -14,6 +14,7 @@ from tests.machine.walk import AnyAnswer, walk
 
 ONE = AnyAnswer(ONE_CALL)
 TWO = AnyAnswer(replace(TWO_CALLS, turns=turns(2, [WRITE, IRREVERSIBLE], ["a", "b", None])))
+ROWS = WithRows(replace(ONE_ROW, turns=turns(1, [IRREVERSIBLE], ["a"]), messages=True))
 
 
 def taken_for_cleared(status):
@@ -133,6 +134,62 @@ MUTANTS = {
     "a resume does not raise the ceilings": (
         (referee.PARKED, ONE),
         (advance._news, "ceilings=news.ceilings,", ""),
+    ),
+    "a look misses a decision": (
+        (referee.WAKES, ROWS),
+        (look.conclude, "if not call.waits_for_person", "if False"),
+    ),
+    "a look parks in spite of a decision": (
+        (referee.WAKES, ROWS),
+        (look.conclude, "bool(changed) or ", ""),
+    ),
+    "a look parks in spite of a cancel": (
+        (referee.WAKES, ROWS),
+        (look.conclude, "or cancelled or", "or"),
+    ),
+    "a look parks in spite of a resume": (
+        (referee.WAKES, ROWS),
+        (look.conclude, " or rows.resumes > look.resumes", ""),
+    ),
+    "a look misses a message": (
+        (referee.WAKES, ROWS),
+        (look.conclude, "rows.has_message", "False"),
+    ),
+    "a look parks a run that works": (
+        (referee.PARKED, ROWS),
+        (look.conclude, "look.park and ", ""),
+    ),
+    "a halted run replies to a message": (
+        (referee.STOPPED, ROWS),
+        (look.conclude, " and not look.halt", ""),
+    ),
+    "a run is shown as waiting after an expiry": (
+        (referee.PARKED, ROWS),
+        (look.conclude, "if changed and", "if False and"),
+    ),
+    "a halted run is shown as waiting": (
+        (referee.PARKED, ROWS),
+        (look._parked_status, "if look.halt", "if False"),
+    ),
+    "a run outlives its lifetime": (
+        (referee.PARKED, ROWS),
+        (look.conclude, "rows.status_age >= rows.lifetime", "False"),
+    ),
+    "an expiry has no alarm": (
+        (referee.WAKES, ROWS),
+        (look._next_alarm, "list(rows.deadlines)", "[]"),
+    ),
+    "a halted run has no alarm": (
+        (referee.WAKES, ROWS),
+        (look._next_alarm, "if parked and", "if False and"),
+    ),
+    "a blocked call is not polled": (
+        (referee.WAKES, ROWS),
+        (look._next_alarm, "call.status is CallStatus.BLOCKED", "False"),
+    ),
+    "the alarm is set for the last deadline": (
+        (referee.WAKES, ROWS),
+        (look._next_alarm, "min(alarms)", "max(alarms)"),
     ),
 }
 

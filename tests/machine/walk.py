@@ -92,15 +92,16 @@ def walk(world):
     for state in world.starts():
         reach(state, None)
     for number, state in enumerate(walked.states):
-        for move in world.moves(state):
-            walked.moves += 1
-            try:
+        move = None
+        try:
+            for move in world.moves(state):
+                walked.moves += 1
                 target = reach(world.take(state, move), (number, move))
-            except Exception as error:
-                error.add_note("\n".join([*walked.path_to(number), str(move)]))
-                raise
-            if world.can_be_counted_on(state, move):
-                sources[target].append(number)
+                if world.can_be_counted_on(state, move):
+                    sources[target].append(number)
+        except Exception as error:
+            error.add_note("\n".join([*walked.path_to(number), f"last move tried: {move}"]))
+            raise
     _require_an_end(walked, sources)
     return walked
 
