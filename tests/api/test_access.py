@@ -78,14 +78,28 @@ async def test_every_route_needs_a_live_key(latchwork, try_every_route):
             assert response.headers["www-authenticate"] == "Bearer"
 
 
+# Every other route names something that is not the stranger's, and answers 404.
+FOR_A_STRANGER = {
+    "POST /v1/runs": 201,
+    "POST /v1/agents/{name}/ag-ui": 200,
+    "GET /v1/runs": 200,
+    "GET /v1/approvals": 200,
+    "GET /v1/schedules": 200,
+    "GET /v1/agents": 200,
+    "GET /v1/incidents": 200,
+    "GET /v1/usage": 200,
+    "GET /v1/audit/verify": 403,
+    "POST /v1/erasures": 403,
+    "POST /v1/tools/{name}/pause": 403,
+    "POST /v1/tools/{name}/resume": 403,
+}
+
+
 async def test_another_principals_things_do_not_exist(latchwork, try_every_route):
     stranger = await latchwork.client_for("stranger", "run", "budget", "finance")
 
     for route, response in (await try_every_route(stranger.http)).items():
-        if re.search(r"/(runs|approvals|threads)/{", route):
-            assert response.status_code == 404, (route, response.text)
-        else:
-            assert response.status_code in (200, 201, 403, 404), (route, response.text)
+        assert response.status_code == FOR_A_STRANGER.get(route, 404), (route, response.text)
 
 
 async def test_a_key_with_no_built_in_permission_can_do_nothing(latchwork, try_every_route):

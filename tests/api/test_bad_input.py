@@ -135,8 +135,7 @@ async def test_a_deep_body_is_refused_or_can_be_read_back(latchwork, http, field
     ]
     statuses = [(await post(http, "/v1/runs", body)).status_code for body in bodies]
 
-    assert statuses[0] == 201
-    assert set(statuses) <= {201, 400, 422}
+    assert statuses == [201] + [422] * (len(DEPTHS) - 1)
     await assert_all_is_readable(latchwork)
 
 
@@ -149,8 +148,10 @@ async def test_deep_arguments_facts_and_edits_leave_the_inbox_readable(latchwork
     run = await latchwork.run(follower(store), plan([*calls, use("store", facts_depth=250)]))
     await assert_all_is_readable(latchwork)
 
-    url = f"/v1/approvals/{(await run.approvals())[0].id}/approve"
+    pending = await run.approvals()
+    url = f"/v1/approvals/{pending[0].id}/approve"
     edited = await post(http, url, f'{{"arguments": {{"value": {nested(250)}}}}}')
 
-    assert edited.status_code in (200, 422)
+    assert "over 32 levels deep" in problem(edited, 422)
+    assert await run.approvals() == pending
     await assert_all_is_readable(latchwork)

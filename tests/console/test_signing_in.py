@@ -88,7 +88,8 @@ async def test_signing_in_leads_nowhere_but_into_the_console(http_for, key_for):
     http, key = await http_for(), await key_for("ann", "approve")
     for wanted in ("https://other.test", "//other.test", "/../x", "/%2E%2e/x", "\\other.test"):
         sent = await http.post("/sign-in", data={"key": key, "next": wanted})
-        assert sent.headers["location"] in ("/console/", "/console//other.test")
+        inside = "/console//other.test" if wanted == "//other.test" else "/console/"
+        assert sent.headers["location"] == inside, wanted
     over_tls = await http.post("/sign-in", data={"key": key}, headers={"Origin": "https://a.test"})
     assert "Secure" in over_tls.headers["set-cookie"]
 

@@ -72,7 +72,8 @@ async def test_older_turns_fold_and_the_goal_stays_in_every_request(latchwork, p
     assert run.usage.steps == len(turns) == 10
     assert run.usage.tokens == sum(len(each.raw) // 4 + 10 for each in provider.requests)
     if api != "chat":
-        assert any(b"Now for" in each.raw or b"encrypted" in each.raw for each in turns)
+        thinking = b"encrypted" if api == "responses" else b"Now for"
+        assert any(thinking in each.raw for each in turns)
 
 
 @pytest.mark.parametrize("api", APIS)

@@ -4,6 +4,7 @@ import asyncio
 import json
 
 import pytest
+from temporalio import activity
 
 from latchwork import LATS, Agent, Budget, Scripted, tool, use
 from latchwork.activities import relay
@@ -147,23 +148,26 @@ async def test_a_reply_whose_commit_lands_unheard_is_counted_once(latchwork, mon
 
 
 async def test_an_ordinary_turn_is_four_statements(latchwork, monkeypatch):
-    statements, execute = [], connecting._Connection._execute
+    """Whatever an activity sends counts, whichever table it names, and so do begin and commit."""
+    sent_by = []
 
-    async def noted(connection, query, arguments, *rest, **options):
-        if runs_own := [each for each in arguments if str(each).startswith("run_")]:
-            statements.append((runs_own[0], query))
-        return await execute(connection, query, arguments, *rest, **options)
+    def counted(send):
+        def counting(*arguments, **options):
+            if activity.in_activity():
+                sent_by.append(activity.info().workflow_id)
+            return send(*arguments, **options)
+
+        return counting
 
     async def statements_for(turns):
         run = await latchwork.run(agent, plan(*(use("page", number=n) for n in range(turns))))
-        tables = ("anchor", "clock_timestamp", "messages", "epochs", "calls")
-        return sum(
-            run_id == run.id and "as open" not in query and any(name in query for name in tables)
-            for run_id, query in statements
-        )
+        return sent_by.count(run.id)
 
-    monkeypatch.setattr(connecting._Connection, "_execute", noted)
+    for name in ("execute", "executemany", "fetch", "fetchmany", "fetchrow", "fetchval"):
+        send = getattr(connecting._Connection, name)
+        monkeypatch.setattr(connecting._Connection, name, counted(send))
     agent = follower(page)
+    await statements_for(1)  # The first run fills the worker's caches.
 
     assert await statements_for(6) - await statements_for(1) == 5 * 4
 
