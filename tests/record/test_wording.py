@@ -27,7 +27,9 @@ from latchwork.record.replay import replay
 from latchwork.store.rows import Cause, StepRow
 from tests.composition.test_pipelines import claims, reading
 from tests.composition.test_strategies import doors, explore, trip
+from tests.guards.test_relevance import MENU, WEATHER, catalogue, named
 from tests.record.rewording import everything_reworded
+from tests.relevance.test_endpoint import endpoint  # noqa: F401
 from tests.runtime.plans import follower, plan
 from tests.runtime.shop import GIFT_CARD, refund
 
@@ -113,6 +115,20 @@ async def test_the_prompts_of_strategies_and_pipelines(latchwork, reworded):
     run = await (await latchwork.run(pipeline, {"text": "I am owed $420."})).reject()
     report = await reworded(run, pipeline)
     assert report.identical, str(report)
+
+
+async def test_an_embedding_model_that_failed(latchwork, endpoint, latchwork_workbench):  # noqa: F811
+    endpoint.answer = lambda _: (500, {"error": {"message": "down"}})
+    models = {"embedding": "openai:text-embedding-3-small"}
+    agent = Agent("big", MENU, tools=catalogue(30, WEATHER), models=models)
+    with everything_reworded():
+        run = await latchwork.run(agent, "How is the weather?")
+    export = parse_export(await latchwork.client.export(run.id), run.id)
+    assert (await replay(export, [agent], latchwork_workbench)).identical
+
+    # Without embeddings the ranking is by words, which a replay derives again.
+    agent = Agent("big", MENU, tools=catalogue(30, named("forecast", "Count.")), models=models)
+    assert "`relevance`" in (await replay(export, [agent], latchwork_workbench)).difference.recorded
 
 
 async def test_a_built_in_tools_description(latchwork, replayed, monkeypatch):
