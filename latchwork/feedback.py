@@ -7,6 +7,7 @@ instead. None holds a stack trace.
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from latchwork.names import stored_name
 from latchwork.text import as_text, clean, shorten
 
 _NOT_EXECUTED = "Nothing was executed."
@@ -22,11 +23,12 @@ def causes(error: BaseException) -> list[BaseException]:
 
 def describe(error: BaseException) -> str:
     """An error in one short line. For a group, whose own message says nothing, its causes."""
-    lines = (
-        f"{type(each).__name__}: {(str(each).strip().splitlines() or [''])[0]}".removesuffix(": ")
-        for each in causes(error)
-    )
-    return clean(shorten("; ".join(dict.fromkeys(lines)), 200))
+
+    def line(cause: BaseException) -> str:
+        first_line = str(cause).strip().partition("\n")[0]
+        return f"{stored_name(type(cause))}: {first_line}".removesuffix(": ")
+
+    return clean(shorten("; ".join(dict.fromkeys(map(line, causes(error)))), 200))
 
 
 def unknown_tool(name: str, existing: Iterable[str]) -> str:

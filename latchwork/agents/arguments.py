@@ -155,11 +155,23 @@ def complete(
     raise Unrepeatable("a validator or a default gives another value each time")
 
 
-def is_as_sent(parameters: Parameters, sent: dict[str, Any], completed: Arguments) -> bool:
-    """Whether completing these arguments only added defaults that are the same every time."""
-    if _without(completed.data, completed.defaulted, []) != sent:
-        return False
-    return load(parameters, sent, completed.defaulted).digest == completed.digest
+def as_edited(
+    parameters: Parameters, sent: dict[str, Any], completed: Arguments, untouched: list[Path]
+) -> Arguments:
+    """Keep an approver's edit as it was typed, so that it stays approved, if it says everything.
+
+    It does not if a validator changes it, or if it leaves out a default such as `uuid4()`.
+
+    Args:
+        parameters: Those of the tool.
+        sent: The edited arguments.
+        completed: What `complete` made of them.
+        untouched: The fields that had taken their defaults, and that the edit left alone.
+    """
+    defaulted = [*untouched, *(path for path in completed.defaulted if path not in untouched)]
+    filled, typed = (load(parameters, data, defaulted) for data in (completed.data, sent))
+    is_unchanged = _without(completed.data, completed.defaulted, []) == sent
+    return typed if is_unchanged and typed.digest == filled.digest else filled
 
 
 def _declared(member: Member) -> _Declared:

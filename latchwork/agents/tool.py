@@ -155,7 +155,9 @@ class Tool(Generic[P, R]):
     def complete(
         self,
         sent: dict[str, Any],
+        *,
         label: str = "",
+        edit_of: list[arguments.Path] | None = None,
         can_store: Callable[[Any], bool] = lambda _: True,
     ) -> arguments.Arguments:
         """Validate a new call's arguments, as `agents.arguments.complete` describes.
@@ -163,14 +165,24 @@ class Tool(Generic[P, R]):
         Args:
             sent: What the model or an approver gave.
             label: The call's turn and position, under which a replay finds what was filled in.
+            edit_of: If an approver gave them, the defaulted fields that the edit left alone.
             can_store: Says whether a default would survive being stored.
         """
         if self.effect is Effect.READ:  # Nothing is approved or keyed, and it may run twice anyway.
             return arguments.load(self.parameters, sent)
-        done = arguments.complete(self.parameters, sent, is_shown=self.gated, can_store=can_store)
-        if done.data != sent or done.digest != done.fingerprint:
-            noted = {"sent": sent, "data": done.data, "defaulted": done.defaulted}
-            witness.note(f"{self.name}.completed", label, noted | {"fingerprint": done.fingerprint})
+        note = partial(witness.note, f"{self.name}.completed", label)
+        try:
+            done = arguments.complete(
+                self.parameters, sent, is_shown=self.gated, can_store=can_store
+            )
+        except arguments.Unrepeatable:
+            note({"sent": sent})
+            raise
+        if edit_of is not None:
+            done = arguments.as_edited(self.parameters, sent, done, edit_of)
+        if done.values != sent or done.digest != done.fingerprint:
+            filled = {"data": done.data, "defaulted": done.defaulted}
+            note({"sent": sent, "fingerprint": done.fingerprint, **filled})
         return done
 
     def bound(self, call: Call, values: dict[str, Any]) -> Callable[[], Any]:

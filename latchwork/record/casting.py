@@ -14,6 +14,7 @@ from latchwork.agents.context import Context, Document
 from latchwork.agents.definition import Definition
 from latchwork.agents.delegation import below
 from latchwork.agents.hook import Hook
+from latchwork.agents.key import Key
 from latchwork.agents.parameters import Parameters, SchemaParameters
 from latchwork.agents.scripted import Scripted
 from latchwork.agents.shapes import JsonShape
@@ -23,6 +24,7 @@ from latchwork.record.files import ReplayError
 from latchwork.record.script import Script
 from latchwork.record.stand_ins import (
     RecordedBodies,
+    RecordedDefaults,
     RecordedGateway,
     RecordedHook,
     RecordedPolicy,
@@ -55,7 +57,9 @@ def cut_off(
     agent.toolbox = dict(agent.toolbox)
     for name, tool in agent.toolbox.items():
         if tool is not BUILTINS.get(name):
+            complete = RecordedDefaults(tool, script, live=live)
             tool = agent.toolbox[name] = copy(tool)
+            tool.complete = complete  # type: ignore[method-assign]
             tool.function = partial(bodies.run, name)
             tool.result = RecordedResult(retrieves=tool.result.mentions(Document))
             tool.hooks = recorded(tool.hooks)
@@ -110,10 +114,12 @@ def from_outline(definition: Definition, script: Script) -> Agent:
 
 def _tool(name: str, definition: Definition, script: Script) -> AnyTool:
     declared, outline = definition.tools[name], definition.outline["tools"][name]
-    if name in BUILTINS and declared == BUILTINS[name].definition:
+    if name in BUILTINS:
         return BUILTINS[name]
     options = {key: value for key, value in outline["options"].items() if key not in _DURATIONS}
     options |= {hook: _unasked for hook in _HOOKS_AMONG_OPTIONS if hook in outline["hooks"]}
+    if key := options.get("key"):
+        options["key"] = Key(name, key) if isinstance(key, str) else Key(**key)
     parameters: Parameters = (
         _RecordedParameters(name, declared.parameters, script)
         if outline["typed"]

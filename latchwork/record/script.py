@@ -34,6 +34,10 @@ class Script:
         self._observed: dict[tuple[str, str], list[ObservationRow]] = defaultdict(list)
         for row in export.observations:
             self._observed[row.source, row.key].append(row)
+        self.answered_otherwise: set[str] = set()
+        """The hooks that have put other words into a request than they did in the record."""
+        self.refused_otherwise: set[str] = set()
+        """The tools whose hooks have raised `Refused` with another reason than in the record."""
 
     @property
     def head(self) -> Line | None:
@@ -81,8 +85,29 @@ class Script:
     def answer(self, source: str, key: str, call: str | None) -> Any:
         """The last that was heard before the next step, or failing that the first after it."""
         rows, horizon = self.observed(source, key), self.horizon(call)
+        if not rows and (recorded := self.calls.get(call or "")):
+            # Its key may have come from another run's call, or have been derived by an older release.
+            rows = self.observed(source, recorded.key or recorded.own_key)
         heard = [row for row in rows if row.after_step < horizon] or rows[:1]
         return untag(heard[-1].value) if heard else MISSING
+
+    def answer_for_move(self, source: str, key: str) -> Any:
+        """Return what a hook last answered before the next move of a model or of code.
+
+        Args:
+            source: The hook's name.
+            key: What it was asked about.
+        """
+        moves = (line.number for line in self._lanes[None] if line.step.kind in ("model", "code"))
+        horizon = next(moves, math.inf)
+        heard = [row for row in self.observed(source, key) if row.after_step < horizon]
+        return untag(heard[-1].value) if heard else MISSING
+
+    def embedding_failed(self) -> bool:
+        """Return whether the embedding model failed on the way to the run's next step."""
+        since, horizon = self._latest.get(None, 0), self.horizon(None)
+        steps = (line.step for line in self.lines if since < line.number < horizon)
+        return any((s.detail.get("stage"), s.status) == ("embedding", "error") for s in steps)
 
     def outcome(self, call: str) -> Any:
         """What the next step leaves out about the body's try, if anything."""
@@ -117,8 +142,13 @@ def _interventions(lines: list[Line]) -> dict[Line, list[Line]]:
 
 def _is_from_outside(line: Line) -> bool:
     step, detail = line.step, line.step.detail
+    if "late" in detail:  # A body that had been given up has ended after all.
+        return True
     if step.kind == "approval":
-        decided = step.status in ("approved", "rejected") and detail.get("decided_by") != RULE
+        decided = (
+            step.status in ("approved", "rejected", "withdrawn")
+            and detail.get("decided_by") != RULE
+        )
         return decided or step.status in ("expired", "vote") or is_an_edit_put_to_the_vote(line)
     if step.kind == "run":
         stopped = step.status == "stopping" and step.name != StopReason.GAVE_UP

@@ -10,6 +10,7 @@ from latchwork.agents.definition import Definition
 from latchwork.gateway import ConfigError, Model
 from latchwork.machine.call import CallStatus
 from latchwork.machine.run import StopReason
+from latchwork.record import causes
 from latchwork.record.casting import FOR_EVER
 from latchwork.record.lines import Line
 from latchwork.record.neighbours import add_neighbour
@@ -17,9 +18,10 @@ from latchwork.record.script import MISSING, Script, is_an_edit_put_to_the_vote
 from latchwork.record.stand_ins import reply_of
 from latchwork.store import approvals, notes, rehearsal, steering
 from latchwork.store.database import Database
-from latchwork.store.ledger import open_ledger
+from latchwork.store.ledger import Result, open_ledger
 from latchwork.store.principals import Principal
 from latchwork.store.rows import ApprovalStatus
+from latchwork.transcript import Message
 
 
 def stop_from_outside(line: Line) -> Stopped | None:
@@ -28,9 +30,12 @@ def stop_from_outside(line: Line) -> Stopped | None:
     outside = (
         step.name in (StopReason.UNAUTHORIZED, StopReason.SPEND_CAP, StopReason.UNSERVED)
         or step.detail.get("ceiling") == "seconds"
-        or (step.name == StopReason.FAULT and line.text.startswith("The worker failed"))
+        or line.cause == causes.WORKER
     )
-    return Stopped(StopReason(step.name), line.text) if step.kind == "guard" and outside else None
+    if step.kind != "guard" or not outside:
+        return None
+    ceiling = step.detail.get("ceiling")
+    return Stopped(StopReason(step.name), line.text, ceiling=ceiling, cause=line.cause)
 
 
 class World:
@@ -54,6 +59,8 @@ class World:
         elif said := next((line.step for line in group if line.step.kind == "input"), None):
             note = notes.Note(text=said.text or "", untrusted=group[0].step.kind == "guard")
             await notes.send(self._database, _admin(said.name), self._run.id, note)
+        elif late := next((line for line in group if "late" in line.step.detail), None):
+            await self._end_late(late)
         elif last.name == "resume" and "by" not in last.detail:
             await steering.resume_served(self._database, self._run.id)
         elif last.name == "resume" or "resolved_by" in last.detail:
@@ -97,6 +104,22 @@ class World:
         if call and (due := self._script.due(call)):
             await add_neighbour(self._database.pool, self._script, due)
 
+    async def _end_late(self, line: Line) -> None:
+        """Give a call its late outcome, or stop asking about a repeat of one that had it."""
+        step, recorded = line.step, self._script.calls[line.call or ""]
+        if step.kind == "approval":
+            return await approvals.cancel_repeat(self._database, recorded)
+        shown = line.message or Message("tool", line.text)
+        stored = (row for row in self._script.export.results if row.run == step.run)
+        kept = next((row.text for row in stored if row.message == recorded.message), None)
+        whole = kept if step.detail.get("guard") == "size" else None
+        result = Result(shown.text, shown.note, whole, kept, failed=shown.failed)
+        async with open_ledger(self._database, self._run.id) as ledger:
+            call = await ledger.call(recorded.turn, recorded.position)
+            status = CallStatus(step.status or "")
+            await ledger.settle(call, status, result, late=True, guard=step.detail.get("guard"))
+            return await steering.go_on_after_late_result(ledger)
+
     async def _resume(self, group: list[Line]) -> None:
         outcomes = {
             line.call or "": steering.Outcome(
@@ -115,20 +138,23 @@ class World:
     async def _decide(self, group: list[Line]) -> None:
         expired = {line.call for line in group if line.step.status == "expired"}
         async with open_ledger(self._database, self._run.id) as ledger:
-            pending = {f"{it.turn}.{it.position}": it for it in await ledger.pending_approvals()}
+            pending = {f"{it.turn}.{it.position}": it for it in await ledger.open_approvals()}
             for call in expired & pending.keys():
                 pending[call or ""].expires_at = ledger.now
             await approvals.expire_overdue(ledger)
         for line in group:
             status, detail = line.step.status, line.step.detail
-            voted = status in ("approved", "rejected", "vote") or is_an_edit_put_to_the_vote(line)
+            refused = status in ("rejected", "withdrawn")
+            voted = refused or status in ("approved", "vote") or is_an_edit_put_to_the_vote(line)
             if voted and line.approval and (approval := pending.get(line.call or "")):
                 await approvals.decide(
                     self._database,
                     _admin(detail.get("decided_by") or detail["votes"][-1]),
                     approval.id,
-                    ApprovalStatus.REJECTED if status == "rejected" else ApprovalStatus.APPROVED,
-                    arguments=line.approval.arguments,
+                    ApprovalStatus.REJECTED if refused else ApprovalStatus.APPROVED,
+                    arguments=None
+                    if line.approval.proposed_arguments is None
+                    else line.approval.arguments,
                     reason=detail.get("reason"),
                 )
 

@@ -82,17 +82,21 @@ async def grant(db: Queryable, principal: str, permissions: Iterable[str]) -> No
 
 def _as_then(export: Export) -> Sequence[CallRow]:
     """Earlier runs' calls, before whatever has since been resolved or undone."""
-    resolved_since = {
+    outcomes = [step for step in export.steps if step.kind == "tool"]
+    settled_since = {
         (step.run, step.turn, step.position)
-        for step in export.steps
-        if "resolved_by" in step.detail and step.created_at > export.row.created_at
+        for step in outcomes
+        if step.detail.keys() & {"resolved_by", "late"} and step.created_at > export.row.created_at
     }
-    calls = [
-        replace(call, status=CallStatus.UNKNOWN)
-        if (call.run, call.turn, call.position) in resolved_since
-        else call
-        for call in export.calls
-    ]
+    unconfirmed = {(s.run, s.turn, s.position) for s in outcomes if s.status == "unconfirmed"}
+
+    def in_doubt(call: CallRow) -> CallRow:
+        if (place := (call.run, call.turn, call.position)) not in settled_since:
+            return call
+        status = CallStatus.UNCONFIRMED if place in unconfirmed else CallStatus.UNKNOWN
+        return replace(call, status=status, misreported=False)
+
+    calls = [replace(in_doubt(call), overrunning=False) for call in export.calls]
     undoes = {row.id: row.undoes for row in export.runs if row.id != export.run}
     undone = {
         (undoes.get(call.run), str(call.arguments.get("of")))

@@ -38,7 +38,7 @@ KEYS_ARE_REMEMBERED = timedelta(days=1)
 
 
 class TimedOut(Exception):
-    pass
+    __stored_as__ = "TimedOut"
 
 
 async def run(

@@ -154,13 +154,8 @@ def _complete(standing: Standing, tool: AnyTool, call: CallRow) -> Arguments:
 
     if tool.effect is not call.effect:
         raise _Changed(f"the tool is now classed {tool.effect}")
-    done = tool.complete(call.arguments, call.label, can_store)
-    # An edit stays as it was typed, and so stays approved, unless it left something open.
-    is_approved = call.edited and arguments.is_as_sent(tool.parameters, call.arguments, done)
-    kept = [path for path in call.defaulted if path not in done.defaulted]
-    if is_approved or kept:
-        data = call.arguments if is_approved else done.data
-        done = arguments.load(tool.parameters, data, [*kept, *done.defaulted])
+    edit_of = call.defaulted if call.edited else None
+    done = tool.complete(call.arguments, label=call.label, edit_of=edit_of, can_store=can_store)
     call.arguments, call.defaulted = done.data, done.defaulted
     return done
 
