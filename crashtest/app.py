@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from crashtest.kinds import APIS, KINDS, RULE_LIMIT, Kind
-from latchwork import Agent, Call, Tool
+from latchwork import Agent, Call, Key, Tool
 from latchwork.agents.options import ToolOptions
 
 LEDGER = ("127.0.0.1", int(os.environ["CRASHTEST_LEDGER_PORT"]))
@@ -78,7 +78,7 @@ def _tool(name: str, kind: Kind) -> Tool[..., Any]:
     if kind.locks:
         options["resource"] = "account:{account}"
     if kind.keyed:
-        options["key"] = "{ref}"
+        options["key"] = Key(name, "{ref}")
     if kind.approver == "rule":
         options["auto_approve"] = lambda amount: amount < RULE_LIMIT
     made = Tool.from_schema(name, "A test.", PARAMETERS, _body(name, kind), kind.effect, **options)

@@ -65,7 +65,8 @@ PAYLOAD_FIELDS = {
 }
 PAYLOAD_VALUES = {
     Effect: "read write irreversible",
-    CallStatus: "proposed awaiting cleared blocked started succeeded failed refused unknown",
+    CallStatus: "proposed awaiting cleared blocked started succeeded failed refused unknown "
+    "unconfirmed",
     Occupation: "idle busy sleeping",
     Phase: "deciding acting waiting halted closing ended",
     RunStatus: "running waiting halted succeeded failed cancelled",

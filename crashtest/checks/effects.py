@@ -8,6 +8,8 @@ from crashtest.checks.case import Case, grouped
 from crashtest.evidence import Visit
 from crashtest.kinds import KINDS, RULE_LIMIT
 
+_MAY_HAVE_ACTED = ("succeeded", "unknown", "unconfirmed")
+
 
 def unapproved(case: Case) -> Iterator[str]:
     for visit in case.mutations:
@@ -44,13 +46,24 @@ def _is_on_record(case: Case, visit: Visit) -> bool:
 def repeated(case: Case) -> Iterator[str]:
     for ref, visits in grouped(case.mutations, lambda visit: visit.ref).items():
         kind = KINDS[visits[0].tool]
-        if kind.keyed:  # Another call may follow one that did not happen.
-            effects = [v for v in visits if v.took_effect and not case.denied_by_a_person(v)]
+        if kind.keyed:  # Another call may follow one that a person has given up on.
+            effects = [v for v in visits if v.took_effect and not _was_written_off(case, v, visits)]
             if len(effects) > 1:
                 yield f"The key {ref} took effect {len(effects)} times: {_names(effects)}."
         for tries in grouped(visits, lambda visit: _call_name(case, visit)).values():
             if len(tries) > 1 and not kind.idempotent:
                 yield f"{_name(tries[0])} is not idempotent, and ran {len(tries)} times."
+
+
+def _was_written_off(case: Case, visit: Visit, visits: list[Visit]) -> bool:
+    """Whether a person said that it had not happened, or approved a repeat when told of it."""
+    if (found := case.call_of(visit)) is None:
+        return False
+    name = f"call {found[1].label} of {visit.run}"
+    runs = (case.evidence.runs[each.run] for each in visits if each.run in case.evidence.runs)
+    approvals = (approval for record in runs for approval in record.approvals)
+    repeats = (it for it in approvals if it.status == "approved" and name in (it.note or ""))
+    return case.denied_by_a_person(visit) or any(repeats)
 
 
 def _call_name(case: Case, visit: Visit) -> str:
@@ -97,7 +110,7 @@ def misreported(case: Case) -> Iterator[str]:
     for visit in case.mutations:
         if (found := case.call_of(visit)) is None:
             yield f"{_name(visit)} ran, and no call is on record."
-        elif (status := found[1].status) in ("succeeded", "unknown") or not visit.took_effect:
+        elif (status := found[1].status) in _MAY_HAVE_ACTED or not visit.took_effect:
             continue
         elif not case.denied_by_a_person(visit):
             yield f"{_name(visit)} took effect, and is on record as {status}."

@@ -21,7 +21,10 @@ def lost_starts(case: Case) -> Iterator[str]:
 def lost_decisions(case: Case) -> Iterator[str]:
     for record in case.evidence.runs.values():
         decisions = [r for r in case.requests(record.job, "approve", "reject") if r.accepted]
+        withdrawn = {each.id for each in record.approvals if each.status == "withdrawn"}
         for approval, accepted in grouped(decisions, lambda request: request.subject).items():
+            if approval in withdrawn:  # A rejection may follow an approval until its call starts.
+                accepted = [each for each in accepted if each.action == "reject"] or accepted
             if len(accepted) > 1:
                 yield f"{len(accepted)} decisions on {approval} were accepted."
             elif problem := _fate_of_decision(case, record, accepted[0]):
@@ -32,12 +35,13 @@ def lost_decisions(case: Case) -> Iterator[str]:
 
 def _fate_of_decision(case: Case, record: RunRecord, decision: Request) -> str | None:
     approval = next((each for each in record.approvals if each.id == decision.subject), None)
-    statuses = ("approved", "stale") if decision.action == "approve" else ("rejected",)
+    statuses = ("approved", "stale") if decision.action == "approve" else ("rejected", "withdrawn")
+    decided_on = decision.body.get("arguments", decision.shown)
     if (
         approval is None
         or approval.status not in statuses
         or approval.decided_by != decision.principal
-        or approval.arguments != decision.body.get("arguments", decision.shown)
+        or (approval.status != "withdrawn" and approval.arguments != decided_on)
     ):
         return "is not what is on record"
     call = next(call for call in record.calls if call.label == approval.call)
@@ -53,7 +57,11 @@ def _lost_outcomes(case: Case, record: RunRecord) -> Iterator[str]:
     for call in record.calls:
         for request in case.outcomes(record, call):
             happened = request.body["outcomes"][call.label]["happened"]
-            if request.accepted and call.status != ("succeeded" if happened else "failed"):
+            came_late = any(
+                step.call == call.label and step.name == "late_result" for step in record.steps
+            )
+            due = "succeeded" if happened or came_late else "failed"
+            if request.accepted and call.status != due:
                 yield f"Call {call.label} of {record.run.id} is {call.status}, against a person."
 
 

@@ -25,7 +25,7 @@ def due_after(boundary: str, kind: Kind) -> Aftermath:
     if kind.idempotent:
         return Aftermath(bodies + 1, effects + 1, "succeeded")
     if kind.reconciles:
-        return Aftermath(bodies, effects, "succeeded" if effects else "failed")
+        return Aftermath(bodies, effects, "succeeded" if effects else "unconfirmed")
     return Aftermath(bodies, effects, "unknown")
 
 

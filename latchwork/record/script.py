@@ -86,7 +86,7 @@ class Script:
         """The last that was heard before the next step, or failing that the first after it."""
         rows, horizon = self.observed(source, key), self.horizon(call)
         if not rows and (recorded := self.calls.get(call or "")):
-            # Its key may have come from another run's call, or have been derived by an older release.
+            # Its key may have come from another run's call, or from an older release.
             rows = self.observed(source, recorded.key or recorded.own_key)
         heard = [row for row in rows if row.after_step < horizon] or rows[:1]
         return untag(heard[-1].value) if heard else MISSING

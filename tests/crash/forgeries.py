@@ -105,6 +105,7 @@ def a_call_on_a_resource_that_is_still_in_doubt(evidence):
 
 @noticed_by(effects.misreported, "on record as failed")
 def an_effect_that_reconcile_denied(evidence):
+    record(evidence, DENIED).calls[0].status = "failed"
     visit(evidence, DENIED).took_effect = time.time()
 
 

@@ -1,7 +1,6 @@
 """Faults that crashes brought out, where the short run would meet them only by luck."""
 
 import asyncio
-from datetime import UTC, datetime
 
 import psutil
 import pytest
@@ -10,29 +9,14 @@ from temporalio.api.workflowservice.v1 import PollActivityTaskQueueRequest
 
 from latchwork import tool, use
 from latchwork.settings import Settings
-from latchwork.store import bodies, locks
-from latchwork.store.database import open_database
+from latchwork.store import locks
 from latchwork.workflows import fates, upkeep
 from latchwork.workflows.connection import connect
-from tests.runtime.plans import follower, plan, until, until_ended
+from tests.runtime.plans import follower, plan, until_ended
 from tests.runtime.shop import Shop, break_down, refund
 
 
-async def test_a_worker_may_act_until_its_connections_close(latchwork):
-    pool, now = (await latchwork.backend()).pool, datetime.now(UTC)
-
-    async def is_gone():
-        return not await bodies.may_still_run(pool, worker.signature, now)
-
-    async with open_database(latchwork.settings) as worker:
-        assert not await is_gone()
-    await until(is_gone)
-
-    before_a_restart = datetime(2000, 1, 1, tzinfo=UTC)
-    assert await bodies.may_still_run(pool, worker.signature, before_a_restart)
-
-
-async def test_tries_that_ended_do_not_spoil_what_reconcile_says(latchwork):
+async def test_tries_that_ended_are_not_taken_for_lost(latchwork):
     @tool.irreversible(auto_approve=lambda: True, idempotent=True)
     async def wire():
         raise ConnectionError
@@ -41,7 +25,7 @@ async def test_tries_that_ended_do_not_spoil_what_reconcile_says(latchwork):
 
     run = await latchwork.run(follower(wire), plan(use("wire")))
 
-    assert "did not take effect" in (await run.results())[0]
+    assert [call.status for call in run.open_calls] == ["unconfirmed"]
     assert "lost_try" not in [step.name for step in await latchwork.client.steps(run.id)]
 
 

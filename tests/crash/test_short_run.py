@@ -27,10 +27,10 @@ def test_every_kind_of_fault_landed_and_every_boundary_was_met(evidence):
     assert {"failed", "stalled", "cut"} <= {prompt.treatment for prompt in evidence.prompts}
 
 
-def test_reconcile_is_not_believed_while_a_paused_worker_can_still_act(evidence):
+def test_what_reconcile_could_not_find_succeeds_once_its_paused_worker_wakes(evidence):
     job = "pause keyed_reconciled"
     steps = record(evidence, job).steps
-    [doubt] = (step for step in steps if step.status == "unknown")
+    [doubt] = (step for step in steps if step.status == "unconfirmed")
 
     assert visit(evidence, job).took_effect > doubt.created_at.timestamp()
     assert record(evidence, job).calls[0].status == "succeeded"

@@ -33,7 +33,7 @@ async def test_a_call_does_not_start_on_a_tool_whose_schema_changed(latchwork, p
     run = await latchwork.run(Agent("desk", model, tools=[refunder(paid)]), "Refund 1")
 
     @tool.irreversible
-    def refund(order: str, reason: str = ""):
+    def refund(order: str, reason: str):
         paid.append(order)
 
     await latchwork.serve(Agent("desk", model, tools=[refund]))

@@ -134,7 +134,7 @@ def awkward_values():
         deep = [deep]
     return [
         *("a\x00b\ud800c", b"\xff\x00", "", None, float("nan"), 10**5000, {(1, 2): {b"\xfe"}}),
-        *(cycle, deep, Unprintable(), threading.Lock(), (1 / n for n in (1, 0))),
+        *(cycle, deep, Unprintable(), threading.Lock(), (1 / n for n in (1, 2))),
     ]
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cache
 from itertools import product
 
-from latchwork.machine.call import CALL_TRANSITIONS, CallStatus, Effect
+from latchwork.machine.call import CALL_TRANSITIONS, IN_DOUBT, CallStatus, Effect
 from latchwork.machine.commands import Check, Close, Decide, Reply, Sleep, Start
 from latchwork.machine.events import Began, CallMoved, Closed, Decided, News, Slept, Woken
 from latchwork.machine.run import RunStatus, StopReason
@@ -61,7 +61,7 @@ def _raised(ceilings):
 
 def onward(status, effect, scope):
     """Where a row can go next. A read's outcome is never in doubt."""
-    allowed = scope.statuses - ({CallStatus.UNKNOWN} if effect is Effect.READ else set())
+    allowed = scope.statuses - (set(IN_DOUBT) if effect is Effect.READ else set())
     return [target for target in CALL_TRANSITIONS[status] if target in allowed]
 
 

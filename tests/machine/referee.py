@@ -21,7 +21,7 @@ PARKED = "a run waits or halts only for a reason that stands"
 WAKES = "no wake-up is lost"
 ENDS = "every run can end"
 
-RESULTS = (CallStatus.SUCCEEDED, CallStatus.FAILED, CallStatus.REFUSED)
+RESULTS = (CallStatus.SUCCEEDED, CallStatus.FAILED, CallStatus.REFUSED, CallStatus.UNCONFIRMED)
 _WAITING = (CallStatus.AWAITING, CallStatus.BLOCKED, CallStatus.UNKNOWN)
 _WORK = (Check, Start)
 

@@ -30,7 +30,7 @@ def turns(size, kinds, resources):
 
 _EVERY_STATUS = frozenset(CallStatus)
 # To the machine one result is like another.
-_ONE_RESULT = _EVERY_STATUS - {CallStatus.FAILED, CallStatus.REFUSED}
+_ONE_RESULT = _EVERY_STATUS - {CallStatus.FAILED, CallStatus.REFUSED, CallStatus.UNCONFIRMED}
 
 ONE_CALL = Scope(
     turns=[(), *turns(1, KINDS, ["a"])],
@@ -39,7 +39,7 @@ ONE_CALL = Scope(
 ONE_ROW = Scope(
     turns=turns(1, KINDS, ["a"]),
     ceilings=[{}],
-    statuses=_EVERY_STATUS - {CallStatus.FAILED},
+    statuses=_EVERY_STATUS - {CallStatus.FAILED, CallStatus.UNCONFIRMED},
     messages=FULL,
     late_faults=FULL,
 )

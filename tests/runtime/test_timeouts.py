@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from latchwork import tool, use
-from tests.runtime.plans import Hold, follower, plan, until_step
+from tests.runtime.plans import Hold, follower, plan, until_ended, until_step
 
 
 @pytest.fixture
@@ -57,7 +57,9 @@ async def test_a_hung_precondition_fails_closed(latchwork, unblock):
     assert "Nothing was executed" in (await run.results())[0]
 
 
-async def test_a_late_result_is_recorded_and_shown(latchwork, unblock):
+async def test_a_late_result_makes_the_call_a_success_and_its_run_goes_on(
+    latchwork, unblock, identical
+):
     @tool.irreversible(timeout=0.3)
     def wire():
         unblock.wait()
@@ -69,11 +71,10 @@ async def test_a_late_result_is_recorded_and_shown(latchwork, unblock):
     assert run.stop.reason == "unknown_outcome"
 
     unblock.set()
-    await until_step(run, "late_result")
+    await until_ended(latchwork, run)
 
-    assert (await run.wait()).open_calls[0].late_result == "Transfer 9"
-    await run.resume(outcomes={"1.0": {"happened": True}})
-    assert await run.results() == ["Transfer 9"]
+    assert (run.status, await run.results()) == ("succeeded", ["Transfer 9"])
+    await identical(run, follower(wire))
 
 
 async def test_an_async_tool_that_outlives_its_cancellation_is_still_in_doubt(latchwork):

@@ -110,10 +110,10 @@ async def test_nothing_more_starts_behind_an_unknown_call(latchwork, shop):
     ("answer", "status", "told"),
     [
         (lambda order: f"Receipt for {order}", "succeeded", "Receipt for A"),
-        (lambda: None, "succeeded", "did not take effect"),
+        (lambda: None, "succeeded", "may still take effect"),
         (break_down, "halted", "the outcome is unknown"),
     ],
-    ids=["it happened", "it did not", "no answer"],
+    ids=["it happened", "not found", "no answer"],
 )
 async def test_reconcile_asks_the_outside_system(latchwork, shop, answer, status, told):
     shop.before_paying = break_down
