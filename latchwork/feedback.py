@@ -8,17 +8,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from latchwork.names import stored_name
-from latchwork.text import as_text, clean, shorten
+from latchwork.text import as_text, causes, clean, shorten
 
 _NOT_EXECUTED = "Nothing was executed."
 _EXPLAIN = "Take another approach, or tell the user what could not be done."
-
-
-def causes(error: BaseException) -> list[BaseException]:
-    """The exceptions inside an exception group, at any depth, or else the error itself."""
-    if isinstance(error, BaseExceptionGroup):
-        return [cause for each in error.exceptions for cause in causes(each)]
-    return [error]
 
 
 def describe(error: BaseException) -> str:

@@ -51,6 +51,13 @@ def suggest(wrong: str, choices: Iterable[str]) -> str:
     return f"Choose from: {', '.join(names)}." if names else "There is none to choose from."
 
 
+def causes(error: BaseException) -> list[BaseException]:
+    """The exceptions inside an exception group, at any depth, or else the error itself."""
+    if isinstance(error, BaseExceptionGroup):
+        return [cause for each in error.exceptions for cause in causes(each)]
+    return [error]
+
+
 def jsonable(value: Any) -> JsonValue:
     """Any value as clean JSON data. What has no JSON form becomes its `repr`."""
     try:

@@ -17,7 +17,7 @@ from typing import Any
 
 from latchwork.agents import lazy
 from latchwork.agents.errors import Refused, Retry
-from latchwork.feedback import causes
+from latchwork.text import causes
 
 users_loop: contextvars.ContextVar[asyncio.AbstractEventLoop] = contextvars.ContextVar("users_loop")
 _current: contextvars.ContextVar["Running"] = contextvars.ContextVar("running")

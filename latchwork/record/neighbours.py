@@ -31,6 +31,10 @@ async def add_neighbour(db: Queryable, script: Script, due: Line) -> None:
     kin = replace(other, parent=run.id)
 
     rows: list[Row] = []
+    if came_late and await select(
+        db, CallRow, "misreported and fingerprint = $1", call.fingerprint
+    ):
+        return  # The export has that call, and it had already succeeded.
     if asked is None:
         wholes = (row for row in script.export.results if row.run == run.id)
         text = next((row.text for row in wholes if row.message == call.message), due.text)

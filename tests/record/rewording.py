@@ -52,5 +52,5 @@ def _reworded(constant):
     if isinstance(constant, CodeType):
         return constant.replace(co_consts=tuple(map(_reworded, constant.co_consts)))
     is_phrase = isinstance(constant, str) and re.search("[a-z] [a-z]", constant)
-    is_sql = is_phrase and re.search(r"\$\d|^\s*select ", constant)
+    is_sql = is_phrase and re.search(r"\$\d|^\s*select |status (=|in) ", constant)
     return constant.upper() if is_phrase and not is_sql else constant

@@ -186,7 +186,7 @@ async def test_a_start_whose_commit_lands_unheard_is_taken_back(
 async def test_a_read_is_not_fenced_out_by_a_worker_whose_clock_is_ahead(latchwork):
     hold, reads = Hold(), []
 
-    @tool.read
+    @tool.read(timeout=600)
     async def look():
         reads.append(1)
         return len(reads) > 1 or await hold()
