@@ -131,7 +131,7 @@ def done_but_erased(tool: str) -> str:
 def key_reused(tool: str, first_tool: str) -> str:
     return (
         f"{tool} was not run, because {first_tool} was already done for the same thing, with other "
-        f"arguments or for someone else. {_NOT_EXECUTED} Do not retry it, with this tool or "
+        f"arguments or for another caller. {_NOT_EXECUTED} Do not retry it, with this tool or "
         "another. Tell the user that it was already done."
     )
 

@@ -162,6 +162,6 @@ def _obstacle(run: Tied) -> str | None:
     if run.in_doubt:  # Without its arguments, nobody could find out, and so free its resource.
         calls = ", ".join(run.in_doubt)
         return (
-            f"has a call in doubt or still running ({calls}): resume it with the outcome, or wait"
+            f"has a call still running or in doubt ({calls}): resume it with the outcome, or wait"
         )
     return None if run.status.ended else f"is {run.status}: cancel it, or let it end"

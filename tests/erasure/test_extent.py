@@ -66,9 +66,12 @@ async def test_a_cached_reply_is_followed_and_served_no_more(latchwork, provider
 async def test_a_keyed_result_is_followed_even_to_another_principal(latchwork, shop, pool):
     ann = await latchwork.client_for("ann", "run", "erase")
     first = await latchwork.run(shop.agent, plan(refund(10)), client=ann, user="ada")
-    copy = await latchwork.run(shop.agent, plan(refund(10)), user="bob")
-    refused = await latchwork.run(shop.agent, plan(refund(11)), user="cat")
+    copy = await latchwork.run(shop.agent, plan(refund(10)), client=ann, user="ada")
+    refused = await latchwork.run(shop.agent, plan(refund(10)), user="cat")
     assert await copy.results() == ["Receipt 1"]
+    # The first release gave the result to other owners too, and its rows live on.
+    sql = "update runs set principal = 'tester', end_user = 'bob' where id = $1"
+    await pool.execute(sql, copy.id)
 
     for preview in (True, False):
         detail = await refusal(ann.erase(user="ada", preview=preview), 403)

@@ -35,16 +35,20 @@ async def test_an_idempotency_key_starts_no_second_run(latchwork, pool):
 
 
 async def test_a_business_key_runs_no_second_call(latchwork, shop, latchwork_workbench):
-    await latchwork.run(shop.agent, plan(refund(10)), user="ada")
-    await latchwork.client.erase(user="ada")
+    for order, user in (("A", None), ("B", "ada")):
+        first = await latchwork.run(shop.agent, plan(refund(10, order)), user=user)
+        await latchwork.client.erase(run=first.id)
 
-    run = await latchwork.run(shop.agent, plan(refund(10), refund(11)), user="ada")
+    run = await latchwork.run(shop.agent, plan(refund(10), refund(11)))
+    adas = await latchwork.run(shop.agent, plan(refund(10, "B")), user="ada")
 
+    # Nothing is left to show that the first call was Ada's own.
+    assert [step.status for step in await adas.steps("tool")] == ["refused"]
     same, other = await run.results()
     assert "already done" in same
     assert "erased" in same
     assert "with other arguments" in other
-    assert shop.paid == [("A", 10)]
+    assert shop.paid == [("A", 10), ("B", 10)]
     export = parse_export(await latchwork.client.export(run.id), run.id)
     assert (report := await replay(export, [shop.agent], latchwork_workbench)).identical, report
 
@@ -94,8 +98,8 @@ async def test_a_result_that_comes_after_the_erasure_is_not_stored(latchwork, po
     release, over = asyncio.Event(), threading.Event()
     await_late = perform._Trial._await_late
 
-    async def noticed(trial, outcome):
-        await await_late(trial, outcome)
+    async def noticed(*arguments):
+        await await_late(*arguments)
         over.set()
 
     @tool.write(timeout=0.01)

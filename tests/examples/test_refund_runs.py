@@ -31,7 +31,8 @@ async def test_a_small_refund_goes_by_rule_and_only_once(shop, latchwork):
     [receipt] = shop.ledger()
     assert paid(shop) == [("20114", "38.00")]
     assert receipt.confirmation in first.output
-    assert first.output == again.output == elsewhere.output
+    assert first.output == again.output
+    assert "already done" in elsewhere.output
     assert [approval.decided_by for approval in await first.approvals("approved")] == [RULE]
 
 
