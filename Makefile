@@ -9,7 +9,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile
 SYNCED := .venv/.synced
 
-.PHONY: demo test test-slow lint bench crash lock
+.PHONY: demo test test-slow test-release record-release lint bench crash lock
 
 demo: $(SYNCED)
 	$(BIN)/latchwork demo
@@ -20,6 +20,14 @@ test: $(SYNCED)
 # Whole commands, a browser, packaging, fuzzing and the longest walk of the machine.
 test-slow: $(SYNCED)
 	$(PYTEST) -m slow
+
+# Today's code against what earlier releases stored and documented. docs/releases.md explains both.
+test-release: $(SYNCED)
+	$(PYTEST) tests/release
+
+# `make record-release REF=COMMIT` adds a release's fixtures. REF="--help" lists the options.
+record-release: $(SYNCED)
+	$(BIN)/python scripts/record_release.py $(REF)
 
 lint: $(SYNCED)
 	$(BIN)/ruff check .

@@ -1,0 +1,26 @@
+"""The facts that have changed on purpose since a release. A fixture is never edited to match.
+
+A failing test prints the entry that would declare what it found. Add that to `DIFFERENCES`, with
+words from the line of CHANGELOG.md that tells users about the change.
+"""
+
+from dataclasses import dataclass
+
+ABSENT = "<absent>"
+"""This is the value of a fact that can no longer be observed, such as a field that was removed."""
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One fact whose value must be `now` today, although the release's fixture says `was`."""
+
+    release: str
+    subject: str
+    fact: str
+    was: object
+    now: object
+    changelog: str
+    """CHANGELOG.md must contain these words. Line breaks do not count."""
+
+
+DIFFERENCES: list[Difference] = []
