@@ -6,7 +6,7 @@ import time
 import httpx2
 
 ENDED = ("succeeded", "failed", "cancelled")
-PATIENCE_SECONDS = 90
+PATIENCE_SECONDS = 240
 
 
 def until(condition):

@@ -1,0 +1,98 @@
+"""Today's code takes over a release's Postgres and Temporal, and carries on with what is there."""
+
+import json
+from contextlib import ExitStack
+
+import pytest
+
+from tests.release.api import ENDED
+from tests.release.comparing import assert_all_kept, assert_kept
+from tests.release.releases import RELEASES
+from tests.release.replaying import agents_of, verdict, write_export
+from tests.release.upgrading import open_upgraded
+
+# The first test waits for the whole upgrade, which takes minutes on a busy machine.
+pytestmark = pytest.mark.timeout(900)
+
+
+def pytest_generate_tests(metafunc):
+    """Each release is loaded once, for all the tests, and has cases of its own."""
+    if "case" in metafunc.fixturenames:
+        cases = [(release, case) for release in RELEASES for case in release.facts("upgrade")]
+        metafunc.parametrize(("release", "case"), cases, ids=str)
+    else:
+        metafunc.parametrize("release", RELEASES, ids=str)
+
+
+@pytest.fixture(scope="module")
+def upgrade(tmp_path_factory):
+    """Upgrades a release when it is first asked for, and notes how its runs stood at that time."""
+    upgrades = {}
+
+    def once(release):
+        if release not in upgrades:
+            upgrades[release] = None
+            folder = tmp_path_factory.mktemp("upgrade")
+            upgraded = exits.enter_context(open_upgraded(release, folder))
+            stored = upgraded.stored()
+            exits.enter_context(upgraded.site.service("worker app.py")).expect("Serving")
+            upgrades[release] = upgraded, stored
+        assert upgrades[release], "The upgrade has failed in an earlier test."
+        return upgrades[release]
+
+    with ExitStack() as exits:
+        yield once
+
+
+@pytest.fixture
+def upgraded(upgrade, release):
+    return upgrade(release)[0]
+
+
+def test_the_migration_changes_no_run(release, upgrade):
+    assert_all_kept(release, "stored", upgrade(release)[1])
+
+
+def test_it_goes_as_it_would_have_under_the_release(release, case, upgraded):
+    facts = release.program("after").CASES[case](upgraded)
+
+    assert_kept(release, "upgrade", {case: facts})
+
+
+def test_a_run_left_waiting_is_approved_and_finishes(release, upgraded):
+    run = upgraded.runs["waiting_approval"]
+    [approval] = upgraded.api.pending(run)
+    assert (approval["arguments"], upgraded.site.effects(run)) == (
+        {"payee": "Acme", "amount": 420},
+        [],
+    )
+
+    outcome = upgraded.outcome(upgraded.api.decide(run))
+
+    assert (outcome["status"], outcome["effects"]) == ("succeeded", ["pay('Acme', 420)"])
+
+
+async def test_ended_runs_replay_from_the_migrated_database(
+    release, upgraded, replay_export, tmp_path
+):
+    stored, found = release.facts("stored"), {}
+    for name, run in upgraded.runs.items():
+        subject = f"export {name} with the app"
+        if stored[f"stored run {name}"]["status"] in ENDED and subject in release.facts("exports"):
+            path = write_export(upgraded.api.get(f"/runs/{run}/export"), tmp_path)
+            found[subject] = {"replay": await verdict(replay_export, path, *agents_of(release))}
+
+    assert found
+    assert_kept(release, "exports", found)
+
+
+def test_the_audit_chains_verify(release, upgraded):
+    """Chains that today's code has extended in the tests above are among these."""
+    verified = json.loads(
+        upgraded.site.command(
+            "audit verify --json", LATCHWORK_URL=upgraded.url, LATCHWORK_API_KEY=upgraded.api.key
+        )
+    )
+
+    assert verified["faults"] == []
+    assert verified["chains"] > len(upgraded.runs)
