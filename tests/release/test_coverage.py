@@ -6,9 +6,10 @@ from tests.release.releases import RELEASES
 
 pytestmark = pytest.mark.parametrize("release", RELEASES, ids=str)
 
-REFUSALS = {
+# `tool_changed` is left out, because a run that lived through a deploy does not replay.
+GUARDS = {
     *("unknown_tool", "invalid_arguments", "menu", "after", "precondition", "check_failed"),
-    *("permission", "repeat", "key", "tool_changed", "cancelled", "shape", "size", "dry_run"),
+    *("permission", "repeat", "key", "cancelled", "shape", "size", "dry_run"),
 }
 
 
@@ -37,5 +38,5 @@ def test_every_guard_and_decision_is_in_an_export_that_is_replayed(release):
 
     guards = {step["detail"].get("guard") for export in replayed for step in export["steps"]}
     decisions = {each["status"] for export in replayed for each in export["approvals"]}
-    assert guards >= REFUSALS - {"tool_changed"}
+    assert guards >= GUARDS
     assert decisions == {"pending", "approved", "rejected", "expired", "stale", "cancelled"}
