@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from latchwork.agents.parameters import InvalidValue
+from latchwork.store.connecting import CANNOT_WRITE
 from latchwork.store.database import UNREACHABLE
 from latchwork.store.errors import Conflict, Forbidden, Invalid, NotFound, StoreError
 from latchwork.text import as_text, clean
@@ -65,5 +66,6 @@ async def explain(_: Request, error: Exception) -> JSONResponse:
         )
     if isinstance(error, (StoreError, *UNREACHABLE)):
         log.warning("The database cannot be used: %r", error)
-        return problem(503, "The database is unreachable. Try again.", {"Retry-After": "1"})
+        state = "cannot write for now" if isinstance(error, CANNOT_WRITE) else "is unreachable"
+        return problem(503, f"The database {state}. Try again.", {"Retry-After": "1"})
     return problem(500, "The server failed. Its log has the cause.")

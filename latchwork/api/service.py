@@ -64,7 +64,7 @@ async def alive() -> dict[str, str]:
 
 @probes.get("/readyz")
 async def ready(backend: Services) -> dict[str, str]:
-    """Postgres and Temporal both answer."""
+    """Postgres can write, and Temporal answers."""
     if complaint := await backend.readiness.complaint():
         raise HTTPException(503, complaint, {"Retry-After": "1"})
     return {"status": "ok"}

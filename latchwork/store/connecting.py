@@ -11,20 +11,32 @@ from weakref import WeakSet
 
 import asyncpg
 
-from latchwork.store.errors import Unreachable
+from latchwork.store.errors import NewerSchema, Unreachable
+from latchwork.store.schema import APPLICATION_NAME
+
+CANNOT_WRITE = (
+    asyncpg.exceptions.DiskFullError,
+    asyncpg.exceptions.PostgresSystemError,  # Such as an I/O error.
+    asyncpg.exceptions.LockNotAvailableError,  # The server's `lock_timeout` has passed.
+    asyncpg.exceptions.ObjectInUseError,
+    asyncpg.exceptions.ReadOnlySQLTransactionError,  # During a failover.
+)
+"""Postgres answers, but for now it cannot carry out a write."""
 
 UNREACHABLE = (
+    *CANNOT_WRITE,
     Unreachable,
     asyncpg.InterfaceError,
+    asyncpg.InternalClientError,  # The server closed a connection that was idle.
     asyncpg.PostgresConnectionError,
     asyncpg.exceptions.OperatorInterventionError,
     asyncpg.exceptions.InsufficientResourcesError,
     asyncpg.exceptions.TransactionRollbackError,
-    asyncpg.exceptions.ReadOnlySQLTransactionError,  # During a failover.
+    asyncpg.exceptions.TransactionTimeoutError,
     asyncpg.exceptions.IdleInTransactionSessionTimeoutError,
-    asyncpg.exceptions.InvalidCachedStatementError,  # A newer release has migrated the schema.
+    asyncpg.exceptions.InvalidCachedStatementError,  # A table was altered under a statement.
 )
-"""Errors that pass by themselves."""
+"""Errors that say nothing about the request, which may work later. Workers wait them out."""
 
 ASK_EVERY_SECONDS = 0.5
 SILENCE_SECONDS = 2.5
@@ -103,7 +115,7 @@ class Connector:
                 connection_class=_Connection,
                 server_settings={
                     "search_path": "latchwork",
-                    "application_name": f"latchwork-{self.number}",
+                    "application_name": APPLICATION_NAME,
                     # A paused process must not hold a run's row lock for good.
                     "idle_in_transaction_session_timeout": "10s",
                 },
@@ -147,7 +159,7 @@ class Connector:
 
 
 def is_misconfigured(error: Unreachable) -> bool:
-    """Whether waiting would not help: a malformed URL, a wrong password, no such database."""
+    """Whether waiting would not help: a bad URL or password, no such database, a newer schema."""
     cause = error.__cause__
     is_refusal = isinstance(cause, asyncpg.PostgresError) and not isinstance(cause, UNREACHABLE)
-    return is_refusal or isinstance(cause, ValueError)
+    return is_refusal or isinstance(cause, ValueError) or isinstance(error, NewerSchema)

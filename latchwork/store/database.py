@@ -1,15 +1,16 @@
-"""The connection pool and the migrations."""
+"""The connection pool, and transactions."""
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, nullcontext
-from importlib.resources import files
 from typing import Any, TypeAlias, TypeVar
 
 import asyncpg
 
 from latchwork.settings import Settings
+from latchwork.store import schema
 from latchwork.store.connecting import UNREACHABLE as UNREACHABLE
 from latchwork.store.connecting import Connector, attributed, is_misconfigured
 from latchwork.store.errors import RequestError, StoreError, Unreachable
@@ -20,6 +21,18 @@ T = TypeVar("T")
 Connection: TypeAlias = "asyncpg.pool.PoolConnectionProxy[asyncpg.Record]"
 Queryable: TypeAlias = "asyncpg.Pool[asyncpg.Record] | Connection"
 
+# Changing a row finds a log that cannot be written. It can still work on a full disk, by reusing
+# room in a file, so a temporary table asks for a new file too.
+_TRIAL_WRITE = """
+    do $$ begin
+        update upkeep set single = true where exists (select from upkeep for update skip locked);
+        if has_database_privilege(current_database(), 'temporary') then
+            create temporary table trial_write on commit drop as select 1;
+        end if;
+    end $$
+"""
+_WRITE_EVERY_SECONDS = 1
+
 log = logging.getLogger(__name__)
 _uncommitted: dict[Connection, list[Change]] = {}
 
@@ -29,6 +42,7 @@ class Database:
         self.pool = pool
         self.connector = connector
         self.on_commit: Callable[[Change], Awaitable[None]] | None = None
+        self._wrote_at = float("-inf")
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Connection]:
@@ -43,22 +57,13 @@ class Database:
                 await self.on_commit(change)
 
     async def ping(self) -> None:
-        """A server that only reads is of no use, so this asks as a write would."""
-        await self.pool.execute("delete from outbox where false")
-
-    async def migrate(self) -> list[str]:
-        """Apply the migrations that are due, and return their names."""
-        async with self.transaction() as connection:
-            await take_turns(connection, "migrations")
-            await connection.execute("create schema if not exists latchwork")
-            await connection.execute(
-                "create table if not exists migrations (name text primary key)"
-            )
-            due = await _due_migrations(connection)
-            for name, sql in due.items():
-                await connection.execute(sql, timeout=3600)
-                await connection.execute("insert into migrations values ($1)", name)
-        return list(due)
+        """Raise unless Postgres can really write. A success holds for a second, since anyone may
+        ask for a probe."""
+        if time.monotonic() - self._wrote_at < _WRITE_EVERY_SECONDS:
+            await self.pool.execute("delete from outbox where false")
+        else:
+            await self.pool.execute(_TRIAL_WRITE)
+            self._wrote_at = time.monotonic()
 
 
 @asynccontextmanager
@@ -72,7 +77,11 @@ async def open_database(settings: Settings, *, impatient: bool = False) -> Async
         )
     connector = Connector(settings.database_url)
     pool = await asyncpg.create_pool(
-        connect=connector.connect, min_size=0, max_size=settings.pool_size, reset=_keep_session
+        connect=connector.connect,
+        init=schema.require_known,
+        min_size=0,
+        max_size=settings.pool_size,
+        reset=_keep_session,
     )
     try:
         async with connector.impatient() if impatient else nullcontext():
@@ -83,10 +92,11 @@ async def open_database(settings: Settings, *, impatient: bool = False) -> Async
 
 async def _checked(database: Database, settings: Settings) -> Database:
     try:
-        if settings.migrate:
-            await database.migrate()
-        elif await _due_migrations(database.pool):
-            raise StoreError("The database's schema is out of date. Run `latchwork migrate`.")
+        async with database.transaction() as connection:
+            if settings.migrate:
+                await schema.migrate(connection)
+            elif await schema.due(connection):
+                raise StoreError("The database's schema is out of date. Run `latchwork migrate`.")
     except Unreachable as error:
         raise StoreError(str(error)) if is_misconfigured(error) else error from None
     except UNREACHABLE as error:
@@ -136,14 +146,6 @@ async def insist(
         except despite as error:
             log.warning("A write to Postgres failed (%r); trying again.", error)
             await asyncio.sleep(1)
-
-
-async def _due_migrations(db: Queryable) -> dict[str, str]:
-    applied = []
-    if await db.fetchval("select to_regclass('migrations') is not null"):
-        applied = [row["name"] for row in await db.fetch("select name from migrations")]
-    scripts = sorted((files(__package__) / "migrations").iterdir(), key=lambda path: path.name)
-    return {path.name: path.read_text("utf-8") for path in scripts if path.name not in applied}
 
 
 async def _keep_session(_: "asyncpg.Connection[Any]") -> None:

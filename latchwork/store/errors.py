@@ -27,3 +27,7 @@ class StoreError(Exception):
 
 class Unreachable(StoreError):
     """The database does not answer, for now."""
+
+
+class NewerSchema(Unreachable):
+    """A newer release has migrated the database. A process that is already running only waits."""

@@ -5,6 +5,8 @@ from contextlib import asynccontextmanager
 
 import asyncpg
 
+from latchwork.settings import Settings
+from latchwork.store.database import open_database
 from latchwork.store.errors import StoreError
 from latchwork.store.rows import new_id
 
@@ -39,6 +41,8 @@ async def emptied(url: str, *, replace: bool) -> AsyncIterator[None]:
             yield
             if not await has("latchwork.runs"):
                 raise StoreError("The file is a dump, but has none of Latchwork's data.")
+            async with open_database(Settings(database_url=url, migrate=True)):
+                pass  # A backup that cannot be migrated must not replace anything.
         except BaseException:
             await connection.execute(
                 f"drop schema latchwork cascade; alter schema {aside} rename to latchwork"

@@ -11,10 +11,12 @@ from temporalio.client import Client
 
 from latchwork.config import ConfigError
 from latchwork.settings import Settings
+from latchwork.store.connecting import CANNOT_WRITE
 from latchwork.store.database import Database
 from latchwork.workflows.connection import ping
 
 READY_SECONDS = 2
+_SILENT = "does not answer"
 log = logging.getLogger(__name__)
 
 
@@ -26,25 +28,25 @@ class Readiness:
             await ping(await temporal(), READY_SECONDS)
 
         self._pings = {"Postgres": database.ping, "Temporal": ping_temporal}
-        self._asking: dict[str, asyncio.Task[bool]] = {}
+        self._asking: dict[str, asyncio.Task[str]] = {}
 
     async def complaint(self) -> str | None:
         for name in self._pings:
             if name not in self._asking or self._asking[name].done():
-                self._asking[name] = asyncio.create_task(self._answers(name))
+                self._asking[name] = asyncio.create_task(self._fault(name))
         asking = dict(self._asking)
         # They are left to finish, since cancelling a query also waits for Postgres.
         done, _ = await asyncio.wait(asking.values(), timeout=READY_SECONDS)
-        missing = [name for name, task in asking.items() if not (task in done and task.result())]
-        return " ".join(f"{name} does not answer." for name in missing) or None
+        faults = {name: task.result() if task in done else _SILENT for name, task in asking.items()}
+        return " ".join(f"{name} {fault}." for name, fault in faults.items() if fault) or None
 
-    async def _answers(self, name: str) -> bool:
+    async def _fault(self, name: str) -> str:
         try:
             await self._pings[name]()
         except Exception as error:
             log.warning("Not ready, for want of %s: %s", name, error)
-            return False
-        return True
+            return "cannot write" if isinstance(error, CANNOT_WRITE) else _SILENT
+        return ""
 
 
 @asynccontextmanager

@@ -1,0 +1,113 @@
+"""The schema's migrations, and the checks that keep two releases of Latchwork off one database.
+
+A release is known by the number of its last migration, which it puts in the `application_name` of
+every connection. A migration is refused while an older release is connected, and a new connection
+is refused once the schema is newer than its release. Both checks take one advisory lock, so a
+process that connects during a migration cannot slip between them.
+"""
+
+import asyncio
+import re
+from importlib.resources import files
+from typing import Any, TypeAlias
+
+import asyncpg
+
+from latchwork.store.errors import NewerSchema, StoreError
+from latchwork.text import digest
+
+_Connection: TypeAlias = "asyncpg.Connection[Any] | asyncpg.pool.PoolConnectionProxy[Any]"
+
+_SCRIPTS = {path.name: path for path in (files("latchwork.store") / "migrations").iterdir()}
+NUMBER = int(max(_SCRIPTS)[:4])
+"""The number of this release's last migration."""
+APPLICATION_NAME = f"latchwork-schema-{NUMBER}"
+
+# The first release put a random number after `latchwork-`, and no schema.
+_NAME = re.compile(r"latchwork-(?:schema-(?P<schema>\d+)|\d+)")
+_LOCK = int(digest(["migrations"])[:15], 16)
+_CLOSING_TRIES, _CLOSING_SECONDS = 10, 0.1
+
+
+async def migrate(connection: _Connection) -> list[str]:
+    """Apply the migrations that are due, and return their names.
+
+    Args:
+        connection: It must be in a transaction.
+
+    Raises:
+        StoreError: A migration is due, and a process of an older release is connected.
+    """
+    await connection.execute("select pg_advisory_xact_lock($1)", _LOCK)
+    if names := await due(connection):
+        await _require_no_older_release(connection)
+        await connection.execute("create schema if not exists latchwork")
+        await connection.execute("create table if not exists migrations (name text primary key)")
+    for name in names:
+        await connection.execute(_SCRIPTS[name].read_text("utf-8"), timeout=3600)
+        await connection.execute("insert into migrations values ($1)", name)
+    return names
+
+
+async def due(connection: _Connection) -> list[str]:
+    """Return the names of the migrations that the database lacks, in order.
+
+    Args:
+        connection: Any connection to the database.
+
+    Raises:
+        NewerSchema: The database has a migration that this release lacks.
+    """
+    applied = set()
+    # `to_regclass` can answer from a cache that a migration has just made stale.
+    exists = "select true from pg_tables where schemaname = 'latchwork' and tablename = $1"
+    if await connection.fetchval(exists, "migrations"):
+        applied = {name for (name,) in await connection.fetch("select name from migrations")}
+    if unknown := applied - _SCRIPTS.keys():
+        raise NewerSchema(
+            f"A newer release of Latchwork has migrated this database (to {max(unknown)}, and this "
+            f"release stops at {max(_SCRIPTS)}). Run that release, or restore an earlier backup."
+        )
+    return sorted(_SCRIPTS.keys() - applied)
+
+
+async def require_known(connection: _Connection) -> None:
+    """Refuse a new connection if the schema is newer than this release.
+
+    A process that was cut off from Postgres is invisible to a migration, so it must look again
+    whenever it connects.
+
+    Args:
+        connection: The new connection.
+    """
+    # This waits for a migration that is under way. Any later one will see this connection.
+    await connection.execute(f"select pg_advisory_xact_lock_shared({_LOCK})")
+    await due(connection)
+
+
+async def _require_no_older_release(connection: _Connection) -> None:
+    # Postgres lists a connection for a moment after its process has exited.
+    for _ in range(_CLOSING_TRIES):
+        if not (older := await _older_connections(connection)):
+            return
+        await asyncio.sleep(_CLOSING_SECONDS)
+    raise StoreError(
+        "The schema cannot be migrated while an older release of Latchwork is connected to this "
+        "database. Stop its workers and API processes, run `latchwork migrate`, and then start the "
+        f"new ones. Its connections, in pg_stat_activity: {', '.join(older)}."
+    )
+
+
+async def _older_connections(connection: _Connection) -> list[str]:
+    # Within a transaction, Postgres would otherwise repeat its first answer.
+    await connection.execute("select pg_stat_clear_snapshot()")
+    # Of another role's connections most columns are null, but these three are always shown.
+    records = await connection.fetch(
+        """select distinct application_name, usename from pg_stat_activity
+           where datname = current_database() order by 1, 2"""
+    )
+    return [
+        f"{name} (role {role})"
+        for name, role in records
+        if (found := _NAME.fullmatch(name or "")) and int(found["schema"] or 0) < NUMBER
+    ]
