@@ -15,7 +15,7 @@ from latchwork.activities.runtime import Runtime
 from latchwork.agents.witness import Notebook
 from latchwork.machine.call import Effect
 from latchwork.machine.run import StopReason
-from latchwork.store import workers
+from latchwork.store import deploys
 from latchwork.store.database import UNREACHABLE
 from latchwork.store.glances import Glance, NeedsLock, glance, open_unlocked
 from latchwork.store.ledger import Ledger, open_ledger
@@ -145,7 +145,7 @@ class Attempt:
             except Stopped as raised:
                 stop = raised
             except NotHere as lack:
-                if await workers.versions(self.pool, lack.run.task_queue, lack.run.agent):
+                if await deploys.has_agent(self.pool, lack.run):
                     raise
                 detail = f"No worker has the agent {lack.run.agent}. The run goes on once one does."
                 stop = Stopped(StopReason.UNSERVED, detail)
