@@ -15,6 +15,8 @@ class Settings(BaseSettings):
     temporal_ui: str | None = None
     """The address of Temporal's web UI, for links."""
     task_queue: str = "latchwork"
+    app_version: str | None = Field(default=None, max_length=200)
+    """Joins the version that is derived from the code, for differences in configuration."""
     migrate: bool = True
     """False leaves migrations to `latchwork migrate`."""
     pool_size: PositiveInt = 10

@@ -3,15 +3,16 @@
 import asyncio
 import logging
 import threading
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import timedelta
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import temporalio.worker
 import uvloop
+from temporalio.client import Client
 
 from latchwork import gateway, telemetry, webhooks
 from latchwork.activities.call.rekeying import rekey
@@ -22,8 +23,9 @@ from latchwork.agents.agent import Agent, Lifespan
 from latchwork.agents.definition import Definition, Stage
 from latchwork.agents.delegation import below
 from latchwork.agents.errors import DeclarationError
+from latchwork.agents.version import version_of
 from latchwork.settings import Settings
-from latchwork.store import bodies, restores, retention
+from latchwork.store import bodies, deploys, restores, retention
 from latchwork.store.caps import read_caps
 from latchwork.store.database import UNREACHABLE, Database, open_database
 from latchwork.store.watch import RunWatch
@@ -32,6 +34,7 @@ from latchwork.workflows.chores import repeating
 from latchwork.workflows.connection import connect_for
 from latchwork.workflows.dispatch import Dispatcher
 from latchwork.workflows.on_request import AgentWorkflow
+from latchwork.workflows.polling import Polling
 from latchwork.workflows.readiness import probed
 from latchwork.workflows.run import RunWorkflow
 from latchwork.workflows.schedules import FiringWorkflow
@@ -39,6 +42,10 @@ from latchwork.workflows.schedules import FiringWorkflow
 CANCEL_POLL_SECONDS = 0.25
 LEAVE_SECONDS = 8
 """For reporting and closing, after the drain. To give up then is as safe as to crash."""
+_STANDS_BY = (
+    "This worker's version, %s, is older than the current one, so it stands by until that one's "
+    "workers have stopped. To make it take over now, give it a new LATCHWORK_APP_VERSION."
+)
 log = logging.getLogger(__name__)
 
 
@@ -66,12 +73,19 @@ class Worker:
         self._stop: Future[None] = _uncancellable()
         self._stopped: Future[None] = _uncancellable()
 
+    @cached_property
+    def version(self) -> str:
+        """The version of the application. Only workers of the current one take work."""
+        return version_of(self._agents, self._published, self._settings.app_version)
+
     async def run(self) -> None:
         async with self:
             await asyncio.wrap_future(self._stopped)
 
     async def __aenter__(self) -> Self:
         self._stop, self._stopped, ready = _uncancellable(), _uncancellable(), _uncancellable()
+        # The version is fixed here, before a lifespan can change any value that it covers.
+        log.info("The application's version is %s.", self.version)
         async with AsyncExitStack() as exits:
             served = await self._enter_lifespans(exits)
             serving = self._serve(served, asyncio.get_running_loop(), ready)
@@ -128,7 +142,13 @@ class Worker:
             client = await connect_for(database, settings)
             watch = await exits.enter_async_context(RunWatch(database).beating(CANCEL_POLL_SECONDS))
             runtime = Runtime(
-                database, gateway.Gateway(), served, watch, self._caps, settings.claims_seconds
+                database,
+                gateway.Gateway(),
+                served,
+                watch,
+                self._caps,
+                settings.claims_seconds,
+                self.version,
             )
             exits.push_async_callback(runtime.aclose)
             for each in served.values():
@@ -137,8 +157,8 @@ class Worker:
             if self._endpoints is not None:
                 delivering = webhooks.delivering(database, settings.task_queue, self._endpoints)
                 await exits.enter_async_context(delivering)
-            await restores.check(database)
-            await rekey(database.pool, served.values())
+            await self._patiently(partial(restores.check, database))
+            await self._patiently(partial(rekey, database.pool, served.values()))
             free_locks = partial(bodies.end_lapsed, database)
             await exits.enter_async_context(repeating(1, free_locks, "Cannot free lapsed locks"))
             present = await exits.enter_async_context(AsyncExitStack())
@@ -149,39 +169,66 @@ class Worker:
             )
             await exits.enter_async_context(Dispatcher(settings, database, client).sweeping())
             await exits.enter_async_context(probed(settings, database, client, self._stop.done))
-            async with temporalio.worker.Worker(
-                client,
-                task_queue=settings.task_queue,
-                workflows=[RunWorkflow, FiringWorkflow, AgentWorkflow],
-                activities=activities_of(runtime),
-                graceful_shutdown_timeout=timedelta(seconds=settings.drain_seconds),
-                max_heartbeat_throttle_interval=timedelta(seconds=settings.heartbeat_seconds / 5),
-                # How long a run waits for the worker that last had it, which may be dead.
-                sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
-                # Temporal writes a task to its database unless a poll is waiting for it.
-                workflow_task_poller_behavior=temporalio.worker.PollerBehaviorSimpleMaximum(20),
-            ):
-                ready.set_result(None)
-                await asyncio.wrap_future(self._stop)
-                await present.aclose()  # A draining worker serves nothing new.
+            polling = self._polling(client, runtime)
+            exits.push_async_callback(polling.drain, settings.drain_seconds)
+            exits.push_async_callback(present.aclose)  # A draining worker serves nothing new.
+            await polling.update()
+            if polling.stands_by:
+                log.warning(_STANDS_BY, self.version)
+            ready.set_result(None)
+            await polling.follow(until=asyncio.wrap_future(self._stop))
+
+    def _polling(self, client: Client, runtime: Runtime) -> Polling:
+        settings = self._settings
+
+        async def is_current() -> bool:
+            return self.version == await deploys.current(runtime.database.pool, settings.task_queue)
+
+        make_worker = partial(
+            temporalio.worker.Worker,
+            client,
+            task_queue=settings.task_queue,
+            workflows=[RunWorkflow, FiringWorkflow, AgentWorkflow],
+            activities=activities_of(runtime),
+            max_heartbeat_throttle_interval=timedelta(seconds=settings.heartbeat_seconds / 5),
+            # How long a run waits for the worker that last had it, which may be dead.
+            sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
+            # Temporal writes a task to its database unless a poll is waiting for it.
+            workflow_task_poller_behavior=temporalio.worker.PollerBehaviorSimpleMaximum(20),
+        )
+        return Polling(make_worker, is_current)
 
     @asynccontextmanager
     async def _presence(self, database: Database) -> AsyncIterator[None]:
-        """Publish the agents, and be known as a live worker."""
+        """Be known as a live worker, which publishes the agents if their version is the newest."""
         interval = self._settings.heartbeat_seconds / 2
         presence = Presence(
             self._settings.task_queue,
+            self.version,
             served=[definition for _, definition in self._agents.values()],
-            listed=[self._agents[name][1] for name in self._published],
+            listed=sorted(self._published),
             lease=timedelta(seconds=3 * interval),
         )
         try:
-            await (renew := partial(presence.renew, database))()
+            await self._patiently(renew := partial(presence.renew, database))
             async with repeating(interval, renew, "Cannot show that this worker is alive"):
                 yield
         finally:
-            with suppress(TimeoutError, *UNREACHABLE):  # The lease runs out anyway.
-                await asyncio.wait_for(presence.end(database.pool), 1)
+            # The lease runs out anyway, and the other workers then hold the election.
+            with suppress(TimeoutError, DeclarationError, *UNREACHABLE):
+                await asyncio.wait_for(presence.end(database), 1)
+
+    async def _patiently(self, step: Callable[[], Awaitable[object]]) -> None:
+        """Repeat a step of the start-up while Postgres cannot take it, until told to stop."""
+        while True:
+            try:
+                await step()
+                return
+            except UNREACHABLE as error:
+                if self._stop.done():
+                    raise
+                log.warning("The worker starts once Postgres can write: %r", error)
+                await asyncio.sleep(1)
 
 
 def _models_of(agent: Agent) -> dict[Stage, dict[str, Any]]:

@@ -35,6 +35,8 @@ class Runtime:
     watch: RunWatch
     caps: Caps
     claims_seconds: float = float("inf")
+    version: str | None = None
+    """The version of the application that this worker has. A replay has none."""
     transcripts: TranscriptCache = field(default_factory=TranscriptCache)
     relay: Relay = field(default_factory=Relay)
     indexes: dict[tuple[str, bool], ToolIndex] = field(default_factory=dict)

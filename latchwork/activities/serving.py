@@ -1,31 +1,38 @@
-"""In a rolling deploy, work can land on a worker whose code is too old for it, or too new.
+"""Handing work back, where a deploy has replaced this worker's version of the application.
 
-It is passed on while any live worker has the right tools, so that no approval is wasted and the
-model's menu does not flicker. Once none has, the model is told that a tool has changed.
+Such a worker soon stops polling (see `workflows/polling.py`). This covers the work that reaches it
+before then, and the calls that it was still checking.
 """
 
 from latchwork.activities.attempt import NotHere
 from latchwork.activities.standing import Standing
-from latchwork.agents.definition import Definition
-from latchwork.store import workers
+from latchwork.machine.call import Effect
+from latchwork.store import deploys
 from latchwork.store.rows import CallRow
 
 
 async def leave_to_another(standing: Standing, call: CallRow | None = None) -> None:
-    """A call needs its own tool, and a turn all that the run pinned."""
-    run, own = standing.run, standing.served.definition
-    if call:
-        needed = {call.tool: call.signature}
-    elif own.digest == run.definition:
-        return
-    else:
-        needed = {name: each.signature for name, each in standing.pinned.tools.items()}
+    """Raise `NotHere` unless this worker's code may decide what happens next.
 
-    def fits(version: Definition) -> bool:
-        tools = version.tools
-        return all(name in tools and tools[name].signature == it for name, it in needed.items())
+    Asking costs a query. So a turn or a plain read goes ahead without one, if its run pinned the
+    very definition that this worker has.
 
-    if not fits(own):
-        others = await workers.versions(standing.attempt.pool, run.task_queue, run.agent)
-        if any(map(fits, others)):
-            raise NotHere(run)
+    Args:
+        standing: The run.
+        call: The call that is about to be checked, started or recovered. None stands for a turn.
+    """
+    only_reads = call is None or (call.effect is Effect.READ and not call.child)
+    if not (only_reads and standing.served.definition.digest == standing.run.definition):
+        await require_current(standing)
+
+
+async def require_current(standing: Standing) -> None:
+    """Raise `NotHere` unless this worker has the current version.
+
+    Args:
+        standing: The run, whose task queue is the one in question.
+    """
+    attempt, run = standing.attempt, standing.run
+    own = attempt.runtime.version
+    if own and own != await deploys.current(attempt.pool, run.task_queue):
+        raise NotHere(run)

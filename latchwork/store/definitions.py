@@ -1,6 +1,6 @@
 """The agents that workers have published, and every definition that a run ever pinned."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from latchwork.agents.definition import Definition
 from latchwork.store.database import Connection, Queryable
@@ -13,19 +13,19 @@ from latchwork.transcript import ToolSpec
 _known: dict[str, Definition] = {}
 
 
-async def publish(
-    connection: Connection, task_queue: str, definitions: Sequence[Definition]
-) -> None:
-    """Make these the agents of a task queue, in place of any before them."""
+async def publish(connection: Connection, task_queue: str, agents: Mapping[str, str]) -> None:
+    """Make these the agents of a task queue, in place of any before them.
+
+    Args:
+        connection: It must be in a transaction.
+        task_queue: The application's queue.
+        agents: The digest of each agent's stored definition, by its name.
+    """
     await connection.execute("lock table agents in share row exclusive mode")
-    await require_free(connection, task_queue, (each.name for each in definitions))
+    await require_free(connection, task_queue, agents)
     await connection.execute("delete from agents where task_queue = $1", task_queue)
-    for definition in definitions:
-        await keep(connection, definition)
-        await connection.execute(
-            "insert into agents values ($1, $2, $3)",
-            *(definition.name, definition.digest, task_queue),
-        )
+    for name, digest in agents.items():
+        await connection.execute("insert into agents values ($1, $2, $3)", name, digest, task_queue)
 
 
 async def keep(db: Queryable, definition: Definition) -> None:

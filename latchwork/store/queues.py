@@ -22,7 +22,11 @@ async def retire(db: Queryable, task_queue: str) -> list[str]:
     alive = "select true from workers where task_queue = $1 and alive_until > now()"
     if await db.fetchval(alive, task_queue):
         raise Conflict(f"A worker still serves the task queue {task_queue!r}. Stop it first.")
-    gone = await db.fetch("delete from agents where task_queue = $1 returning name", task_queue)
+    gone = await db.fetch(
+        """with forgotten as (delete from deploys where task_queue = $1)
+           delete from agents where task_queue = $1 returning name""",
+        task_queue,
+    )
     if not gone:
         known = sorted({row["task_queue"] for row in await db.fetch("select * from agents")})
         hint = suggest(task_queue, known) if known else ""

@@ -5,18 +5,21 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from latchwork.agents.definition import Definition
-from latchwork.store import definitions
+from latchwork.store import definitions, deploys
 from latchwork.store.database import Database, Queryable
+from latchwork.store.queues import require_free
 from latchwork.store.rows import new_id
 from latchwork.store.sweeps import OPEN
 
 _ON_QUEUE = "select from workers where task_queue = runs.task_queue and alive_until > now()"
-_WITH_AGENT = f"{_ON_QUEUE} and agents ? runs.agent"
+_WITH_AGENT = f"""{_ON_QUEUE} and agents ? runs.agent
+                  and version = {deploys.latest("version", "runs.task_queue")}"""
 
 UNSERVED = f"""case
     when runs.status in ('succeeded', 'failed', 'cancelled') or exists ({_WITH_AGENT}) then null
     when exists ({_ON_QUEUE}) then format(
-        'No worker on the task queue %s has the agent %s.', runs.task_queue, runs.agent)
+        'No worker of the current version on the task queue %s has the agent %s.',
+        runs.task_queue, runs.agent)
     else format('No worker is running on the task queue %s.', runs.task_queue) end"""
 """Why nothing can move the run of a row of `runs`, or null."""
 
@@ -33,52 +36,66 @@ _RENEWAL = """
 
 @dataclass(frozen=True)
 class Presence:
+    """One worker's row, which shows for as long as its lease lasts that the worker is alive.
+
+    Args:
+        task_queue: The application's queue.
+        version: The version of the application that the worker has.
+        served: Its agents, sub-agents included.
+        listed: The names of those that callers may start.
+        lease: How long the worker counts as alive after each renewal.
+        id: Names the row.
+    """
+
     task_queue: str
+    version: str
     served: Sequence[Definition]
-    listed: Sequence[Definition]
-    """Those that callers may start. Any other is only a parent's to start."""
+    listed: Sequence[str]
     lease: timedelta
     id: str = field(default_factory=lambda: new_id("worker"))
 
     async def renew(self, database: Database) -> None:
-        """A queue's agents are those of its newest live worker, or of the last that there was."""
-        agents = {each.name: each.digest for each in self.served}
+        """Create or extend the lease, and replace a current version whose workers have died.
+
+        Args:
+            database: The database.
+
+        Raises:
+            DeclarationError: Another queue holds the name of one of the agents.
+        """
         if not await database.pool.fetchval(_RENEWAL, self.id, self.lease):
+            await self._join(database)
+        await self._elect(database)
+
+    async def end(self, database: Database) -> None:
+        """Give up the lease. If this was its version's last worker, another version takes over.
+
+        Args:
+            database: The database.
+        """
+        await database.pool.execute("delete from workers where id = $1", self.id)
+        await self._elect(database)
+
+    async def _elect(self, database: Database) -> None:
+        if await deploys.is_election_due(database.pool, self.task_queue):
+            async with database.transaction() as connection:
+                await deploys.elect(connection, self.task_queue)
+
+    async def _join(self, database: Database) -> None:
+        agents = {each.name: each.digest for each in self.served}
+        async with database.transaction() as connection:
+            await deploys.lock(connection, self.task_queue)
+            await require_free(connection, self.task_queue, self.listed)
             for definition in self.served:
-                await definitions.keep(database.pool, definition)
-            await database.pool.execute(
+                await definitions.keep(connection, definition)
+            await connection.execute(
                 """with forgotten as (
                        delete from workers where alive_until < now() - interval '1 day')
-                   insert into workers (id, task_queue, agents, alive_until)
-                   values ($1, $2, $3::json::jsonb, now() + $4)""",
-                *(self.id, self.task_queue, agents, self.lease),
+                   insert into workers (id, task_queue, version, agents, listed, alive_until)
+                   values ($1, $2, $3, $4::json::jsonb, $5, clock_timestamp() + $6)""",
+                *(self.id, self.task_queue, self.version, agents, self.listed, self.lease),
             )
-        if await database.pool.fetchval(
-            """select id = $1 and not published from workers
-               where task_queue = $2 and alive_until > now() order by started_at desc limit 1""",
-            *(self.id, self.task_queue),
-        ):
-            async with database.transaction() as connection:
-                await definitions.publish(connection, self.task_queue, self.listed)
-                await connection.execute(
-                    "update workers set published = (id = $1) where task_queue = $2",
-                    *(self.id, self.task_queue),
-                )
-
-    async def end(self, db: Queryable) -> None:
-        await db.execute("delete from workers where id = $1", self.id)
-
-
-async def versions(db: Queryable, task_queue: str, agent: str) -> list[Definition]:
-    """The agent as each of the queue's live workers has it. It is a worker that asks, so if none
-    shows as live, the leases are out of date and prove nothing."""
-    records = await db.fetch(
-        """select distinct agents->>$2 from workers where task_queue = $1 and agents ? $2
-           and (alive_until > now() or not exists (
-               select from workers where task_queue = $1 and alive_until > now()))""",
-        *(task_queue, agent),
-    )
-    return [await definitions.get(db, digest) for (digest,) in records]
+            await deploys.elect(connection, self.task_queue)
 
 
 async def count_alive(db: Queryable) -> int:

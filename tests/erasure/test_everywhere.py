@@ -30,7 +30,8 @@ KEPT = {
     "paused_tools": "name paused_by",
     "rate_uses": "name",
     "webhooks": "task_queue name events agents",
-    "workers": "id task_queue agents",
+    "workers": "id task_queue agents version listed",
+    "deploys": "task_queue version agents",
     "upkeep": "copy namespace evidence",
     "migrations": "name",
 }

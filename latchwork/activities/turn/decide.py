@@ -8,7 +8,7 @@ from latchwork.activities.call import proposals
 from latchwork.activities.deciders import handoff, pipeline, planning, reflexion, search
 from latchwork.activities.metering import Deferred
 from latchwork.activities.serving import leave_to_another
-from latchwork.activities.standing import Grant, Standing, read_standing
+from latchwork.activities.standing import Grant, Standing, read_standing, require_alive
 from latchwork.activities.turn import briefing, think, undo
 from latchwork.agents.strategies import LATS, PlanAndExecute, Reflexion, Strategy
 from latchwork.machine.commands import Decide
@@ -43,8 +43,9 @@ async def _decide(attempt: Attempt, command: Decide) -> Decided:
     if run.turn >= command.turn:
         async with attempt.ledger() as ledger:
             return Decided(calls=proposals.states(standing, await ledger.calls(command.turn)))
-    grant = await standing.admit()
+    require_alive(run)
     await leave_to_another(standing)
+    grant = await standing.admit()
     standing.context()  # Before a token is spent on an input that the agent cannot take.
     if run.undoes:
         return await undo.next_reversal(standing, run.undoes)
