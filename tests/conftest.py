@@ -25,6 +25,7 @@ SLOW = (
     "tests/deploy/test_memory.py",
     "tests/deploy/test_outages.py",
     "tests/deploy/test_rate.py::test_the_client",
+    "tests/deploy/test_version.py",
     "tests/embedded/test_faults.py",
     "tests/erasure/test_command.py",
     "tests/erasure/test_everywhere.py::test_a_user",

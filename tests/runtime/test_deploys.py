@@ -2,7 +2,7 @@
 
 import pytest
 
-from latchwork import Agent, tool, use
+from latchwork import Agent, Worker, tool, use
 from tests.provider import APIS, Say, Use
 from tests.runtime.plans import follower, plan
 from tests.runtime.shop import Shop, refund
@@ -82,3 +82,18 @@ async def test_a_tool_deployed_after_the_start_is_out_of_reach(latchwork, shop):
     await run.approve()
 
     assert "no tool named 'wipe'" in (await run.results())[1]
+
+
+async def test_an_old_worker_starts_nothing_that_a_tighter_rule_forbids(latchwork):
+    def shop_with_limit(limit):
+        return Shop(auto_approve=lambda amount: amount < limit)
+
+    old, new = shop_with_limit(100), shop_with_limit(10)
+    await latchwork.serve(old.agent)
+
+    async with Worker([new.agent], latchwork.settings):
+        runs = [await latchwork.start(old.agent, plan(refund(50, order))) for order in "ABCD"]
+        assert [(await run.wait()).status for run in runs] == ["waiting"] * 4
+        await runs[0].approve()
+
+    assert (old.paid, new.paid) == ([], [("A", 50)])

@@ -11,9 +11,10 @@ from latchwork import Agent, ApiError, Worker, tool, use
 from latchwork.activities.attempt import Superseded
 from latchwork.activities.turn import decide
 from latchwork.client import client as client_module
-from latchwork.store import workers
+from latchwork.store import deploys, workers
 from latchwork.store.errors import Unreachable
 from latchwork.testing import Harness
+from latchwork.workflows import polling
 from tests.composition.test_children import boss, payer
 from tests.provider import Use
 from tests.runtime.plans import Hold, follower, plan, until, until_ended
@@ -122,24 +123,20 @@ async def test_a_worker_that_died_counts_only_until_its_lease_runs_out(latchwork
 
 async def test_an_outage_of_postgres_makes_no_worker_look_dead(latchwork, shop):
     database, lease = (await latchwork.backend()).database, timedelta(minutes=5)
-    versions = {
-        name: follower(*shop.tools[:count], name="desk").define({})
-        for count, name in enumerate(["dead", "old", "new"])
+    served = [shop.agent.define({})]
+    present = {
+        name: workers.Presence("queue", name, served, ["refunds"], lease, name)
+        for name in ("old", "new", "dead")
     }
-    for name, version in versions.items():
-        await workers.Presence("queue", [version], [version], lease, name).renew(database)
+    for each in present.values():
+        await each.renew(database)
     await database.pool.execute(
         "update workers set alive_until = now() - interval '1 hour' * (1 + (id = 'dead')::int)"
     )
 
-    async def alive():
-        found = await workers.versions(database.pool, "queue", "desk")
-        return {name for name, version in versions.items() if version in found}
+    await present["old"].renew(database)
 
-    assert await alive() >= {"old", "new"}
-    await workers.Presence("queue", [], [versions["old"]], lease, "old").renew(database)
-    assert await alive() == {"old", "new"}
-    assert await database.pool.fetchval("select definition from agents") == versions["new"].digest
+    assert await deploys.current(database.pool, "queue") == "new"
 
 
 async def test_a_migration_during_a_call_does_not_lose_its_result(latchwork_stack, shop):
@@ -172,19 +169,6 @@ async def test_only_real_failures_count_towards_a_fault(latchwork, monkeypatch, 
     assert status == "succeeded" or run.stop.reason == "fault"
 
 
-async def test_the_newest_live_worker_says_which_agents_there_are(latchwork):
-    latchwork.settings.heartbeat_seconds = 1
-    await latchwork.serve(follower(name="new"))
-
-    async with Worker([follower(name="straggler")], latchwork.settings):
-        assert await listed(latchwork) == ["straggler"]
-
-    async def restored():
-        return await listed(latchwork) == ["new"]
-
-    await until(restored)
-
-
 @pytest.mark.parametrize("old", ["lacks the agent", "has another schema", "lacks the tool"])
 async def test_no_call_is_lost_to_an_old_worker_in_a_rolling_deploy(latchwork, shop, old):
     outdated = {
@@ -192,6 +176,7 @@ async def test_no_call_is_lost_to_an_old_worker_in_a_rolling_deploy(latchwork, s
         "has another schema": follower(shop.order_status, *with_another_schema(), name="refunds"),
         "lacks the tool": follower(shop.order_status, name="refunds"),
     }[old]
+    await latchwork.serve(outdated)
     await latchwork.serve(shop.agent)
     runs = [
         await latchwork.run(shop.agent, plan(refund(420, order), use("order_status", order=order)))
@@ -227,6 +212,7 @@ async def test_a_short_read_leaves_a_worker_that_lacks_its_agent(latchwork, monk
     def look():
         looked.append(True)
 
+    monkeypatch.setattr(polling, "ASK_EVERY_SECONDS", 3600)  # So the old worker does not stand by.
     await latchwork.serve(follower(name="another"))
     real = temporalio.worker.Worker
     monkeypatch.setattr(
