@@ -17,7 +17,7 @@ from latchwork.agents.errors import Refused
 from latchwork.agents.parameters import InvalidValue
 from latchwork.agents.tool import AnyTool
 from latchwork.gateway import ConfigError, Model
-from latchwork.machine.run import StopReason
+from latchwork.machine.run import RunStatus, StopReason
 from latchwork.store import definitions
 from latchwork.store.glances import Glance, glance
 from latchwork.store.principals import Principal
@@ -85,6 +85,8 @@ class Standing:
         try:
             parsed = self.agent.input.parse(run.input)
         except InvalidValue as fault:
+            if run.turn or run.undoes:  # Some code has already accepted this input.
+                raise code_changed(f"Its input is no longer valid: {fault}.") from None
             raise Stopped(StopReason.INVALID_INPUT, f"The input is invalid: {fault}") from None
         classifier = partial(self._classify, asyncio.get_running_loop())
         deps = self.served.deps
@@ -113,6 +115,8 @@ class Standing:
 
     async def admit(self) -> Grant:
         require_alive(self.run)
+        if self.run.status is RunStatus.HALTED:  # Only a workflow that is out of date would ask.
+            raise Superseded
         if self.principal is None or not self.principal.can("run"):
             raise Stopped(
                 StopReason.UNAUTHORIZED,
@@ -178,6 +182,19 @@ def require_alive(run: RunRow) -> None:
         raise Superseded
     if run.cancel_reason:
         raise Stopped(StopReason.CANCELLED)
+
+
+def code_changed(what: str) -> Stopped:
+    """Return the halt of a run that the deployed code does not fit.
+
+    Args:
+        what: One or more sentences that say what does not fit.
+    """
+    return Stopped(
+        StopReason.CODE_CHANGED,
+        f"The code has changed since this run began. {what.rstrip('.')}. Roll back or mend the "
+        "deploy, and the run goes on by itself. Or cancel it.",
+    )
 
 
 def out_of_budget(ceiling: str, state: str) -> Stopped:

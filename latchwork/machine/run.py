@@ -66,6 +66,7 @@ class StopReason(StrEnum):
     MODEL_CHANGED = "model_changed"
     FAULT = "fault"
     UNSERVED = "unserved"
+    CODE_CHANGED = "code_changed"
     WORKFLOW_LOST = "workflow_lost"
     RESTORED = "restored"
     # These end it.
@@ -82,6 +83,10 @@ class StopReason(StrEnum):
     STAGE_FAILED = "stage_failed"
     PLAN_FAILED = "plan_failed"
     NOT_UNDONE = "not_undone"
+
+
+MENDED_BY_A_DEPLOY = (StopReason.UNSERVED, StopReason.CODE_CHANGED)
+"""A run that has halted for one of these reasons resumes by itself."""
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ def stop_from_outside(line: Line) -> Stopped | None:
     step = line.step
     outside = (
         step.name in (StopReason.UNAUTHORIZED, StopReason.SPEND_CAP, StopReason.UNSERVED)
+        or step.name == StopReason.CODE_CHANGED
         or step.detail.get("ceiling") == "seconds"
         or line.cause == causes.WORKER
     )

@@ -71,6 +71,23 @@ async def has_agent(db: Queryable, run: RunRow) -> bool:
     return bool(await db.fetchval(sql, run.task_queue, run.agent))
 
 
+async def halted_under_other_code(db: Queryable) -> list[str]:
+    """Return the runs that halted as `code_changed` before their queue's last deploy.
+
+    Args:
+        db: The database.
+    """
+    # The guard's step says when the code was found wanting. The status changes a little later.
+    records = await db.fetch(
+        f"""select id from runs where status = 'halted' and stop_reason = 'code_changed'
+            and {latest("deployed_at", "runs.task_queue")} > (
+                select created_at from steps
+                where run = runs.id and kind = 'guard' and name = 'code_changed'
+                order by steps.number desc limit 1)"""
+    )
+    return [run_id for (run_id,) in records]
+
+
 async def is_election_due(db: Queryable, task_queue: str) -> bool:
     """Return whether `elect` would change anything. This takes no lock.
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, JsonValue
 from latchwork import feedback
 from latchwork.agents.budget import Budget
 from latchwork.machine.call import CallStatus
-from latchwork.machine.run import RunStatus, StopReason
+from latchwork.machine.run import MENDED_BY_A_DEPLOY, RunStatus, StopReason
 from latchwork.store import approvals, definitions, locks, queries
 from latchwork.store.database import Database
 from latchwork.store.errors import Conflict, Forbidden, Invalid
@@ -83,8 +83,8 @@ async def resume(
 
 async def resume_served(database: Database, run_id: str) -> None:
     async with open_ledger(database, run_id) as ledger:
-        if ledger.run.status is RunStatus.HALTED and ledger.run.stop_reason == StopReason.UNSERVED:
-            _go_on(ledger, "Resumed, since a worker has its agent again.")
+        if ledger.run.status is RunStatus.HALTED and ledger.run.stop_reason in MENDED_BY_A_DEPLOY:
+            _go_on(ledger, "Resumed after a deploy.")
             ledger.wake()
 
 

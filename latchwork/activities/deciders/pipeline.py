@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from latchwork.activities.attempt import Stopped
+from latchwork.activities.compatibility import Misfit, require_callable, stage_misfit
 from latchwork.activities.deciders.happenings import Outcome, outcomes
 from latchwork.activities.deciders.structured import Structured
-from latchwork.activities.standing import Grant, HookFailed, Standing, require_alive
+from latchwork.activities.standing import Grant, HookFailed, Standing, code_changed, require_alive
 from latchwork.activities.turn import exchange, moves
 from latchwork.activities.turn.menu import Menu, menu_for
 from latchwork.agents.delegation import as_arguments
@@ -25,7 +26,7 @@ from latchwork.transcript import Message, ToolCall
 async def decide(standing: Standing, grant: Grant) -> Decided:
     graph, agent, run = standing.pinned.graph, standing.agent, standing.run
     if not isinstance(agent, Pipeline) or graph is None:
-        raise Stopped(StopReason.FAULT, f"{run.agent} is no longer a pipeline. Deploy it again.")
+        raise code_changed(f"{run.agent} is no longer a pipeline.")
     memo = run.memo or {}
     place = _Place(
         standing, agent, graph, memo.get("stage", graph.start), memo.get("state", run.input)
@@ -62,13 +63,14 @@ class _Place:
                 exchange.claim(ledger, self.standing)
                 return await self._record(ledger, given)
         calls = tuple(self._calls(given if self.node.kind == "each" else [given]))
+        await require_callable(self.standing, calls)
         move = moves.Move("calls", Message("assistant", calls=calls))
         memo = {"stage": self.stage, "state": self.state, "turn": self.standing.run.turn + 1}
         menu = await menu_for(self.standing, grant)
         return await moves.play_for_code(self.standing, menu, move, self.stage, memo)
 
     async def finish(self) -> Decided:
-        output = self.state[self.graph.output] if self.graph.output else self.state
+        output = self._field(self.graph.output) if self.graph.output else self.state
         move = moves.Move("answer", Message("assistant", as_text(output)), output)
         memo = {"stage": END, "state": self.state}
         return await moves.play_for_code(self.standing, Menu({}), move, END, memo)
@@ -89,7 +91,7 @@ class _Place:
             why = failures[0].text
         if failures and self.node.otherwise:
             return replace(self, stage=self.node.otherwise)
-        raise self._failure(why)
+        raise self._failure(why, Stopped if failures else Misfit)
 
     def updated(self, changes: dict[str, Any]) -> "_Place":
         try:
@@ -98,7 +100,7 @@ class _Place:
             raise self._failure(f"the state is not valid ({fault})") from None
 
     def onward(self) -> "_Place":
-        value = json.dumps(self.state[self.node.on]) if self.node.on else ""
+        value = json.dumps(self._field(self.node.on)) if self.node.on else ""
         if value not in self.node.edges:
             raise self._failure(f"no edge is declared for {self.node.on} = {value}")
         return replace(self, stage=self.node.edges[value])
@@ -109,7 +111,15 @@ class _Place:
                 [((name,), "the state has no such field") for name in sorted(unknown)]
             )
         state: Any = jsonable(self.pipeline.shape.parse(self.state | changes))
-        return replace(self, state=state)
+        # Fields that a deploy has removed keep their values, since a rollback would need them.
+        stored = (self.standing.run.memo or {}).get("state", {})
+        known = {*state, *self.pipeline.shape.schema["properties"]}
+        return replace(self, state=state | {k: v for k, v in stored.items() if k not in known})
+
+    def _field(self, name: str) -> Any:
+        if name not in self.state:
+            raise self._failure(f"the state has no field {name!r}")
+        return self.state[name]
 
     def _readings(self, results: list[Outcome]) -> Iterator[dict[str, Any]]:
         """A result is text, which the field's type may want as it is, or read as JSON."""
@@ -123,14 +133,9 @@ class _Place:
             yield {self.node.into: values if self.node.kind == "each" else values[0]}
 
     async def _given(self) -> Any:
-        name, live = f"stage {self.stage}", self.pipeline.graph
-        if (
-            not live
-            or self.stage not in live.nodes
-            or live.nodes[self.stage].kind != self.node.kind
-        ):
-            detail = f"Stage {self.stage!r} was changed or removed. Deploy it again, and resume."
-            raise Stopped(StopReason.FAULT, detail)
+        if misfit := stage_misfit(self.pipeline, self.stage, self.node):
+            raise code_changed(misfit)
+        name = f"stage {self.stage}"
         state = self.pipeline.shape.parse(self.state)
         return jsonable(await self.standing.hook(name, **(dict(state) | {"state": state})))
 
@@ -159,7 +164,5 @@ class _Place:
         )
         return Decided(calls=())
 
-    def _failure(self, why: str) -> Stopped:
-        return Stopped(
-            StopReason.STAGE_FAILED, f"Stage {self.stage!r} failed: {shorten(why, 2000)}"
-        )
+    def _failure(self, why: str, kind: type[Stopped] = Misfit) -> Stopped:
+        return kind(StopReason.STAGE_FAILED, f"Stage {self.stage!r} failed: {shorten(why, 2000)}")

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 
 from latchwork.activities.attempt import Stopped
 from latchwork.activities.call.proposals import MAX_CALLS
+from latchwork.activities.compatibility import require_callable
 from latchwork.activities.deciders.happenings import Outcome, outcomes, retold
 from latchwork.activities.deciders.structured import Structured
 from latchwork.activities.standing import Grant, Standing
@@ -118,7 +119,9 @@ async def _catch_up(standing: Standing, memo: _Memo, menu: Menu) -> dict[str, Ou
         if failures := [((each.call.tool,), each.text) for each in results if not each.succeeded]:
             raise InvalidValue(failures)
         if not ids:  # The approver may have edited the plan.
-            _check(approved := _SHAPE.parse(results[0].call.arguments), menu.declared)
+            # A step whose tool a deploy has removed halts the run when it is due.
+            removed = set(standing.run.tools) - standing.agent.toolbox.keys()
+            _check(approved := _SHAPE.parse(results[0].call.arguments), {*menu.declared, *removed})
             memo.steps, memo.approved = approved.steps, True
         done |= dict(zip(ids, results, strict=False))
     return done
@@ -134,6 +137,7 @@ async def _ask_approval(standing: Standing, memo: _Memo) -> Decided:
 async def _play(
     standing: Standing, menu: Menu, calls: tuple[ToolCall, ...], memo: _Memo
 ) -> Decided:
+    await require_callable(standing, calls)
     move = moves.Move("calls", Message("assistant", calls=calls))
     return await moves.play_for_code(standing, menu, move, "plan", memo.model_dump(mode="json"))
 

@@ -22,6 +22,7 @@ from latchwork.agents.strategies import LATS
 from latchwork.gateway import Reply
 from latchwork.machine.call import Effect
 from latchwork.machine.events import Decided
+from latchwork.machine.run import StopReason
 from latchwork.store import transcripts
 from latchwork.store.ledger import Ledger
 from latchwork.text import as_text, shorten
@@ -84,6 +85,8 @@ class _Search:
         messages = list(self._transcript(index).messages)
         if branch.move:
             move = await self._judged(index)
+            if move.objection and move.objection.reason is StopReason.CODE_CHANGED:
+                raise move.objection
             if move.objection:  # A check in code outweighs the model's opinion.
                 async with self.standing.attempt.ledger() as ledger:
                     exchange.claim(ledger, self.standing)

@@ -6,9 +6,10 @@ from functools import partial
 from typing import Any
 
 from latchwork import feedback
+from latchwork.activities import compatibility
 from latchwork.activities.attempt import Stopped
 from latchwork.activities.call import proposals
-from latchwork.activities.standing import HookFailed, Standing, require_alive
+from latchwork.activities.standing import HookFailed, Standing, code_changed, require_alive
 from latchwork.activities.turn import exchange
 from latchwork.activities.turn.menu import Menu
 from latchwork.agents.errors import Refused
@@ -52,17 +53,35 @@ async def judge(standing: Standing, outcome: str, message: Message, transcript: 
         return replace(move, objection=Stopped(*_FAILURES[outcome]))
     if outcome != "answer":
         return move
+    shape = standing.agent.output
+    if standing.pinned.output and not shape:
+        return replace(move, objection=code_changed("The agent no longer has its `output`."))
     try:
-        shape = standing.agent.output
         output = shape.read(message.text) if shape else message.text
         why = await _why_not_done(standing, output, transcript)
     except InvalidValue as fault:
-        return replace(move, objection=Stopped(StopReason.INVALID_OUTPUT, str(fault)))
+        objection = compatibility.answer_misfit(standing, message.text)
+        objection = objection or await _objection(standing, StopReason.INVALID_OUTPUT, str(fault))
+        return replace(move, objection=objection)
     except Stopped as stop:
         return replace(move, objection=stop)
     if why:
-        return replace(move, objection=Stopped(StopReason.NOT_DONE, shorten(why, 4000)))
+        objection = await _objection(standing, StopReason.NOT_DONE, shorten(why, 4000))
+        return replace(move, objection=objection)
     return replace(move, output=jsonable(output))
+
+
+async def _objection(standing: Standing, reason: StopReason, detail: str) -> Stopped:
+    """The last one would end the run, which a deploy's stricter check must not do."""
+    earlier = await precedents.times_fired(standing.attempt.pool, standing.run.id, reason)
+    if earlier < _most_corrections(standing, reason):
+        return Stopped(reason, detail)
+    return await compatibility.blame_deploy(standing, Stopped(reason, detail))
+
+
+def _most_corrections(standing: Standing, reason: StopReason) -> int:
+    attempts = reason is StopReason.NOT_DONE and standing.pinned.strategy.get("attempts")
+    return attempts - 1 if attempts else MAX_CORRECTIONS
 
 
 async def ask_hook(standing: Standing, name: str, transcript: Transcript, **extras: Any) -> Any:
@@ -79,7 +98,7 @@ async def play(
 ) -> Decided:
     """`record` writes the step that says who moved."""
     run, message, objection = ledger.run, move.message, move.objection
-    if objection and objection.reason is StopReason.FAULT:
+    if objection and objection.reason in (StopReason.FAULT, StopReason.CODE_CHANGED):
         record(status="unused")
         raise objection
     run.turn += 1
@@ -127,8 +146,7 @@ async def _send_back(
         raise objection
     record(message=ledger.append(message), status="rejected")
     earlier = await precedents.times_fired(ledger.connection, ledger.run.id, objection.reason)
-    attempts = objection.reason is StopReason.NOT_DONE and standing.pinned.strategy.get("attempts")
-    if earlier >= (attempts - 1 if attempts else MAX_CORRECTIONS):
+    if earlier >= _most_corrections(standing, objection.reason):
         detail = f"The answer was still wanting after {earlier} corrections: {objection.detail}"
         raise Stopped(objection.reason, detail)
     ledger.nudge(objection.reason, _CORRECTIONS[objection.reason](objection.detail))

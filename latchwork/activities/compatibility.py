@@ -1,0 +1,133 @@
+"""Halting a run that a deploy's code does not fit, where the run would otherwise fail for good.
+
+Each check comes before anything is recorded, so the run can go on from the same place. It resumes
+by itself at the next deploy, which is normally the one that mends the code.
+"""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+
+from latchwork.activities.attempt import Stopped
+from latchwork.activities.standing import Standing, code_changed
+from latchwork.agents.agent import Agent
+from latchwork.agents.graph import Node
+from latchwork.agents.parameters import InvalidValue, check_against
+from latchwork.agents.pipeline import Pipeline
+from latchwork.agents.undo import undo_name
+from latchwork.machine.call import CallStatus
+from latchwork.store import deploys, undoing
+from latchwork.transcript import ToolCall
+
+
+class Misfit(Stopped):
+    """A failure that ends a run under the code that accepted it, and halts it under any other."""
+
+
+async def has_other_code(standing: Standing) -> bool:
+    """Return whether this worker's code differs from the code that accepted the run.
+
+    Args:
+        standing: The run.
+    """
+    attempt, run = standing.attempt, standing.run
+    if (own := attempt.runtime.version) is None:
+        return False
+    accepted_by = await deploys.version_that_accepted(attempt.pool, run)
+    return own != accepted_by or standing.served.definition.digest != run.definition
+
+
+async def blame_deploy(standing: Standing, stop: Stopped) -> Stopped:
+    """Return a halt in place of a failure, if a deploy can have caused it.
+
+    Args:
+        standing: The run.
+        stop: The failure, which is returned as it is if the run's code has not changed.
+    """
+    if not await has_other_code(standing):
+        return stop
+    return code_changed(f"It would fail as `{stop.reason}`. {stop.detail}")
+
+
+def answer_misfit(standing: Standing, answer: str) -> Stopped | None:
+    """Return a halt if the model gave the answer that it was asked for, and `output` has changed.
+
+    Args:
+        standing: The run. Its model is told the schema that the run pinned.
+        answer: A reply that the agent's `output` does not accept.
+    """
+    pinned = standing.pinned.output
+    if pinned == standing.served.definition.output:
+        return None
+    with suppress(ValueError, InvalidValue):
+        if pinned:
+            check_against(pinned, json.loads(answer))
+        return code_changed("Its answer has the form that it began with, and `output` has changed.")
+    return None
+
+
+def stage_misfit(agent: Agent, name: str, node: Node) -> str | None:
+    """Return why a pipeline's code cannot run a stage that a run has pinned, or None if it can.
+
+    Args:
+        agent: The pipeline, as the code has it.
+        name: The stage's name.
+        node: The stage, as it was pinned.
+    """
+    if not (isinstance(agent, Pipeline) and agent.graph):
+        return f"{agent.name} is no longer a pipeline."
+    if name not in agent.graph.nodes or agent.graph.nodes[name].kind != node.kind:
+        return f"Stage {name!r} was changed or removed."
+    if node.into and node.into not in agent.state.model_fields:
+        return f"Stage {name!r} fills the field {node.into!r}, which the state no longer has."
+    if node.tool and node.tool not in agent.tools:
+        return f"Stage {name!r} calls {node.tool}, which was removed."
+    return None
+
+
+async def require_callable(standing: Standing, calls: Iterable[ToolCall]) -> None:
+    """Halt the run if a deploy would have these calls refused.
+
+    A model hears of a refusal and can try something else, but a pipeline or a plan would fail.
+
+    Args:
+        standing: The run.
+        calls: What its pipeline or its plan is about to propose.
+    """
+    for call in calls:
+        if (pinned := standing.pinned.tools.get(call.name)) is None:
+            continue
+        if (tool := standing.agent.toolbox.get(call.name)) is None:
+            raise code_changed(f"It needs the tool {call.name}, which was removed.")
+        # A plan's arguments are a model's, so a fault in them is no sign of a deploy by itself.
+        if pinned.signature != tool.definition.signature or (
+            standing.pinned.graph and await has_other_code(standing)
+        ):
+            try:
+                if isinstance(arguments := json.loads(call.arguments), dict):
+                    tool.parameters.validate(arguments)
+            except InvalidValue as fault:
+                why = f"The tool {call.name} does not take its arguments: {fault}."
+                raise code_changed(why) from None
+
+
+async def require_undoable(standing: Standing, source: str) -> None:
+    """Halt an undo if a write that it has yet to reverse no longer fits its tool.
+
+    Args:
+        standing: The undo.
+        source: The id of the run that it undoes.
+    """
+    for write in await undoing.mutations(standing.attempt.pool, source):
+        name, toolbox = undo_name(write.tool), standing.agent.toolbox
+        if write.undone or write.status is not CallStatus.SUCCEEDED:
+            continue
+        if name not in standing.run.tools:
+            continue
+        if name not in toolbox:
+            raise code_changed(f"It needs the undo hook of {write.tool}, which was removed.")
+        try:
+            toolbox[write.tool].parameters.validate(write.arguments)
+        except InvalidValue as fault:
+            why = f"{write.tool} no longer takes the arguments of call {write.label}: {fault}."
+            raise code_changed(why) from None
