@@ -1,19 +1,20 @@
-"""Whether a workflow still matches its run's rows, which a restore can take back or away."""
+"""Whether a workflow still matches its run's rows, since a restore can take either back."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 from temporalio.exceptions import ApplicationError
 
 from latchwork.activities.attempt import Attempt, Superseded
 from latchwork.machine.commands import Check, Close, Decide, Look, Start
-from latchwork.store import restores
+from latchwork.machine.run import RunStatus
+from latchwork.store import detaching, restores
 from latchwork.store.database import UNREACHABLE
 from latchwork.store.errors import NotFound
 from latchwork.store.firings import Fire
 from latchwork.store.glances import glance
 from latchwork.store.ledger import calls_of_turn
-from latchwork.store.rows import RunRow
+from latchwork.store.rows import CallRow, RunRow
 from latchwork.store.submitting import Fetch, Submit
 
 T = TypeVar("T")
@@ -21,6 +22,25 @@ T = TypeVar("T")
 
 class NoSuchRun(ApplicationError):
     """It fails the workflow."""
+
+
+class Behind(NoSuchRun):
+    """The workflow repeats what its rows show as done. It fails, and the sweep replaces it.
+
+    An attempt that Temporal has given up on can also be late, so only Temporal can tell whether
+    the workflow itself is behind. It ignores such an attempt's failure.
+    """
+
+
+def has_moved_past(run: RunRow, command: Decide, calls: Sequence[CallRow]) -> bool:
+    """Return whether some workflow has already acted on the turn that this one asks for.
+
+    Args:
+        run: The run's row.
+        command: What the workflow asks.
+        calls: The calls that are on record for that turn.
+    """
+    return run.turn > command.turn or any(call.counted for call in calls)
 
 
 def require(run: RunRow, command: object) -> None:
@@ -40,7 +60,7 @@ async def diagnosed(
 
 
 async def _diagnose(attempt: Attempt, command: object) -> None:
-    """Look for the two causes of a failure that no retry would mend."""
+    """Look for the causes of a failure that no retry would mend."""
     run_id = command.run if isinstance(command, Fetch) else attempt.run_id
     try:
         run = (await glance(attempt.pool, run_id)).run
@@ -56,6 +76,18 @@ async def _diagnose(attempt: Attempt, command: object) -> None:
     if skips_a_result or _is_ahead(run, command):
         evidence = f"the workflow of {run.id} is ahead of its rows"
         await restores.declare(attempt.runtime.database, evidence)
+    elif await _is_behind(attempt, run, command):
+        problem = f"The workflow of {run.id} is behind its rows."
+        raise Behind(problem, type=detaching.BEHIND, non_retryable=True) from None
+
+
+async def _is_behind(attempt: Attempt, run: RunRow, command: object) -> bool:
+    """Within a turn a workflow catches up by itself. Over whole turns it would miscount calls."""
+    if isinstance(command, Decide | Check | Start) and run.status is RunStatus.HALTED:
+        return True
+    return isinstance(command, Decide) and has_moved_past(
+        run, command, await calls_of_turn(attempt.pool, run.id, command.turn)
+    )
 
 
 def _is_ahead(run: RunRow, command: object) -> bool:

@@ -5,11 +5,14 @@ from datetime import timedelta
 from latchwork import feedback
 from latchwork.agents.strategies import approve_plan
 from latchwork.machine.call import CallState, CallStatus, Effect
-from latchwork.machine.run import Phase, RunState, RunStatus, StopReason
+from latchwork.machine.run import MENDED_BY_A_DEPLOY, Phase, RunState, RunStatus, StopReason
 from latchwork.store import approvals, definitions, steering
 from latchwork.store.database import Database, Queryable
 from latchwork.store.ledger import Ledger, calls_of_turn, lock, open_ledger
 from latchwork.store.rows import ApprovalStatus, CallRow, RunRow
+
+BEHIND = "BehindItsRows"
+"""The type of the error with which a workflow fails when it finds that it is out of date."""
 
 
 async def detach(ledger: Ledger, reason: StopReason, detail: str) -> None:
@@ -20,12 +23,24 @@ async def detach(ledger: Ledger, reason: StopReason, detail: str) -> None:
         call = await ledger.call(approval.turn, approval.position)
         approvals.close(ledger, approval, call, ApprovalStatus.CANCELLED)
         call.move(CallStatus.PROPOSED)  # So that a resumed run asks afresh.
-    awaits_a_person = run.status is RunStatus.HALTED and run.stop_reason != StopReason.UNSERVED
+    awaits_a_person = run.status is RunStatus.HALTED and run.stop_reason not in MENDED_BY_A_DEPLOY
     if not run.cancel_reason and (reason is StopReason.RESTORED or not awaits_a_person):
         run.stop_reason, run.stop_detail = reason, detail
         ledger.set_status(RunStatus.HALTED)
         ledger.step("run", reason, detail, status=RunStatus.HALTED)
     ledger.wake()
+
+
+def replace_workflow(ledger: Ledger) -> None:
+    """Give a run a new workflow, built from its rows. A halted run gets it when it is resumed.
+
+    This is for a workflow that is behind the rows. They are complete, so the run need not halt.
+
+    Args:
+        ledger: The run, under its lock.
+    """
+    ledger.run.detached = True
+    ledger.send("wake")
 
 
 async def lose_workflow(ledger: Ledger, what_happened: str) -> None:

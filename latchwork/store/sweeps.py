@@ -51,14 +51,14 @@ async def put_off_roll_call(db: Queryable, by: timedelta) -> None:
     await db.execute("update upkeep set roll_call_due = now() + $1", by)
 
 
-async def attached_by_queue(db: Queryable) -> dict[str, int]:
-    """Each task queue that is in use, with the number of workflows that it should have."""
-    records = await db.fetch(
-        f"""select task_queue, sum(runs) from (
-                select task_queue, 1 as runs from runs where {_ATTACHED}
-                union all select task_queue, 0 from agents) as used group by task_queue"""
-    )
-    return {record["task_queue"]: record["sum"] for record in records}
+async def task_queues(db: Queryable) -> list[str]:
+    """Return each task queue that is in use.
+
+    Args:
+        db: The database.
+    """
+    sql = f"select task_queue from runs where {OPEN} union select task_queue from agents"
+    return [task_queue for (task_queue,) in await db.fetch(sql)]
 
 
 async def attached_on(db: Queryable, task_queue: str) -> set[str]:
@@ -76,3 +76,54 @@ async def strangers_among(db: Queryable, run_ids: Collection[str]) -> set[str]:
     sql = """select given from unnest($1::text[]) as given
              where not exists (select from runs where id = given)"""
     return {run_id for (run_id,) in await db.fetch(sql, list(run_ids))}
+
+
+async def ended_among(db: Queryable, run_ids: Collection[str], ago: timedelta) -> set[str]:
+    """Return the runs that ended a while ago, so that their workflows should have ended too.
+
+    Args:
+        db: The database.
+        run_ids: The runs to consider.
+        ago: How long a workflow may take to follow its row.
+    """
+    sql = f"""select id from runs
+              where id = any($1) and not {OPEN} and status_since < now() - $2::interval"""
+    return {run_id for (run_id,) in await db.fetch(sql, list(run_ids), ago)}
+
+
+async def detached_among(db: Queryable, run_ids: Collection[str]) -> set[str]:
+    """Return the open runs that should have no workflow.
+
+    Args:
+        db: The database.
+        run_ids: The runs to consider.
+    """
+    sql = f"select id from runs where id = any($1) and {OPEN} and detached"
+    return {run_id for (run_id,) in await db.fetch(sql, list(run_ids))}
+
+
+async def stalled(db: Queryable, quiet: timedelta, limit: int) -> list[str]:
+    """Return runs that have had work to do for a while, and show no sign of doing it.
+
+    These are the running ones with no recent step, and those with an overdue expiry or reminder.
+    A parent is left out while a child runs, since it then has nothing to do itself.
+
+    Args:
+        db: The database.
+        quiet: How long the sign must have been missing.
+        limit: The most to return. They are picked at random, so each gets its turn.
+    """
+    records = await db.fetch(
+        """with due as (
+               select id from runs join steps on (steps.run, steps.number) = (id, last_step)
+               where runs.status = 'running'
+               and greatest(status_since, steps.created_at) < now() - $1::interval
+               and id not in (
+                   select parent from runs where status = 'running' and parent is not null)
+               union select run from approvals
+               where status = 'pending' and least(remind_at, expires_at) < now() - $1::interval)
+           select id from due where not exists (select from outbox where run = due.id)
+           order by random() limit $2""",
+        *(quiet, limit),
+    )
+    return [run_id for (run_id,) in records]

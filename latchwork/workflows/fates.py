@@ -1,16 +1,20 @@
 """Asking Temporal what became of one run's workflow, and bringing the rows into line."""
 
+import logging
 from datetime import timedelta
 
-from temporalio.client import Client, WorkflowExecutionDescription
+from temporalio.client import Client, WorkflowExecutionDescription, WorkflowHistoryEventFilterType
 from temporalio.client import WorkflowExecutionStatus as Status
 from temporalio.service import RPCError, RPCStatusCode
 
+from latchwork.machine.run import RunStatus
 from latchwork.store import detaching, outbox, restores
 from latchwork.store.database import Database
 from latchwork.store.ledger import open_ledger
+from latchwork.workflows.run import STATUS
 
 RPC_TIMEOUT = timedelta(seconds=5)
+log = logging.getLogger(__name__)
 
 _LOSSES = {
     None: "is not in Temporal",
@@ -38,6 +42,10 @@ async def inspect(
             return
         latest = await _describe(temporal, run_id)
         status = latest.status if latest else None
+        if latest and status is Status.FAILED and await _was_behind(temporal, latest):
+            log.warning("The workflow of %s was behind its rows, and is replaced.", run_id)
+            detaching.replace_workflow(ledger)
+            return
         loss = None if restarted and not latest else _LOSSES.get(status)
         # A reset terminates an execution, and goes on in another of the same chain.
         if latest and not loss and closed and (cut := await _describe(temporal, run_id, closed)):
@@ -54,12 +62,46 @@ async def inspect(
         await restores.declare(database, f"Temporal has seen {run_id} to its end")
 
 
+async def wake_if_asleep(temporal: Client, database: Database, run_id: str) -> None:
+    """Wake the workflow of a run that should be moving, in case Temporal has lost a signal.
+
+    Args:
+        temporal: The client.
+        database: The database.
+        run_id: A run whose rows show work to do.
+    """
+    latest = await _describe(temporal, run_id)
+    if not (latest and latest.status is Status.RUNNING):
+        await inspect(temporal, database, run_id)
+    elif latest.typed_search_attributes.get(STATUS) != RunStatus.RUNNING:
+        await wake(database, run_id)
+
+
+async def wake(database: Database, run_id: str) -> None:
+    """Have the outbox bring a run's workflow into line with its rows, and change nothing else.
+
+    Args:
+        database: The database.
+        run_id: The run.
+    """
+    async with open_ledger(database, run_id) as ledger:
+        ledger.send("wake")
+
+
 async def terminate(temporal: Client, run_id: str, reason: str) -> None:
     try:
         await temporal.get_workflow_handle(run_id).terminate(reason=reason, rpc_timeout=RPC_TIMEOUT)
     except RPCError as error:
         if error.status is not RPCStatusCode.NOT_FOUND:
             raise
+
+
+async def _was_behind(temporal: Client, failed: WorkflowExecutionDescription) -> bool:
+    history = await temporal.get_workflow_handle(failed.id, run_id=failed.run_id).fetch_history(
+        event_filter_type=WorkflowHistoryEventFilterType.CLOSE_EVENT, rpc_timeout=RPC_TIMEOUT
+    )
+    failure = history.events[-1].workflow_execution_failed_event_attributes.failure
+    return failure.cause.application_failure_info.type == detaching.BEHIND
 
 
 async def _describe(

@@ -10,13 +10,18 @@ from datetime import timedelta
 
 from temporalio.client import Client
 
-from latchwork.store import detaching, restores, steering, sweeps, workers
+from latchwork.store import deploys, detaching, restores, steering, sweeps, workers
 from latchwork.store.database import Database
 from latchwork.workflows import fates
 from latchwork.workflows.fates import RPC_TIMEOUT
 
 SWEEP_SECONDS = 2
 ROLL_CALL_EVERY = timedelta(minutes=1)
+QUIET = timedelta(seconds=10)
+"""How long a workflow may lag behind its rows before a roll call asks why."""
+_MOST_STALLED = 500
+"""A backlog also makes runs quiet, so one roll call asks about no more than these."""
+_IDS_PER_QUERY = 1000
 _LIST_LAG = timedelta(seconds=30)
 """Temporal's lists are late, and on another clock. What is later still, a roll call finds."""
 _LIST_TIMEOUT = timedelta(minutes=1)
@@ -39,7 +44,8 @@ async def sweep(database: Database, connect: Connect) -> None:
 
 async def _sweep(database: Database, connect: Connect, turn: sweeps.Sweep) -> None:
     restart = await restores.check(database)
-    for run_id in await workers.served_again(database.pool):
+    served = await workers.served_again(database.pool)
+    for run_id in (*served, *await deploys.halted_under_other_code(database.pool)):
         await steering.resume_served(database, run_id)
     temporal = await connect()
     if restart:
@@ -54,6 +60,8 @@ async def _sweep(database: Database, connect: Connect, turn: sweeps.Sweep) -> No
     if turn.roll_call:
         await sweeps.put_off_roll_call(database.pool, ROLL_CALL_EVERY)
         await detaching.abandon_overdue(database)
+        for run_id in await sweeps.stalled(database.pool, QUIET, _MOST_STALLED):
+            await fates.wake_if_asleep(temporal, database, run_id)
         await _call_the_roll(temporal, database)
 
 
@@ -61,7 +69,7 @@ async def _look_for_a_restore(
     temporal: Client, database: Database, restart: restores.Restart
 ) -> None:
     """A snapshot looks like a crash, but Temporal knows of runs that began or ended after it."""
-    for task_queue in await sweeps.attached_by_queue(database.pool):
+    for task_queue in await sweeps.task_queues(database.pool):
         since = f"{_on(task_queue)} AND StartTime > '{restart.swept_at.isoformat()}'"
         if strangers := await sweeps.strangers_among(database.pool, await _listed(temporal, since)):
             await restores.declare(database, f"it lacks {min(strangers)}, which Temporal has run")
@@ -73,18 +81,39 @@ async def _look_for_a_restore(
 
 
 async def _call_the_roll(temporal: Client, database: Database) -> None:
-    """For what is in no list of closed workflows: those that are gone, and those with no run."""
-    for task_queue, expected in (await sweeps.attached_by_queue(database.pool)).items():
-        running = _running_on(task_queue)
-        counted = await temporal.count_workflows(f"{_RUNS} AND {running}", rpc_timeout=RPC_TIMEOUT)
-        if counted.count == expected:
+    """Find the workflows that are gone, and those that should be. Neither is listed as closed."""
+    pool = database.pool
+    for task_queue in await sweeps.task_queues(pool):
+        attached, running = await sweeps.attached_on(pool, task_queue), _running_on(task_queue)
+        if await _are_exactly(temporal, running, sorted(attached)):
             continue
-        attached = await sweeps.attached_on(database.pool, task_queue)
         present = set(await _listed(temporal, running))
         for run_id in attached - present:
             await fates.inspect(temporal, database, run_id)
-        for run_id in await sweeps.strangers_among(database.pool, present - attached):
+        extra = present - attached
+        for run_id in await sweeps.strangers_among(pool, extra):
             await fates.terminate(temporal, run_id, "Latchwork's database has no such run.")
+        for run_id in await sweeps.ended_among(pool, extra, QUIET):
+            await fates.terminate(temporal, run_id, "The run has already ended.")
+        for run_id in await sweeps.detached_among(pool, extra):
+            await fates.wake(database, run_id)  # The outbox ends it, under the run's lock.
+
+
+async def _are_exactly(temporal: Client, condition: str, run_ids: list[str]) -> bool:
+    """Compare ids by counting them in batches, which costs far less than a list of workflows."""
+
+    async def count(query: str) -> int:
+        counted = await temporal.count_workflows(f"{_RUNS} AND {query}", rpc_timeout=RPC_TIMEOUT)
+        return counted.count
+
+    if await count(condition) != len(run_ids):
+        return False
+    for start in range(0, len(run_ids), _IDS_PER_QUERY):
+        batch = run_ids[start : start + _IDS_PER_QUERY]
+        named = ", ".join(map(json.dumps, batch))
+        if await count(f"{condition} AND WorkflowId IN ({named})") != len(batch):
+            return False
+    return True
 
 
 def _on(task_queue: str) -> str:

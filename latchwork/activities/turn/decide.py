@@ -2,13 +2,19 @@
 
 from pydantic import TypeAdapter
 
-from latchwork.activities import agreement
-from latchwork.activities.attempt import Attempt, Stopped
+from latchwork.activities import agreement, compatibility
+from latchwork.activities.attempt import Attempt, Stopped, Superseded
 from latchwork.activities.call import proposals
 from latchwork.activities.deciders import handoff, pipeline, planning, reflexion, search
 from latchwork.activities.metering import Deferred
-from latchwork.activities.serving import leave_to_another
-from latchwork.activities.standing import Grant, Standing, read_standing, require_alive
+from latchwork.activities.serving import leave_to_another, require_current
+from latchwork.activities.standing import (
+    Grant,
+    Standing,
+    code_changed,
+    read_standing,
+    require_alive,
+)
 from latchwork.activities.turn import briefing, think, undo
 from latchwork.agents.strategies import LATS, PlanAndExecute, Reflexion, Strategy
 from latchwork.machine.commands import Decide
@@ -27,6 +33,8 @@ _FINAL = {
     StopReason.STAGE_FAILED,
     StopReason.PLAN_FAILED,
 }
+_DEPEND_ON_CODE = (StopReason.INVALID_INPUT, StopReason.MODEL_ERROR)
+"""A deploy can cause these, so they only halt a run whose code has changed."""
 _STRATEGY = TypeAdapter[Strategy](Strategy)
 
 
@@ -42,20 +50,34 @@ async def _decide(attempt: Attempt, command: Decide) -> Decided:
     agreement.require(run, command)
     if run.turn >= command.turn:
         async with attempt.ledger() as ledger:
-            return Decided(calls=proposals.states(standing, await ledger.calls(command.turn)))
+            calls = await ledger.calls(command.turn)
+            if agreement.has_moved_past(ledger.run, command, calls):
+                raise Superseded
+            return Decided(calls=proposals.states(standing, calls))
     require_alive(run)
     await leave_to_another(standing)
-    grant = await standing.admit()
-    standing.context()  # Before a token is spent on an input that the agent cannot take.
-    if run.undoes:
-        return await undo.next_reversal(standing, run.undoes)
     try:
-        decided = await _by_decider(await briefing.brief(standing), grant)
+        decided = await _next_move(standing)
     except Deferred as deferred:
         return Decided(retry_in=deferred.seconds)
+    except Stopped as stop:
+        if isinstance(stop, compatibility.Misfit) or stop.reason in _DEPEND_ON_CODE:
+            stop = await compatibility.blame_deploy(standing, stop)
+        if stop.reason is StopReason.CODE_CHANGED:
+            await require_current(standing)  # The deploy that mends it may have come already.
+        raise stop from None
     if decided.ending:
         attempt.runtime.transcripts.forget(run.id)
     return decided
+
+
+async def _next_move(standing: Standing) -> Decided:
+    grant = await standing.admit()
+    standing.context()  # Before a token is spent on an input that the agent cannot take.
+    if source := standing.run.undoes:
+        await compatibility.require_undoable(standing, source)
+        return await undo.next_reversal(standing, source)
+    return await _by_decider(await briefing.brief(standing), grant)
 
 
 async def _by_decider(standing: Standing, grant: Grant) -> Decided:
@@ -64,6 +86,8 @@ async def _by_decider(standing: Standing, grant: Grant) -> Decided:
         return await handoff.decide(standing, memo)
     if standing.pinned.graph:
         return await pipeline.decide(standing, grant)
+    if standing.agent.graph:
+        raise code_changed(f"{standing.run.agent} has become a pipeline.")
     match strategy := _STRATEGY.validate_python(standing.pinned.strategy):
         case PlanAndExecute():
             return await planning.decide(standing, grant, strategy)
