@@ -14,9 +14,12 @@ from latchwork.agents.agent import Agent
 from latchwork.agents.graph import Node
 from latchwork.agents.parameters import InvalidValue, check_against
 from latchwork.agents.pipeline import Pipeline
+from latchwork.agents.strategies import PlanAndExecute
 from latchwork.agents.undo import undo_name
 from latchwork.machine.call import CallStatus
 from latchwork.store import deploys, undoing
+from latchwork.store.database import Queryable
+from latchwork.store.rows import CallRow, RunRow
 from latchwork.transcript import ToolCall
 
 
@@ -24,16 +27,17 @@ class Misfit(Stopped):
     """A failure that ends a run under the code that accepted it, and halts it under any other."""
 
 
-async def has_other_code(standing: Standing) -> bool:
+async def has_other_code(db: Queryable, standing: Standing) -> bool:
     """Return whether this worker's code differs from the code that accepted the run.
 
     Args:
+        db: The database.
         standing: The run.
     """
-    attempt, run = standing.attempt, standing.run
-    if (own := attempt.runtime.version) is None:
+    run = standing.run
+    if (own := standing.attempt.runtime.version) is None:
         return False
-    accepted_by = await deploys.version_that_accepted(attempt.pool, run)
+    accepted_by = await deploys.version_that_accepted(db, run)
     return own != accepted_by or standing.served.definition.digest != run.definition
 
 
@@ -44,7 +48,7 @@ async def blame_deploy(standing: Standing, stop: Stopped) -> Stopped:
         standing: The run.
         stop: The failure, which is returned as it is if the run's code has not changed.
     """
-    if not await has_other_code(standing):
+    if not await has_other_code(standing.attempt.pool, standing):
         return stop
     return code_changed(f"It would fail as `{stop.reason}`. {stop.detail}")
 
@@ -99,9 +103,14 @@ async def require_callable(standing: Standing, calls: Iterable[ToolCall]) -> Non
             continue
         if (tool := standing.agent.toolbox.get(call.name)) is None:
             raise code_changed(f"It needs the tool {call.name}, which was removed.")
+        child = tool.agent and standing.attempt.runtime.served[tool.agent.name].definition
+        if child and (region := standing.run.region) and child.lacks_region(region):
+            why = f"The agent {call.name} has no model in the region {region!r}."
+            if await has_other_code(standing.attempt.pool, standing):
+                raise code_changed(why)
         # A plan's arguments are a model's, so a fault in them is no sign of a deploy by itself.
         if pinned.signature != tool.definition.signature or (
-            standing.pinned.graph and await has_other_code(standing)
+            standing.pinned.graph and await has_other_code(standing.attempt.pool, standing)
         ):
             try:
                 if isinstance(arguments := json.loads(call.arguments), dict):
@@ -111,23 +120,38 @@ async def require_callable(standing: Standing, calls: Iterable[ToolCall]) -> Non
                 raise code_changed(why) from None
 
 
-async def require_undoable(standing: Standing, source: str) -> None:
-    """Halt an undo if a write that it has yet to reverse no longer fits its tool.
+async def require_refusable(db: Queryable, standing: Standing, call: CallRow) -> None:
+    """Halt the run where refusing a call whose tool has changed would fail it.
 
     Args:
-        standing: The undo.
-        source: The id of the run that it undoes.
+        db: The database.
+        standing: The run.
+        call: A call that was proposed earlier, and that its tool no longer takes.
     """
-    for write in await undoing.mutations(standing.attempt.pool, source):
-        name, toolbox = undo_name(write.tool), standing.agent.toolbox
-        if write.undone or write.status is not CallStatus.SUCCEEDED:
+    pinned = standing.pinned
+    is_fixed = pinned.graph or pinned.strategy["kind"] == PlanAndExecute().kind
+    if (is_fixed or standing.run.undoes) and await has_other_code(db, standing):
+        raise code_changed(
+            f"The tool {call.tool} was removed, or no longer takes call {call.label}."
+        )
+
+
+async def undo_misfit(db: Queryable, agent: Agent, run: RunRow) -> str | None:
+    """Return why an agent's code cannot finish an undo, or None if it can.
+
+    Args:
+        db: The database.
+        agent: The agent, as the code has it.
+        run: The undo. Any other run gives None.
+    """
+    for write in await undoing.mutations(db, run.undoes) if run.undoes else ():
+        name = undo_name(write.tool)
+        if write.undone or write.status is not CallStatus.SUCCEEDED or name not in run.tools:
             continue
-        if name not in standing.run.tools:
-            continue
-        if name not in toolbox:
-            raise code_changed(f"It needs the undo hook of {write.tool}, which was removed.")
+        if name not in agent.toolbox:
+            return f"It needs the undo hook of {write.tool}, which was removed."
         try:
-            toolbox[write.tool].parameters.validate(write.arguments)
+            agent.toolbox[write.tool].parameters.validate(write.arguments)
         except InvalidValue as fault:
-            why = f"{write.tool} no longer takes the arguments of call {write.label}: {fault}."
-            raise code_changed(why) from None
+            return f"{write.tool} no longer takes the arguments of call {write.label}: {fault}."
+    return None

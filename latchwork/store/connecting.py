@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -80,7 +79,6 @@ class Connector:
     """Makes a pool's connections, and can give up on them all at once."""
 
     def __init__(self, url: str) -> None:
-        self.number = 1 + secrets.randbelow(2**31 - 1)
         self._url = url
         self._made: WeakSet[_Connection] = WeakSet()
         self._lookout: _Connection | None = None

@@ -13,6 +13,7 @@ from latchwork.activities.call.authorise import authorise, settled_by_approval
 from latchwork.activities.call.builtins import Builtins
 from latchwork.activities.call.lease import Lease
 from latchwork.activities.call.proposals import Unusable, moved, rebind
+from latchwork.activities.compatibility import require_refusable
 from latchwork.activities.serving import leave_to_another
 from latchwork.activities.standing import Grant, Standing, read_standing, require_alive
 from latchwork.agents.builtins import BUILTINS
@@ -98,6 +99,8 @@ class _Passage:
             try:
                 await gates(ledger)
             except Unusable as unusable:
+                if unusable.guard == "tool_changed":
+                    await require_refusable(ledger.connection, self.standing, self.call)
                 self.proposal = None
                 await unusable.refuse(ledger, self.call)
             except Held as held:

@@ -75,7 +75,9 @@ async def _next_move(standing: Standing) -> Decided:
     grant = await standing.admit()
     standing.context()  # Before a token is spent on an input that the agent cannot take.
     if source := standing.run.undoes:
-        await compatibility.require_undoable(standing, source)
+        pool = standing.attempt.pool
+        if misfit := await compatibility.undo_misfit(pool, standing.agent, standing.run):
+            raise code_changed(misfit)
         return await undo.next_reversal(standing, source)
     return await _by_decider(await briefing.brief(standing), grant)
 
