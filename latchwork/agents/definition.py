@@ -28,7 +28,7 @@ class ToolDefinition(BaseModel, frozen=True):
     @cached_property
     def signature(self) -> str:
         """Equal for two versions of a tool that a model would call in the same way."""
-        return digest([_without_prose(self.parameters), self.effect])
+        return digest([without_prose(self.parameters), self.effect])
 
     @cached_property
     def spec(self) -> ToolSpec:
@@ -40,18 +40,22 @@ _DATA = ("default", "const", "enum")
 _PROSE = ("description", "title", "examples", "$comment")
 
 
-def _without_prose(schema: Any) -> Any:
-    """Leave out what only describes a schema, since rewording does not change what a call means."""
+def without_prose(schema: Any) -> Any:
+    """Leave out what only describes a schema, since rewording does not change what a call means.
+
+    Args:
+        schema: A JSON Schema, or any part of one.
+    """
     if isinstance(schema, list):
-        return [_without_prose(item) for item in schema]
+        return [without_prose(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
 
     def of_keyword(keyword: str, value: Any) -> Any:
         # The keys under these are users' names, which may well be `default` or `title`.
         if keyword in _NAMED_SCHEMAS and isinstance(value, dict):
-            return {name: _without_prose(each) for name, each in value.items()}
-        return value if keyword in _DATA else _without_prose(value)
+            return {name: without_prose(each) for name, each in value.items()}
+        return value if keyword in _DATA else without_prose(value)
 
     return {key: of_keyword(key, value) for key, value in schema.items() if key not in _PROSE}
 

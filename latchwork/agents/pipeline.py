@@ -148,9 +148,9 @@ class Pipeline(Agent):
         return {"on": route.on, "edges": edges}
 
     def _check_paths(self, graph: Graph) -> None:
-        reached = _reachable(graph, graph.start)
+        reached = reachable(graph, graph.start)
         for key in graph.nodes:
-            if key not in reached or END not in _reachable(graph, key):
+            if key not in reached or END not in reachable(graph, key):
                 fault = (
                     "never leads to END"
                     if key in reached
@@ -187,7 +187,13 @@ def _closed_set(schema: dict[str, Any], root: dict[str, Any]) -> list[Any] | Non
     )
 
 
-def _reachable(graph: Graph, start: str) -> list[str]:
+def reachable(graph: Graph, start: str) -> list[str]:
+    """Return a stage and all that can follow it, `END` included.
+
+    Args:
+        graph: The pipeline's graph.
+        start: The stage's name.
+    """
     found = [start]
     for key in found:  # It grows as it is walked.
         targets = graph.nodes[key].targets.values() if key != END else ()
