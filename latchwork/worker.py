@@ -25,7 +25,7 @@ from latchwork.agents.delegation import below
 from latchwork.agents.errors import DeclarationError
 from latchwork.agents.version import version_of
 from latchwork.settings import Settings
-from latchwork.store import bodies, deploys, restores, retention
+from latchwork.store import bodies, deploys, namespaces, restores, retention
 from latchwork.store.caps import read_caps
 from latchwork.store.database import UNREACHABLE, Database, open_database
 from latchwork.store.watch import RunWatch
@@ -54,18 +54,32 @@ class Worker:
 
     Lifespans and async tools run on the event loop that enters it. Latchwork's own work has
     another, so that a tool which blocks does not make the worker look dead.
+
+    Args:
+        agents: Those that callers may start. Their sub-agents are served too.
+        settings: By default they are read from the environment.
+        development: Only warn, where a deploy that would forget business keys is otherwise refused.
     """
 
-    def __init__(self, agents: Iterable[Agent], settings: Settings | None = None) -> None:
+    def __init__(
+        self,
+        agents: Iterable[Agent],
+        settings: Settings | None = None,
+        *,
+        development: bool = False,
+    ) -> None:
         self._settings = settings or Settings()
-        self._agents: dict[str, tuple[Agent, Definition]] = {}
+        self._development = development
+        self.agents: dict[str, tuple[Agent, Definition]] = {}
+        """Every agent with its definition, by name. Sub-agents are included."""
         family = list(agents)
-        self._published = {agent.name for agent in family}
+        self.listed = {agent.name for agent in family}
+        """The names of the agents that callers may start."""
         for agent in family:  # It grows as it is walked.
-            if agent.name not in self._agents:
-                self._agents[agent.name] = (agent, agent.define(_models_of(agent)))
+            if agent.name not in self.agents:
+                self.agents[agent.name] = (agent, agent.define(_models_of(agent)))
                 family += below(agent)
-            elif self._agents[agent.name][0] is not agent:
+            elif self.agents[agent.name][0] is not agent:
                 raise DeclarationError(f"Two agents are named {agent.name!r}. Rename one of them.")
         self._caps = read_caps()
         self._endpoints = webhooks.read_endpoints() if self._settings.webhooks else None
@@ -76,7 +90,7 @@ class Worker:
     @cached_property
     def version(self) -> str:
         """The version of the application. Only workers of the current one take work."""
-        return version_of(self._agents, self._published, self._settings.app_version)
+        return version_of(self.agents, self.listed, self._settings.app_version)
 
     async def run(self) -> None:
         async with self:
@@ -105,7 +119,7 @@ class Worker:
 
     async def _enter_lifespans(self, exits: AsyncExitStack) -> dict[str, Served]:
         deps: dict[Lifespan | None, Any] = {None: None}
-        for agent, _ in self._agents.values():
+        for agent, _ in self.agents.values():
             if agent.lifespan and agent.lifespan not in deps:
                 deps[agent.lifespan] = await exits.enter_async_context(agent.open_lifespan())
             for tool in agent.tools.values():
@@ -113,7 +127,7 @@ class Worker:
                     deps[tool.lifespan] = await exits.enter_async_context(tool.lifespan())
         return {
             name: Served(agent, definition, deps[agent.lifespan])
-            for name, (agent, definition) in self._agents.items()
+            for name, (agent, definition) in self.agents.items()
         }
 
     async def _drain(self) -> None:
@@ -157,6 +171,7 @@ class Worker:
             if self._endpoints is not None:
                 delivering = webhooks.delivering(database, settings.task_queue, self._endpoints)
                 await exits.enter_async_context(delivering)
+            await self._patiently(partial(self._check_namespaces, database))
             await self._patiently(partial(restores.check, database))
             await self._patiently(partial(rekey, database.pool, served.values()))
             free_locks = partial(bodies.end_lapsed, database)
@@ -177,6 +192,15 @@ class Worker:
                 log.warning(_STANDS_BY, self.version)
             ready.set_result(None)
             await polling.follow(until=asyncio.wrap_future(self._stop))
+
+    async def _check_namespaces(self, database: Database) -> None:
+        agents = {name: agent for name, (agent, _) in self.agents.items()}
+        queue = self._settings.task_queue
+        if found := await namespaces.abandoned(database.pool, queue, self.version, agents):
+            problem = "\n".join(map(str, found))
+            if not self._development:
+                raise DeclarationError(problem)
+            log.warning("In production, this worker would not start. %s", problem)
 
     def _polling(self, client: Client, runtime: Runtime) -> Polling:
         settings = self._settings
@@ -205,8 +229,8 @@ class Worker:
         presence = Presence(
             self._settings.task_queue,
             self.version,
-            served=[definition for _, definition in self._agents.values()],
-            listed=sorted(self._published),
+            served=[definition for _, definition in self.agents.values()],
+            listed=sorted(self.listed),
             lease=timedelta(seconds=3 * interval),
         )
         try:

@@ -58,8 +58,21 @@ def unpriced(agents: Sequence[Agent]) -> Iterator[str]:
                 )
 
 
-async def work(agents: Sequence[Agent], settings: Settings, report: Callable[[str], None]) -> None:
-    """Serve the agents until cancelled, and then drain. Reports each change of state."""
+async def work(
+    agents: Sequence[Agent],
+    settings: Settings,
+    report: Callable[[str], None],
+    *,
+    development: bool = False,
+) -> None:
+    """Serve the agents until cancelled, and then drain.
+
+    Args:
+        agents: The application's agents.
+        settings: The worker's settings.
+        report: Is told of each change of state.
+        development: As for `Worker`.
+    """
     names = ", ".join(agent.name for agent in agents)
 
     class Announced(Worker):
@@ -77,7 +90,7 @@ async def work(agents: Sequence[Agent], settings: Settings, report: Callable[[st
             await super().__aexit__(*error)
 
     with blaming():
-        await Announced(agents, settings).run()
+        await Announced(agents, settings, development=development).run()
 
 
 @contextmanager

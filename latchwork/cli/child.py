@@ -55,7 +55,8 @@ def _serve(app: str) -> None:
     threading.Thread(target=_exit_if_orphaned, args=[os.getppid()], daemon=True).start()
     agents = apps.load(app)
     show_logs()
-    run_service(apps.work(agents, Settings(), partial(print, file=parent, flush=True)))
+    report = partial(print, file=parent, flush=True)
+    run_service(apps.work(agents, Settings(), report, development=True))
 
 
 def _exit_if_orphaned(keeper: int) -> None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.text import Text
 
+from latchwork.cli.deploy_check import check_deploy
 from latchwork.cli.errors import CommandError
 from latchwork.cli.options import AsJson
 from latchwork.cli.remote import with_client
@@ -96,6 +97,10 @@ def check(
         list[str] | None,
         typer.Option(metavar="RULE[:TOOL]", help="A rule, or one finding, to leave out."),
     ] = None,
+    deploy: Annotated[
+        bool,
+        typer.Option("--deploy", help="Instead, list what deploying APP would break."),
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Lint APP's tools and instructions, with no model call. Exits 1 if anything is found.
@@ -109,7 +114,14 @@ def check(
     * `ungated-write`: a write needs no approval, and the agent's family reads untrusted text.
 
     It cannot see instructions that a hook writes, or what is marked untrusted during a run.
+
+    `--deploy` compares APP with LATCHWORK_TASK_QUEUE's open runs, waiting approvals, schedules and
+    business keys, in LATCHWORK_DATABASE_URL or in a running `latchwork dev`. It changes nothing.
     """
+    if deploy:
+        if ignore:
+            raise CommandError("--ignore is for the lints, and does not apply to --deploy.")
+        check_deploy(app, as_json=as_json)
     from latchwork.cli import apps
     from latchwork.evals.lints import RULES, lint
     from latchwork.text import suggest

@@ -45,6 +45,18 @@ async def current(db: Queryable, task_queue: str) -> str | None:
     return version
 
 
+async def has_appeared(db: Queryable, task_queue: str, version: str) -> bool:
+    """Return whether a version has ever been current.
+
+    Args:
+        db: The database.
+        task_queue: The application's queue.
+        version: The version in question.
+    """
+    sql = "select exists (select from deploys where task_queue = $1 and version = $2)"
+    return bool(await db.fetchval(sql, task_queue, version))
+
+
 async def version_that_accepted(db: Queryable, run: RunRow) -> str | None:
     """Return the version that was current when a run was created, if that is on record.
 

@@ -79,7 +79,7 @@ class Harness:
     async def serve(self, *agents: Agent) -> None:
         """Replace the worker with one that serves these agents, as a deploy would."""
         await self.stop()
-        await self._worker.enter_async_context(Worker(agents, self.settings))
+        await self._worker.enter_async_context(Worker(agents, self.settings, development=True))
         self._agents = agents
 
     async def stop(self) -> None:

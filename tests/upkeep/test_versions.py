@@ -179,3 +179,23 @@ async def test_a_stop_cuts_a_call_off_after_the_drain(latchwork, shop):
     await latchwork.serve(shop.agent)
 
     assert ((await run.wait()).stop.reason, shop.paid) == ("unknown_outcome", [])
+
+
+@pytest.mark.usefixtures("never_stands_by")
+@pytest.mark.parametrize(
+    "stricter", [{"quorum": 2}, {"approvers": "finance"}, {"self_approval": False}]
+)
+async def test_an_earlier_approval_must_satisfy_the_current_version(latchwork, stricter):
+    old, new = Shop(), Shop(**stricter)
+    clerk = await latchwork.client_for("clerk", "run", "approve")
+    run = await latchwork.run(old.agent, plan(refund(420)), client=clerk)
+    [first] = await run.approvals()
+
+    async with Worker([new.agent], latchwork.settings):
+        await clerk.approve(first.id)
+        assert ((await run.wait()).status, old.paid, new.paid) == ("waiting", [], [])
+        await run.approve()
+        if "quorum" in stricter:
+            await clerk.approve((await run.approvals())[0].id)
+
+        assert ((await run.wait()).status, old.paid, new.paid) == ("succeeded", [], [("A", 420)])

@@ -20,12 +20,14 @@ from latchwork.activities.turn.epochs import current_epoch, instructions_of
 from latchwork.activities.turn.menu import Menu, menu_for, offer_of
 from latchwork.activities.turn.shortlist import most_relevant
 from latchwork.agents.builtins import AUTOMATIC
+from latchwork.agents.definition import Definition
 from latchwork.agents.parameters import InvalidValue
 from latchwork.agents.shapes import JsonShape
 from latchwork.agents.strategies import PlanAndExecute, PlanStep, approve_plan
 from latchwork.machine.events import Decided
 from latchwork.machine.run import StopReason
 from latchwork.store.ledger import Ledger
+from latchwork.store.rows import RunRow
 from latchwork.text import as_text, jsonable, shorten
 from latchwork.transcript import Message, ToolCall
 
@@ -72,6 +74,20 @@ async def decide(standing: Standing, grant: Grant, strategy: PlanAndExecute) -> 
         return await think.think(standing, grant, Menu(menu.declared, withheld))
     memo.turns[standing.run.turn + 1] = [step.id for step in ready]
     return await _play(standing, menu, calls, memo)
+
+
+def tools_to_come(pinned: Definition, run: RunRow) -> set[str]:
+    """Return the tools of the steps that a run's plan has yet to propose.
+
+    Args:
+        pinned: The run's definition.
+        run: The run. If it follows no plan, there are none.
+    """
+    if pinned.strategy["kind"] != PlanAndExecute().kind:
+        return set()
+    memo = _Memo.model_validate(run.memo or {})
+    proposed = {step for steps in memo.turns.values() for step in steps}
+    return {step.tool for step in memo.steps or () if step.id not in proposed}
 
 
 async def _plan(
