@@ -124,7 +124,15 @@ def _superseded(lines: list[Line]) -> set[Line]:
         for line, after in pairwise(lines)
         if after.step.name in (StopReason.MODEL_CHANGED, StopReason.FAULT)
     }
-    return {
+    # A halt for changed code also discards the error, or the stage's answer, that led to it.
+    discarded = {
+        line
+        for line, after in pairwise(lines)
+        if (line.step.kind, after.step.name) == ("model", StopReason.CODE_CHANGED)
+        if line.step.status == "error"
+        or (line.step.status, line.step.detail.get("purpose")) == ("answer", "answer")
+    }
+    return discarded | {
         line
         for line in lines
         if line.step.status == "unused" and "aside" not in line.step.detail
