@@ -16,6 +16,9 @@ STATUS_ATTRIBUTE = "LatchworkStatus"
 NOT_HERE_ERROR = "NotHere"
 REFUSED_ERROR = "Refused"
 
+# The sweep replaces a workflow that has failed with this type of error.
+BEHIND_ERROR = "BehindItsRows"
+
 
 def stored_name(kind: type, default: str | None = None) -> str:
     """Return the name under which a class is stored.

@@ -5,10 +5,11 @@ from typing import Any, TypeVar
 
 from temporalio.exceptions import ApplicationError
 
+from latchwork import names
 from latchwork.activities.attempt import Attempt, Superseded
 from latchwork.machine.commands import Check, Close, Decide, Look, Start
 from latchwork.machine.run import RunStatus
-from latchwork.store import detaching, restores
+from latchwork.store import restores
 from latchwork.store.database import UNREACHABLE
 from latchwork.store.errors import NotFound
 from latchwork.store.firings import Fire
@@ -20,11 +21,15 @@ from latchwork.store.submitting import Fetch, Submit
 T = TypeVar("T")
 
 
-class NoSuchRun(ApplicationError):
-    """It fails the workflow."""
+class Mismatch(ApplicationError):
+    """A workflow does not match the rows, and no retry would mend that. It fails the workflow."""
 
 
-class Behind(NoSuchRun):
+class NoSuchRun(Mismatch):
+    """The workflow's run is not in the database."""
+
+
+class Behind(Mismatch):
     """The workflow repeats what its rows show as done. It fails, and the sweep replaces it.
 
     An attempt that Temporal has given up on can also be late, so only Temporal can tell whether
@@ -78,7 +83,7 @@ async def _diagnose(attempt: Attempt, command: object) -> None:
         await restores.declare(attempt.runtime.database, evidence)
     elif await _is_behind(attempt, run, command):
         problem = f"The workflow of {run.id} is behind its rows."
-        raise Behind(problem, type=detaching.BEHIND, non_retryable=True) from None
+        raise Behind(problem, type=names.BEHIND_ERROR, non_retryable=True) from None
 
 
 async def _is_behind(attempt: Attempt, run: RunRow, command: object) -> bool:

@@ -44,7 +44,7 @@ def _activity(runtime: Runtime, kind: type, work: Work) -> Callable[..., Any]:
             with suppress(StartOver):
                 return await agreement.diagnosed(work, Attempt(runtime), command)
             return await agreement.diagnosed(work, Attempt(runtime), command)
-        except agreement.NoSuchRun:
+        except agreement.Mismatch:
             raise
         except Exception as error:
             if not isinstance(error, Superseded):

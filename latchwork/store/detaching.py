@@ -11,9 +11,6 @@ from latchwork.store.database import Database, Queryable
 from latchwork.store.ledger import Ledger, calls_of_turn, lock, open_ledger
 from latchwork.store.rows import ApprovalStatus, CallRow, RunRow
 
-BEHIND = "BehindItsRows"
-"""The type of the error with which a workflow fails when it finds that it is out of date."""
-
 
 async def detach(ledger: Ledger, reason: StopReason, detail: str) -> None:
     """Halt the run, and have its workflow ended if it has one. A stopping run goes on to stop."""

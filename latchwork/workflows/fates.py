@@ -7,6 +7,7 @@ from temporalio.client import Client, WorkflowExecutionDescription, WorkflowHist
 from temporalio.client import WorkflowExecutionStatus as Status
 from temporalio.service import RPCError, RPCStatusCode
 
+from latchwork import names
 from latchwork.machine.run import RunStatus
 from latchwork.store import detaching, outbox, restores
 from latchwork.store.database import Database
@@ -101,7 +102,7 @@ async def _was_behind(temporal: Client, failed: WorkflowExecutionDescription) ->
         event_filter_type=WorkflowHistoryEventFilterType.CLOSE_EVENT, rpc_timeout=RPC_TIMEOUT
     )
     failure = history.events[-1].workflow_execution_failed_event_attributes.failure
-    return failure.cause.application_failure_info.type == detaching.BEHIND
+    return failure.cause.application_failure_info.type == names.BEHIND_ERROR
 
 
 async def _describe(
