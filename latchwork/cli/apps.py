@@ -114,6 +114,7 @@ def _place_of(error: BaseException) -> str | None:
     if isinstance(error, SyntaxError) and error.filename and not error.filename.startswith("<"):
         return f"{error.filename}, line {error.lineno}"
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        if not frame.filename.startswith(_NOT_THE_USERS):
+        # A compiled library's frame has a relative path, which says nothing of where it is.
+        if not frame.filename.startswith(_NOT_THE_USERS) and not frame.filename.endswith(".pyx"):
             return f"{frame.filename}, line {frame.lineno}"
     return None

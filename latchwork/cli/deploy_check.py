@@ -42,7 +42,8 @@ def check_deploy(app: str, *, as_json: bool) -> NoReturn:
     else:
         for each in found:
             out.print(exact(f"{each.rule} {each.subject} ({each.agent})", "yellow"))
-            out.print(exact(f"  {each.message}"), soft_wrap=True)
+            for line in each.message.splitlines():
+                out.print(exact(f"  {line}"), soft_wrap=True)
         verdict = f"has {len(found)} finding{'s' * (len(found) > 1)}" if found else "breaks nothing"
         say(f"Deploying {worker.version} on the task queue {settings.task_queue} {verdict}.")
     raise typer.Exit(1 if found else 0)
