@@ -33,6 +33,13 @@ _RENEWAL = """
     returning true
 """
 
+# The same goes for an old worker that is restarted during an outage, and is the first to connect.
+_GRACE = f"""
+    update workers set alive_until = now() + $3
+    where task_queue = $1 and version <> $2 and version = {deploys.latest("version", "$1")}
+    and not exists (select from workers where task_queue = $1 and alive_until > now())
+"""
+
 
 @dataclass(frozen=True)
 class Presence:
@@ -85,6 +92,8 @@ class Presence:
         agents = {each.name: each.digest for each in self.served}
         async with database.transaction() as connection:
             await deploys.lock(connection, self.task_queue)
+            if await deploys.has_appeared(connection, self.task_queue, self.version):
+                await connection.execute(_GRACE, self.task_queue, self.version, self.lease)
             await require_free(connection, self.task_queue, self.listed)
             for definition in self.served:
                 await definitions.keep(connection, definition)

@@ -1,6 +1,7 @@
 """Runs wait across deploys, workers of two versions overlap, and sometimes none is left."""
 
 import asyncio
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -135,6 +136,11 @@ async def test_an_outage_of_postgres_makes_no_worker_look_dead(latchwork, shop):
     )
 
     await present["old"].renew(database)
+
+    assert await deploys.current(database.pool, "queue") == "new"
+
+    await database.pool.execute("update workers set alive_until = now() - interval '1 hour'")
+    await replace(present["old"], id="restarted").renew(database)
 
     assert await deploys.current(database.pool, "queue") == "new"
 
