@@ -13,7 +13,7 @@ def never(*_):
 
 
 def with_another_schema():
-    def start_refund(order: str, amount: int, currency: str = "EUR"):
+    def start_refund(order: str, amount: int, currency: str):
         never()
 
     return [tool.irreversible(start_refund)]

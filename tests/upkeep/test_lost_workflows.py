@@ -59,9 +59,8 @@ async def test_a_started_mutation_is_unknown_and_never_repeated(latchwork, shop)
     hold.release.set()
     await until_step(run, "late_result")
 
-    with pytest.raises(ApiError, match="whether each of these calls happened"):
-        await run.resume()
-    await run.resume(outcomes={"1.0": {"happened": True}})
+    assert (await run.wait()).status == "halted"  # The result settles the call, but not the run.
+    await run.resume()
     assert (run.status, shop.paid, await run.results()) == ("succeeded", [("A", 5)], ["Receipt 1"])
 
 
