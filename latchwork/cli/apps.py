@@ -58,8 +58,21 @@ def unpriced(agents: Sequence[Agent]) -> Iterator[str]:
                 )
 
 
-async def work(agents: Sequence[Agent], settings: Settings, report: Callable[[str], None]) -> None:
-    """Serve the agents until cancelled, and then drain. Reports each change of state."""
+async def work(
+    agents: Sequence[Agent],
+    settings: Settings,
+    report: Callable[[str], None],
+    *,
+    development: bool = False,
+) -> None:
+    """Serve the agents until cancelled, and then drain.
+
+    Args:
+        agents: The application's agents.
+        settings: The worker's settings.
+        report: Is told of each change of state.
+        development: As for `Worker`.
+    """
     names = ", ".join(agent.name for agent in agents)
 
     class Announced(Worker):
@@ -77,7 +90,7 @@ async def work(agents: Sequence[Agent], settings: Settings, report: Callable[[st
             await super().__aexit__(*error)
 
     with blaming():
-        await Announced(agents, settings).run()
+        await Announced(agents, settings, development=development).run()
 
 
 @contextmanager
@@ -101,6 +114,7 @@ def _place_of(error: BaseException) -> str | None:
     if isinstance(error, SyntaxError) and error.filename and not error.filename.startswith("<"):
         return f"{error.filename}, line {error.lineno}"
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        if not frame.filename.startswith(_NOT_THE_USERS):
+        # A compiled library's frame has a relative path, which says nothing of where it is.
+        if not frame.filename.startswith(_NOT_THE_USERS) and not frame.filename.endswith(".pyx"):
             return f"{frame.filename}, line {frame.lineno}"
     return None

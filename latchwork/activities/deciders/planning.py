@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 
 from latchwork.activities.attempt import Stopped
 from latchwork.activities.call.proposals import MAX_CALLS
+from latchwork.activities.compatibility import require_callable
 from latchwork.activities.deciders.happenings import Outcome, outcomes, retold
 from latchwork.activities.deciders.structured import Structured
 from latchwork.activities.standing import Grant, Standing
@@ -19,12 +20,14 @@ from latchwork.activities.turn.epochs import current_epoch, instructions_of
 from latchwork.activities.turn.menu import Menu, menu_for, offer_of
 from latchwork.activities.turn.shortlist import most_relevant
 from latchwork.agents.builtins import AUTOMATIC
+from latchwork.agents.definition import Definition
 from latchwork.agents.parameters import InvalidValue
 from latchwork.agents.shapes import JsonShape
 from latchwork.agents.strategies import PlanAndExecute, PlanStep, approve_plan
 from latchwork.machine.events import Decided
 from latchwork.machine.run import StopReason
 from latchwork.store.ledger import Ledger
+from latchwork.store.rows import RunRow
 from latchwork.text import as_text, jsonable, shorten
 from latchwork.transcript import Message, ToolCall
 
@@ -73,6 +76,20 @@ async def decide(standing: Standing, grant: Grant, strategy: PlanAndExecute) -> 
     return await _play(standing, menu, calls, memo)
 
 
+def tools_to_come(pinned: Definition, run: RunRow) -> set[str]:
+    """Return the tools of the steps that a run's plan has yet to propose.
+
+    Args:
+        pinned: The run's definition.
+        run: The run. If it follows no plan, there are none.
+    """
+    if pinned.strategy["kind"] != PlanAndExecute().kind:
+        return set()
+    memo = _Memo.model_validate(run.memo or {})
+    proposed = {step for steps in memo.turns.values() for step in steps}
+    return {step.tool for step in memo.steps or () if step.id not in proposed}
+
+
 async def _plan(
     standing: Standing, grant: Grant, menu: Menu, memo: _Memo, setback: str = ""
 ) -> Decided:
@@ -118,7 +135,9 @@ async def _catch_up(standing: Standing, memo: _Memo, menu: Menu) -> dict[str, Ou
         if failures := [((each.call.tool,), each.text) for each in results if not each.succeeded]:
             raise InvalidValue(failures)
         if not ids:  # The approver may have edited the plan.
-            _check(approved := _SHAPE.parse(results[0].call.arguments), menu.declared)
+            # A step whose tool a deploy has removed halts the run when it is due.
+            removed = set(standing.run.tools) - standing.agent.toolbox.keys()
+            _check(approved := _SHAPE.parse(results[0].call.arguments), {*menu.declared, *removed})
             memo.steps, memo.approved = approved.steps, True
         done |= dict(zip(ids, results, strict=False))
     return done
@@ -134,6 +153,7 @@ async def _ask_approval(standing: Standing, memo: _Memo) -> Decided:
 async def _play(
     standing: Standing, menu: Menu, calls: tuple[ToolCall, ...], memo: _Memo
 ) -> Decided:
+    await require_callable(standing, calls)
     move = moves.Move("calls", Message("assistant", calls=calls))
     return await moves.play_for_code(standing, menu, move, "plan", memo.model_dump(mode="json"))
 
