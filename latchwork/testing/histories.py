@@ -7,8 +7,10 @@ from typing import Any
 from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 
+from latchwork.workflows.on_request import AgentWorkflow
 from latchwork.workflows.payloads import CONVERTER
 from latchwork.workflows.run import RunWorkflow
+from latchwork.workflows.schedules import FiringWorkflow
 
 _NAME_A_MACHINE = ("identity", "stackTrace")
 
@@ -32,7 +34,9 @@ async def replay_histories(*paths: Path | str) -> None:
     """
     if not paths:
         raise ValueError("There are no histories to replay.")
-    replayer = Replayer(workflows=[RunWorkflow], data_converter=CONVERTER)
+    replayer = Replayer(
+        workflows=[RunWorkflow, FiringWorkflow, AgentWorkflow], data_converter=CONVERTER
+    )
     for path in map(Path, paths):
         try:
             await replayer.replay_workflow(

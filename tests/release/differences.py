@@ -23,4 +23,13 @@ class Difference:
     """CHANGELOG.md must contain these words. Line breaks do not count."""
 
 
-DIFFERENCES: list[Difference] = []
+DIFFERENCES = [
+    Difference(
+        "3467fb7",
+        "use an erased run",
+        "repeat: calls",
+        was={"1.0": "by_str succeeded key"},
+        now={"1.0": "by_str refused key"},
+        changelog="So does the key of a user who was erased.",
+    ),
+]
