@@ -23,10 +23,14 @@ class JsonShape:
         annotation: The type.
         what: Names it in errors.
         finite: Whether to refuse NaN and infinities, as for anything from a caller or a model.
+        keep_digits: Whether a number that a float would round becomes text even where the type
+            does not ask for a `Decimal`, because another type will read it later.
     """
 
-    def __init__(self, annotation: Any, what: str, *, finite: bool = True) -> None:
-        self._finite = finite
+    def __init__(
+        self, annotation: Any, what: str, *, finite: bool = True, keep_digits: bool = False
+    ) -> None:
+        self._finite, self._keep_digits = finite, keep_digits
         try:
             self._adapter = pydantic.TypeAdapter[Any](annotation)
             self.schema = self._adapter.json_schema(schema_generator=Untitled)
@@ -56,7 +60,7 @@ class JsonShape:
         """Rewrite the JSON where pydantic would pass a `Decimal`'s digits through a float."""
         with suppress(ValueError, RecursionError):  # Pydantic says what is wrong with it.
             if has_long_number(data := read_json(text)):
-                return write_json(exact_numbers(data, self.schema))
+                return write_json(exact_numbers(data, None if self._keep_digits else self.schema))
         return text
 
 

@@ -10,6 +10,7 @@ from datetime import timedelta
 
 from temporalio.client import Client
 
+from latchwork import names
 from latchwork.store import deploys, detaching, restores, steering, sweeps, workers
 from latchwork.store.database import Database
 from latchwork.workflows import fates
@@ -27,7 +28,7 @@ _LIST_LAG = timedelta(seconds=30)
 _LIST_TIMEOUT = timedelta(minutes=1)
 """After a restart every mutation waits for a list, and asking again makes a busy server slower."""
 
-_RUNS = "WorkflowType = 'LatchworkRun'"
+_RUNS = f"WorkflowType = '{names.RUN_WORKFLOW}'"
 _CUT_SHORT = "ExecutionStatus IN ('Terminated', 'TimedOut', 'Failed', 'Canceled')"
 
 Connect = Callable[[], Awaitable[Client]]

@@ -4,6 +4,8 @@ from playwright.async_api import expect
 
 from latchwork import Agent, Scripted, tool, use
 from tests.console.desk import REQUEST, SENTENCE, Desk
+from tests.runtime.plans import plan, until_ended
+from tests.runtime.test_overruns import Wiki
 
 PHONE = {"viewport": {"width": 375, "height": 700}}
 
@@ -191,3 +193,36 @@ async def test_markup_and_disguises_stay_text_on_every_page(latchwork, page_for)
     await run.reject(hostile)  # What comes live, too.
     await expect(page.get_by_label("Outcome")).to_contain_text(spelt)
     assert await is_inert()
+
+
+async def test_withdraw_an_approval_whose_call_has_not_started(latchwork, page_for):
+    desk = Desk()
+    run, page = await at_the_inbox(latchwork, page_for, desk.refunding())
+    await latchwork.client.pause_tool("refund")
+    await button(page, "Approve").click()
+
+    await page.get_by_text("Withdraw…").click()
+    await page.get_by_label("Reason").fill("Wrong customer.")
+    await button(page, "Withdraw the approval").click()
+
+    await expect(page.get_by_role("status")).to_contain_text("You withdrew this")
+    assert ("Wrong customer." in (await (await run.wait()).results())[-1], desk.refunds) == (
+        True,
+        [],
+    )
+
+
+async def test_release_the_lock_of_a_call_that_overruns(latchwork, page_for):
+    wiki = Wiki()
+    await latchwork.run(wiki.agent, plan(use("save", text="old")))
+    waiter = await latchwork.run(wiki.agent, plan(use("save", text="new")))
+    page = await page_for("ann", "admin", **PHONE)
+    await page.goto("/console")
+
+    await page.get_by_role("link", name="still runs, and keeps its lock").click()
+    await button(page, "Release the lock").click()
+
+    await expect(button(page, "Release the lock")).to_be_hidden()
+    await until_ended(latchwork, waiter)
+    assert wiki.saved == ["new"]
+    wiki.finish.set()

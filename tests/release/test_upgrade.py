@@ -72,6 +72,26 @@ def test_a_run_left_waiting_is_approved_and_finishes(release, upgraded):
     assert (outcome["status"], outcome["effects"]) == ("succeeded", ["pay('Acme', 420)"])
 
 
+@pytest.mark.parametrize(
+    ("tool", "value", "runs_again"),
+    [
+        ("by_dict", {"apple": "2.0", "zebra": "1.1"}, False),
+        ("by_dataclass", {"price": "19.9", "sku": "lamp"}, False),
+        ("by_datetime", "2026-03-01T06:30:00Z", False),
+        ("by_secret", "another dummy secret", True),
+    ],
+)
+def test_a_stored_key_matches_by_its_value_and_not_its_spelling(
+    release, upgraded, tool, value, runs_again
+):
+    move = release.program("before").use_key(tool, value=value)
+
+    outcome = upgraded.outcome(upgraded.api.run("keys", move, user="ida"))
+
+    assert outcome["calls"] == {"1.0": f"{tool} succeeded" + ("" if runs_again else " key")}
+    assert len(outcome["effects"]) == runs_again
+
+
 async def test_ended_runs_replay_from_the_migrated_database(
     release, upgraded, replay_export, tmp_path
 ):

@@ -8,7 +8,7 @@ from uuid import UUID, uuid4
 import pytest
 from pydantic import AfterValidator, BaseModel, Field
 
-from latchwork import Agent, ApiError, Call, Redact, Scripted, tool, use
+from latchwork import Agent, ApiError, Call, PlanAndExecute, Redact, Scripted, tool, use
 from latchwork.transcript import ToolCall
 from tests.runtime.plans import follower, plan, until_ended
 from tests.runtime.shop import Shop, refund
@@ -121,6 +121,24 @@ async def test_no_digit_is_lost_from_a_model_an_approver_or_a_caller(latchwork, 
     await client.wait(run["id"])
 
     assert got == [(Decimal(f"{LONG}{n}"), Decimal(LONG)) for n in (1, 3)]
+
+
+async def test_nor_on_the_way_through_a_plan(latchwork, got):
+    @tool.read
+    def quote():
+        return f'{{"fee": {LONG}2}}'
+
+    @tool.write
+    def pay(amount: Decimal, fee: Decimal):
+        got.append((amount, fee))
+
+    steps = f"""{{"steps": [{{"id": "q", "tool": "quote"}},
+        {{"id": "p", "tool": "pay", "arguments": {{"amount": {LONG}1, "fee": "$q.fee"}}}}]}}"""
+    model = Scripted(lambda transcript: steps if transcript.purpose == "plan" else "Done.")
+
+    await latchwork.run(Agent("a", model, tools=[quote, pay], strategy=PlanAndExecute()), "Pay")
+
+    assert got == [(Decimal(f"{LONG}1"), Decimal(f"{LONG}2"))]
 
 
 @pytest.fixture

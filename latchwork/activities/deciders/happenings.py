@@ -1,12 +1,12 @@
 """What has happened in a run, for deciders to read."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from latchwork.activities import window
 from latchwork.activities.standing import Standing
+from latchwork.decimals import read_json
 from latchwork.machine.call import CallStatus, Effect
 from latchwork.store import precedents, transcripts
 from latchwork.store.ledger import calls_of_turn
@@ -27,7 +27,7 @@ class Outcome:
     @property
     def data(self) -> Any:
         try:
-            return json.loads(self.text)
+            return read_json(self.text)
         except ValueError:
             return self.text
 

@@ -1,6 +1,5 @@
 """Plan-and-Execute: a typed plan, its ready steps in parallel, and a new plan when one fails."""
 
-import json
 import re
 from collections.abc import Collection, Iterator
 from functools import partial
@@ -24,6 +23,7 @@ from latchwork.agents.definition import Definition
 from latchwork.agents.parameters import InvalidValue
 from latchwork.agents.shapes import JsonShape
 from latchwork.agents.strategies import PlanAndExecute, PlanStep, approve_plan
+from latchwork.decimals import write_json
 from latchwork.machine.events import Decided
 from latchwork.machine.run import StopReason
 from latchwork.store.ledger import Ledger
@@ -50,7 +50,7 @@ class _Memo(BaseModel):
     """The steps that each turn of this plan ran. The approval's turn ran none."""
 
 
-_SHAPE = JsonShape(Plan, "A plan")
+_SHAPE = JsonShape(Plan, "A plan", keep_digits=True)
 
 
 async def decide(standing: Standing, grant: Grant, strategy: PlanAndExecute) -> Decided:
@@ -62,7 +62,7 @@ async def decide(standing: Standing, grant: Grant, strategy: PlanAndExecute) -> 
         if strategy.approve and memo.steps and not memo.approved:
             return await _ask_approval(standing, memo)
         ready = [s for s in memo.steps if s.id not in done and _needs(s, memo.steps) <= done.keys()]
-        calls = tuple(ToolCall(s.tool, json.dumps(_filled(s.arguments, done))) for s in ready)
+        calls = tuple(ToolCall(s.tool, write_json(_filled(s.arguments, done))) for s in ready)
     except InvalidValue as setback:
         if memo.plans > strategy.replans:
             detail = f"Each of {memo.plans} plans failed. The last: {setback}"
