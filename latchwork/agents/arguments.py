@@ -7,6 +7,7 @@ JSON, with defaults filled in and validators applied. That JSON is what is store
 """
 
 import json
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -35,6 +36,10 @@ Path = list[str | int]
 _Declared = tuple[type, str]
 """A class and the name of one of its fields."""
 
+_Field = tuple[Path, Member, bool]
+"""A field of a value: its path, itself, and whether it took its default."""
+
+_NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _ABSENT: Any = object()
 
 
@@ -57,7 +62,10 @@ class Arguments:
 
 
 def load(
-    parameters: Parameters, data: dict[str, Any], defaulted: Collection[Path] = ()
+    parameters: Parameters,
+    data: dict[str, Any],
+    defaulted: Collection[Path] = (),
+    made_up: Collection[Path] = (),
 ) -> Arguments:
     """Validate stored arguments.
 
@@ -66,6 +74,8 @@ def load(
         data: The JSON that `complete` gave.
         defaulted: The fields that took their defaults then. They are marked as unset again, so that
             `model_dump(exclude_unset=True)` in a tool still tells what the caller gave.
+        made_up: Fields that a validator filled with a new id or the like. They do not count as
+            something that the caller asked for.
 
     Raises:
         InvalidValue: They do not fit the tool.
@@ -75,16 +85,15 @@ def load(
         given = digest(canonical({name: values[name] for name in data}))
         return Arguments(data, values, given, given, list(defaulted))
     parsed = parameters.parse(data)
-    writer = _Writer()
-    with suppress(_Private):
-        writer.write(parsed, data, [])
     known, unasked, unseen = set(map(tuple, defaulted)), set(), set()
-    for path, member, is_unset in writer.fields:
+    for path, member, is_unset in _fields(parsed, data):
         place = (id(member.owner), member.name)
         if is_unset or tuple(path) in known:
             unasked.add(place)
             if isinstance(member.owner, BaseModel):
                 member.owner.model_fields_set.discard(member.name)
+        elif path in made_up:
+            unasked.add(place)
         # A deploy may add a field, or rotate a secret default, without changing what was approved.
         if is_unset and (tuple(path) not in known or isinstance(member.value, SECRETS)):
             unseen.add(place)
@@ -120,10 +129,9 @@ def complete(
     if not isinstance(parameters, SignatureParameters):
         return load(parameters, sent)
     parsed = parameters.parse(sent)
-    wanted, survey = (canonical(parsed), _types(parsed)), _Writer()
-    with suppress(_Private):
-        survey.write(parsed, sent, [])
-    unset = [(path, member) for path, member, is_unset in survey.fields if is_unset]
+    wanted, fields = (canonical(parsed), _types(parsed)), _fields(parsed, sent)
+    unset = [(path, member) for path, member, is_unset in fields if is_unset]
+    defaulted = [path for path, _ in unset]
 
     def fits(data: Any) -> bool:
         with suppress(InvalidValue):
@@ -140,18 +148,22 @@ def complete(
         yield written(parsed)
         # A constant default need not be valid input, as in `limit: int = None`. Those that are not
         # stay out.
-        constants = left_out = {_declared(it) for _, it in unset if not it.has_factory}
+        constants = left_out = {_declared(it) for _, it in unset if not it.factory}
         for each in sorted(constants, key=str):
             left_out = left_out - {each} if fits(written(parsed, left_out - {each})) else left_out
         yield written(parsed, left_out)
+        # What follows may not show the values as they are, so it must hold what an approver weighs.
+        plain = _leaves(_without(written(parsed), defaulted, [])) if is_shown else set()
         # Only pydantic knows how to encode some types again, such as `Base64Bytes`.
         with suppress(PydanticSerializationError):
-            yield written(parsed.model_dump(by_alias=True, round_trip=True, warnings=False))
-        if not is_shown:
+            encoded = written(parsed.model_dump(by_alias=True, round_trip=True, warnings=False))
+            if set(filter(_NUMBER.fullmatch, plain)) <= set(_NUMBER.findall(as_text(encoded))):
+                yield encoded
+        if plain <= _leaves(sent):
             yield sent
 
     for data in filter(fits, candidates()):
-        return load(parameters, data, [path for path, _ in unset])
+        return load(parameters, data, defaulted, _made_up(parameters, sent, fields))
     raise Unrepeatable("a validator or a default gives another value each time")
 
 
@@ -172,6 +184,29 @@ def as_edited(
     filled, typed = (load(parameters, data, defaulted) for data in (completed.data, sent))
     is_unchanged = _without(completed.data, completed.defaulted, []) == sent
     return typed if is_unchanged and typed.digest == filled.digest else filled
+
+
+def _fields(parsed: BaseModel, sent: Any) -> list[_Field]:
+    writer = _Writer()
+    with suppress(_Private):
+        writer.write(parsed, sent, [])
+    return writer.fields
+
+
+def _made_up(
+    parameters: SignatureParameters, sent: dict[str, Any], fields: list[_Field]
+) -> list[Path]:
+    """The fields that nobody sent, and that a validator fills with another value each time."""
+    filled = [(at, it) for at, it, unset in fields if not unset and value_at(sent, at) is _ABSENT]
+    again = _fields(parameters.parse(sent), sent) if filled else []
+    values = {tuple(path): canonical(member.value) for path, member, _ in again}
+    return [path for path, member in filled if values.get(tuple(path)) != canonical(member.value)]
+
+
+def _leaves(data: Any) -> set[str]:
+    if isinstance(data, dict | list):
+        return set().union(*map(_leaves, data.values() if isinstance(data, dict) else data))
+    return {as_text(data)}
 
 
 def _declared(member: Member) -> _Declared:
@@ -222,8 +257,7 @@ class _Writer:
     ) -> None:
         self._can_store = can_store
         self._left_out = left_out
-        self.fields: list[tuple[Path, Member, bool]] = []
-        """Each field that was met: its path, itself, and whether it took its default."""
+        self.fields: list[_Field] = []
 
     def write(self, value: Any, sent: Any, path: Path) -> Any:
         if isinstance(value, RootModel):
@@ -254,7 +288,9 @@ class _Writer:
         if isinstance(member.owner, BaseModel):
             is_unset = member.name not in member.owner.model_fields_set
         else:
-            is_unset = not given and (member.has_factory or member.default is not PydanticUndefined)
+            is_unset = not given and (
+                member.factory is not None or member.default is not PydanticUndefined
+            )
         self.fields.append(([*path, key], member, is_unset))
         if not is_unset:
             yield key, self._part(member.value, sent, path, key)

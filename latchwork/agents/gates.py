@@ -37,7 +37,7 @@ class Proposal:
     @cached_property
     def resource(self) -> str | None:
         if self.tool.resource:
-            return template.identity(self.tool.resource, self.offered())
+            return template.lock_name(self.tool.resource, self.offered())
         # A rule that reads the world is sound only under a lock, so it gets one for the whole tool.
         rule = self.tool.hooks.get("auto_approve")
         return f"tool:{self.tool.name}" if rule and rule.takes & {"facts", "call"} else None

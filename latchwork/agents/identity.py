@@ -39,7 +39,7 @@ class Member:
     value: Any
     default: Any
     """`PydanticUndefined` if it has none, or has a factory."""
-    has_factory: bool
+    factory: Callable[..., Any] | None
 
 
 def members(value: Any) -> list[Member] | None:
@@ -54,7 +54,7 @@ def members(value: Any) -> list[Member] | None:
     else:
         return None
     return [
-        Member(value, name, _keys(name, it), values[name], it.default, bool(it.default_factory))
+        Member(value, name, _keys(name, it), values[name], it.default, it.default_factory)
         for name, it in infos.items()
         if name in values
     ]
@@ -90,9 +90,9 @@ def canonical(value: Any, omit: Callable[[Member], bool] = lambda _: False) -> s
 
 
 def is_default(member: Member) -> bool:
-    """Whether the field holds its declared default, or an empty value from its factory."""
-    if member.has_factory:
-        return canonical(member.value) in ("[]", "{}", '""')
+    """Whether the field holds its default. Of factories, only those of empty values are known."""
+    if member.factory:
+        return member.factory in (dict, str, *SEQUENCES, *SETS) and not member.value
     has_default = member.default is not PydanticUndefined
     return has_default and canonical(member.default) == canonical(member.value)
 

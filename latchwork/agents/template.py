@@ -68,11 +68,19 @@ def sentence(template: str, values: Mapping[str, Any]) -> str:
     return _Sentence().vformat(template, (), values)
 
 
-def identity(template: str, values: Mapping[str, Any]) -> str:
-    """Fill in a template for comparing, so that 60 and 60.00 name one refund.
+def lock_name(template: str, values: Mapping[str, Any]) -> str:
+    """Fill in a template for a lock, so that 60 and 60.00 name one thing.
 
-    A number and its digits as text name the same thing, since tools disagree on which an id is.
-    Other values that differ give different text: one is quoted if it would run into the next.
+    Text is left plain, so that `file:{path}` and `file:{folder}/{name}` can name the same file.
+    """
+    return _Name().vformat(template, (), values)
+
+
+def identity(template: str, values: Mapping[str, Any]) -> str:
+    """Fill in a template for a business key: like `lock_name`, but different values differ.
+
+    A value is quoted if it would run into the next, or read as another kind of value. A number and
+    its digits as text do stay alike, since tools disagree on which of them an id is.
     """
     pieces, fields = [""], []
     for literal, field, spec, _ in Formatter().parse(template):
@@ -108,12 +116,18 @@ class _Sentence(Lookup):
         return visible(text).replace("\n", "\\n")
 
 
-class _Identity(Lookup):
+class _Name(Lookup):
     def format_field(self, value: Any, spec: str) -> str:
         text = canonical(_format(in_utc(value), spec) if spec and value is not None else value)
-        # Text goes without its quotes, unless it would then read as another kind of value.
-        looks_like_another = re.match(r'"(\\"|[\[{]|secret:|bytes:|(null|true|false)"$)', text)
-        return json.loads(text) if text.startswith('"') and not looks_like_another else text
+        return json.loads(text) if text.startswith('"') and not self.needs_quotes(text) else text
+
+    def needs_quotes(self, quoted: str) -> bool:
+        return False
+
+
+class _Identity(_Name):
+    def needs_quotes(self, quoted: str) -> bool:
+        return bool(re.match(r'"(\\"|[\[{]|secret:|bytes:|(null|true|false)"$)', quoted))
 
 
 def _format(value: Any, spec: str) -> str:

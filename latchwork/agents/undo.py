@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
+from latchwork.agents.arguments import load
 from latchwork.agents.call import Call
 from latchwork.agents.options import ToolOptions
 from latchwork.agents.parameters import InvalidValue
@@ -19,11 +20,10 @@ def undo_name(tool: str) -> str:
 
 
 def undoing(write: AnyTool) -> AnyTool:
-    async def undo(
-        call: Call, arguments: dict[str, Any], result: str | None, form: str | None = None, **_: Any
-    ) -> Any:
-        values = dict.fromkeys(write.argument_names) | write.parameters.validate(arguments)
-        returned = None if result is None else _restored(write, result, form)
+    async def undo(call: Call, arguments: dict[str, Any], result: str | None, **more: Any) -> Any:
+        loaded = load(write.parameters, arguments, more.get("defaulted", ()))
+        values = dict.fromkeys(write.argument_names) | loaded.values
+        returned = None if result is None else _restored(write, result, more.get("form"))
         return await write.hooks["undo"]({"result": returned, **values, "call": call})
 
     options = ToolOptions(timeout=write.timeout)

@@ -10,7 +10,7 @@ import contextvars
 import inspect
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -45,9 +45,10 @@ class Running:
         self._task: asyncio.Task[None] | None = None
         self._is_interrupted = False
         self._tasks_that_may_have_acted = 0
-        self._future: Future[Any] = Future()
-        self._future.set_running_or_notify_cancel()
-        self.outcome = asyncio.wrap_future(self._future)
+        self._offshoots: list[Future[Any]] = []
+        self.ended: Future[Any] = Future()
+        self.ended.set_running_or_notify_cancel()
+        self.outcome = asyncio.wrap_future(self.ended)
         # Nobody may be left to hear how an abandoned function ended.
         self.outcome.add_done_callback(lambda done: done.cancelled() or done.exception())
         if inspect.iscoroutinefunction(function):
@@ -58,20 +59,28 @@ class Running:
     def interrupt(self) -> None:
         """Cancel a coroutine, which may take its time. A thread runs on."""
         self._is_interrupted = True
-        if not self._future.done():
+        if not self.ended.done():
             with suppress(RuntimeError):  # The loop is closed.
                 self._loop.call_soon_threadsafe(lambda: self._task and self._task.cancel())
 
-    async def guard(self, work: Coroutine[Any, Any, Any]) -> Any:
+    async def guard(
+        self, work: Coroutine[Any, Any, Any], parent: "asyncio.Task[Any] | None"
+    ) -> Any:
         """Run a task that the function started, whose `SystemExit` would stop the whole loop."""
         self._tasks_that_may_have_acted += 1
+        runs_alone = _waits_for_its_group(parent)  # Otherwise the parent may be acting meanwhile.
         try:
             return await work
         except SystemExit as error:
             raise Interrupted(repr(error)) from error
         except Exception as error:
-            self._tasks_that_may_have_acted -= _is_refusal(error)
+            self._tasks_that_may_have_acted -= runs_alone and _is_refusal(error)
             raise
+
+    def outlast(self, offshoot: "Future[Any]") -> None:
+        """If the function fails or is cancelled, it has not ended until this work of its has."""
+        if self._has_effects:
+            self._offshoots.append(offshoot)
 
     def _in_thread(self, function: Callable[[], Any]) -> None:
         # Not a pool's thread, so that a hung tool starves no other and blocks no exit.
@@ -93,6 +102,7 @@ class Running:
     def _begin(self, function: Callable[[], Awaitable[Any]]) -> None:
         if not isinstance(factory := self._loop.get_task_factory(), _TaskFactory):
             self._loop.set_task_factory(_TaskFactory(factory))
+            vars(self._loop)["run_in_executor"] = partial(_in_executor, self._loop.run_in_executor)
         task = self._task = self._loop.create_task(self._await(function))
         _tasks.add(task)
         task.add_done_callback(self._forget)
@@ -117,11 +127,11 @@ class Running:
         elif lazy.has_async_parts(result):
             self._loop.call_soon_threadsafe(self._begin, partial(lazy.await_parts, result))
         else:
-            self._future.set_result(result)
+            self.ended.set_result(result)
 
     def _forget(self, task: "asyncio.Task[None]") -> None:
         _tasks.discard(task)
-        if task is self._task and not self._future.done():  # It was cancelled before it began.
+        if task is self._task and not self.ended.done():  # It was cancelled before it began.
             self._fail(asyncio.CancelledError(), are_tasks_known=True)
 
     def _fail(self, error: BaseException, *, are_tasks_known: bool) -> None:
@@ -133,7 +143,14 @@ class Running:
         # asyncio's futures cannot carry these.
         if isinstance(error, StopIteration) or not isinstance(error, Exception):
             error = Interrupted(repr(error)).with_traceback(error.__traceback__)
-        self._future.set_exception(error)
+        self._task = None  # So that `_forget` does not fail it a second time.
+        self._end_with(error)
+
+    def _end_with(self, error: Exception) -> None:
+        if pending := next((each for each in self._offshoots if not each.done()), None):
+            pending.add_done_callback(lambda _: self._end_with(error))
+        else:
+            self.ended.set_exception(error)
 
 
 class _TaskFactory:
@@ -148,9 +165,35 @@ class _TaskFactory:
         running = _current.get(None)
         if running is None or not inspect.iscoroutine(work):
             return self._previous(loop, work, **options)
-        task = self._previous(loop, running.guard(work), **options)
+        task = self._previous(loop, running.guard(work, asyncio.current_task(loop)), **options)
         task.add_done_callback(lambda _: work.close())  # It may be cancelled before it begins.
         return task
+
+
+def _in_executor(original: Any, executor: Any, function: Any, *arguments: Any) -> Any:
+    """Replaces a loop's `run_in_executor`, since a cancel does not stop `asyncio.to_thread`."""
+    running = _current.get(None)
+    if running is None or not isinstance(executor, ThreadPoolExecutor | None):
+        return original(executor, function, *arguments)
+
+    def call() -> Any:
+        running.outlast(ended := Future())
+        try:
+            return function(*arguments)
+        finally:
+            ended.set_result(None)
+
+    return original(executor, call)
+
+
+def _waits_for_its_group(task: "asyncio.Task[Any] | None") -> bool:
+    """Whether the task has reached the end of its `async with TaskGroup()` block."""
+    awaited: Any = task and task.get_coro()
+    while code := getattr(awaited, "cr_code", None):
+        if code.co_qualname.endswith("TaskGroup.__aexit__"):
+            return True
+        awaited = awaited.cr_await
+    return False
 
 
 def _is_refusal(error: BaseException) -> bool:
@@ -160,6 +203,8 @@ def _is_refusal(error: BaseException) -> bool:
 async def run(function: Callable[[], Any], *, has_effects: bool = False) -> Any:
     """Run a function as `Running` does, and return its result. A cancel interrupts it."""
     running = Running(function, has_effects=has_effects)
+    if outer := _current.get(None):  # As when an undo's body runs its hook.
+        outer.outlast(running.ended)
     try:
         return await running.outcome
     finally:

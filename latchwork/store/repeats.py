@@ -9,10 +9,11 @@ from latchwork.store.precedents import KIN
 from latchwork.store.rows import CallRow, ResultRow, RunRow
 from latchwork.store.unit import build
 
-SUPERSEDED = """exists (select from calls as later where later.key = calls.key
-    and later.status = 'succeeded'
-    and (later.run, later.turn, later.position) <> (calls.run, calls.turn, calls.position))"""
-"""Whether a repeat of a row of `calls` has succeeded under its key."""
+# A repeat that was only given a late result has no start of its own.
+SUPERSEDED = """exists (select from calls as later join runs as its on its.id = later.run
+    where later.key = calls.key and later.status = 'succeeded' and not (later.undone or its.dry_run)
+    and (later.started_at > calls.started_at or calls.misreported and later.started_at is null))"""
+"""Whether a real repeat of a row of `calls` has succeeded under its key."""
 
 _HAS_KEY = "(business_key = any($2) or (key_version = 1 and business_key = any($3)))"
 _HAS_FIRST_KEY = """key_version = 1 and started_at is not null

@@ -10,7 +10,19 @@ from typing import Annotated, Any
 from uuid import UUID, uuid4
 
 import pytest
-from pydantic import AfterValidator, Base64Bytes, BaseModel, Field, SecretStr, field_serializer
+from pydantic import (
+    AfterValidator,
+    AliasPath,
+    Base64Bytes,
+    BaseModel,
+    Field,
+    Json,
+    PlainSerializer,
+    SecretStr,
+    create_model,
+    field_serializer,
+    model_validator,
+)
 
 from latchwork import DeclarationError, tool
 from latchwork.agents import arguments
@@ -44,6 +56,19 @@ class Renamed(BaseModel):
         return f"{day:%d %b}"
 
 
+class Numbered(BaseModel):
+    id: UUID | None = None
+
+    @model_validator(mode="after")
+    def _number(self):
+        self.id = self.id or uuid4()
+        return self
+
+
+class Nested(BaseModel):
+    amount: Decimal = Field(validation_alias=AliasPath("price", "amount"))
+
+
 def taking(annotation, declare=tool.irreversible, **default):
     def act(value):
         return value
@@ -61,6 +86,9 @@ def taking(annotation, declare=tool.irreversible, **default):
         (dict[int, Line], {"1": {"price": 2}}),
         (Renamed, {"on": "2030-01-02"}),
         (Annotated[str, AfterValidator(str.upper)], "abc"),
+        (Numbered, {}),
+        (Nested, {"price": {"amount": 5}}),
+        (Json[list[int]], "[1, 2]"),
         (Base64Bytes, "/wA="),
         (SecretStr, "hunter2"),
         (frozenset[Decimal], [2, "1.0", 1]),
@@ -100,6 +128,14 @@ async def test_a_default_that_json_cannot_carry_still_reaches_the_body(annotatio
     assert (got, type(got)) == (default, type(default))
 
 
+def test_an_empty_list_is_the_default_only_if_the_factory_makes_one():
+    def fingerprints(factory):
+        declared = taking(create_model("Mail", to=(list[str], Field(default_factory=factory))))
+        return {declared.complete({"value": sent}).fingerprint for sent in ({}, {"to": []})}
+
+    assert (len(fingerprints(list)), len(fingerprints(lambda: ["ops"]))) == (1, 2)
+
+
 def test_a_secret_default_is_not_stored():
     done = taking(SecretStr, default=SecretStr("hunter2")).complete({})
 
@@ -130,6 +166,8 @@ async def test_a_validator_that_converts_is_refused_only_where_the_value_is_appr
     cents = Annotated[int, AfterValidator(lambda dollars: dollars * 100)]
 
     assert (await check_tool(taking(cents), {"value": 5})).outcome == "invalid"
+    disguised = Annotated[cents, PlainSerializer(lambda value: value // 100)]
+    assert (await check_tool(taking(disguised), {"value": 5})).outcome == "invalid"
     assert await run_tool(taking(cents, tool.write), {"value": 5}) == 500
 
 

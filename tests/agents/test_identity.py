@@ -8,7 +8,7 @@ from enum import Enum
 from typing import Any
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, SecretBytes, SecretStr
 
@@ -114,6 +114,8 @@ def test_equal_values_are_written_alike(value):
 @given(TYPES.flatmap(lambda values: st.lists(values, min_size=4, max_size=4)))
 def test_only_equal_values_are_written_alike(values):
     written = [(value, canonical(value), *names("x:{a}", a=value)) for value in values]
+    # A lock is plain text, in which None and the word "null" are alike.
+    assume(not any(value in ("null", "true") for value in values if isinstance(value, str)))
 
     for one, *of_one in written:
         for other, *of_other in written:
@@ -131,6 +133,8 @@ def test_one_value_cannot_run_into_the_next(text):
 
 def test_a_lock_reads_plainly_and_hides_a_secret():
     assert names("order:{a}:{b}", a=7, b="7")[1] == "order:7:7"
+    assert names("{a}/{b}", a="x/y", b="[z]")[1] == names("{a}", a="x/y/[z]")[1] == "x/y/[z]"
+    assert names("{a}", a=None)[0] != names("{a}", a="null")[0]
     assert "hunter2" not in names("{a}", a=SecretStr("hunter2"))[1]
 
 

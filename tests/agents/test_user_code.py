@@ -4,6 +4,7 @@ import asyncio
 import functools
 import itertools
 import sys
+import threading
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ import pytest
 
 from latchwork import Refused, Retry, feedback, tool
 from latchwork.agents import user_code
+from tests.runtime.plans import until
 
 
 def numbers():
@@ -107,6 +109,38 @@ async def test_a_group_is_a_refusal_only_if_no_task_can_have_acted(tasks, of_a_r
         await user_code.run(in_a_group(*tasks))
     with pytest.raises(of_a_mutation):
         await user_code.run(in_a_group(*tasks), has_effects=True)
+
+
+@pytest.mark.parametrize("acting", [lambda: asyncio.sleep(0), asyncio.Event().wait])
+async def test_nor_if_the_function_itself_was_busy_meanwhile(acting):
+    async def body():
+        async with asyncio.TaskGroup() as group:
+            group.create_task(refuse())
+            await acting()
+
+    with pytest.raises(ExceptionGroup):
+        await user_code.run(body, has_effects=True)
+
+
+@pytest.mark.parametrize("start", [asyncio.to_thread, user_code.run])
+async def test_a_cancelled_mutation_has_not_ended_until_its_thread_has(start):
+    began, finish, unwound = threading.Event(), threading.Event(), asyncio.Event()
+
+    async def body():
+        try:
+            await start(lambda: (began.set(), finish.wait()))
+        finally:
+            unwound.set()
+
+    running = user_code.Running(body, has_effects=True)
+    await until(began.is_set)
+    running.interrupt()
+    await unwound.wait()
+
+    assert not running.ended.done()
+    finish.set()
+    with pytest.raises(user_code.Interrupted):
+        await running.outcome
 
 
 async def test_nothing_is_known_of_the_tasks_on_a_functions_own_loop():

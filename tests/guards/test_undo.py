@@ -178,3 +178,22 @@ async def test_an_undo_and_a_business_key_get_what_the_write_returned(latchwork)
 
     assert await repeat.results() == ['{"ticket": 7}']
     assert undone[::-1] == [*returned.values(), {"ticket": 7}]
+
+
+async def test_an_undo_can_tell_which_fields_were_given_and_takes_its_writes_lock(latchwork):
+    class Patch(BaseModel):
+        email: str | None = None
+        phone: str | None = None
+
+    @tool.write(resource="secret:{name}")
+    def update(name: str, patch: Patch): ...
+
+    undone = []
+    update.undo(lambda patch: undone.append(patch.model_dump(exclude_unset=True)))
+    run = await latchwork.run(follower(update), plan(use("update", name="a", patch={"email": "b"})))
+
+    await run.undo()
+
+    pool = (await latchwork.backend()).pool
+    assert [name for (name,) in await pool.fetch("select resource from calls")] == ["secret:a"] * 2
+    assert undone == [{"email": "b"}]

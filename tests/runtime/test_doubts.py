@@ -63,6 +63,16 @@ async def test_so_does_a_changed_call_on_that_resource_until_a_person_answers(la
     await identical(run, bank.agent)
 
 
+async def test_a_dry_run_of_the_repeat_settles_nothing(latchwork):
+    bank = Bank()
+    await latchwork.run(bank.agent, plan(PAY))
+    await latchwork.run(bank.agent, plan(PAY), dry_run=True)
+
+    run = await latchwork.run(bank.agent, plan(PAY))
+
+    assert (run.status, len(bank.keys)) == ("waiting", 1)
+
+
 async def test_only_refused_frees_the_call(latchwork, identical):
     def cancel_it():
         raise Refused("It was cancelled at the bank.")

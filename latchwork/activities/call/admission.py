@@ -182,5 +182,5 @@ def _values(tool: AnyTool, arguments: dict[str, Any], names: list[str]) -> list[
 
 
 def _names(values: dict[str, Any], names: list[str]) -> list[str]:
-    """The values as a resource would name them, by which one tool's 7 is another's "7"."""
+    """The values as a business key would name them, by which one tool's 7 is another's "7"."""
     return [template.identity("{value}", {"value": values.get(name)}) for name in names]

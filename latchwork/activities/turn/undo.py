@@ -68,13 +68,14 @@ def _has_undo(standing: Standing, write: CallRow) -> bool:
 
 async def _reverse(standing: Standing, write: CallRow) -> Decided:
     name = undo_name(write.tool)
-    result: dict[str, str | None] = {"result": None}
+    extras: dict[str, Any] = {"result": None}
     if "result" in standing.agent.toolbox[write.tool].hooks["undo"].takes:
         stored = await repeats.result_of(standing.attempt.pool, write)
         if stored.form != "note":
-            result["result"] = stored.text
-            result |= {"form": stored.form} if stored.form else {}
-    call = use(name, of=write.label, arguments=write.arguments, **result, resource=write.resource)
+            extras["result"] = stored.text
+            extras |= {"form": stored.form} if stored.form else {}
+    extras |= {"defaulted": write.defaulted} if write.defaulted else {}
+    call = use(name, of=write.label, arguments=write.arguments, **extras, resource=write.resource)
     menu = Menu({name: offer} if (offer := offer_of(standing, name)) else {})
     move = moves.Move("calls", Message("assistant", calls=(call,)))
     return await moves.play_for_code(standing, menu, move, "undo")
