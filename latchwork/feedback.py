@@ -8,17 +8,21 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from latchwork.names import stored_name
-from latchwork.text import as_text, causes, clean, shorten
+from latchwork.text import as_text, causes, clean, is_for_the_model, shorten
 
 _NOT_EXECUTED = "Nothing was executed."
 _EXPLAIN = "Take another approach, or tell the user what could not be done."
 
 
 def describe(error: BaseException) -> str:
-    """An error in one short line. For a group, whose own message says nothing, its causes."""
+    """Name an error in one short line, or for a group, its causes.
+
+    An exception's text can hold a URL with a key in it, so only its type is given, unless its class
+    says that the text `is_for_the_model`. The step keeps the rest, in its traceback.
+    """
 
     def line(cause: BaseException) -> str:
-        first_line = str(cause).strip().partition("\n")[0]
+        first_line = str(cause).strip().partition("\n")[0] if is_for_the_model(cause) else ""
         return f"{stored_name(type(cause))}: {first_line}".removesuffix(": ")
 
     return clean(shorten("; ".join(dict.fromkeys(map(line, causes(error)))), 200))
@@ -61,7 +65,7 @@ def unrepeatable(tool: str) -> str:
 
 def refused(tool: str, reason: str) -> str:
     return (
-        f"{tool} was refused: {_stop(shorten(clean(reason), 2000) or 'no reason was given')} "
+        f"{tool} was refused: {_stop(reason or 'no reason was given')} "
         f"{_NOT_EXECUTED} Do not retry the same call. {_EXPLAIN}"
     )
 
@@ -225,7 +229,7 @@ def not_done(why: str) -> str:
 
 def child_stopped(agent: str, why: str) -> str:
     return (
-        f"The agent {agent} was run, but gave no answer ({shorten(why, 1000)}). Whatever it did "
+        f"The agent {agent} was run, but gave no answer ({why}). Whatever it did "
         f"before that stays done. Do not retry it blindly. {_EXPLAIN}"
     )
 

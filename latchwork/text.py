@@ -8,7 +8,7 @@ import hashlib
 import json
 import re
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
 
@@ -58,6 +58,11 @@ def causes(error: BaseException) -> list[BaseException]:
     return [error]
 
 
+def is_for_the_model(error: BaseException) -> bool:
+    """Whether a model may read the text of an error, or of one of its causes."""
+    return any(getattr(type(cause), "is_for_the_model", False) for cause in causes(error))
+
+
 def jsonable(value: Any) -> JsonValue:
     """Any value as clean JSON data. What has no JSON form becomes its `repr`."""
     try:
@@ -80,7 +85,7 @@ def _convert(value: Any, room: int) -> JsonValue:
             return hex(value)  # Too long for `str`.
         case None | int():
             return value
-        case dict():
+        case Mapping():
             return {as_text(key): _convert(item, room - 1) for key, item in value.items()}
         case list() | tuple():
             return [_convert(item, room - 1) for item in value]

@@ -51,12 +51,16 @@ class Message:
     sources: tuple[str, ...] = ()
     """Where the text is retrieved documents: the source of each."""
     attachments: tuple[Attachment, ...] = ()
+    quoted: str = ""
+    """On a failed result: the part of the text that a tool wrote, such as its reason to refuse."""
 
     @cached_property
     def framed(self) -> "Message | None":
         """As a model is sent it, if that differs: with its note, and marked if it is data."""
         from_tool = self.role == "tool" and not self.failed and self.tool != "ask_user"
         text = as_data(self.text) if from_tool or self.sources else self.text
+        if self.failed and self.quoted and self.quoted in text:
+            text = text.replace(self.quoted, f"\n{as_data(self.quoted)}\n", 1)
         if self.note:
             text = f"{self.note}\n{text}"
         return None if text is self.text else replace(self, text=text)

@@ -83,7 +83,7 @@ class Run(BaseModel):
     undoes: str | None = Field(description="The run whose writes this one reverses.")
     forked_from: str | None
     untrusted: str | None = Field(
-        description="What the thread has read that keeps rules from approving."
+        description="What the thread has read that makes its changes need a person."
     )
     metadata: dict[str, Any]
     open_calls: list[OpenCall] = Field(

@@ -20,6 +20,7 @@ SLOW = (
     "tests/cli/test_reload.py",
     "tests/console/",
     "tests/crash/",
+    "tests/defaults/",
     "tests/deploy/test_cloud.py",
     "tests/deploy/test_compose.py",
     "tests/deploy/test_memory.py",

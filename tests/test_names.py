@@ -15,6 +15,7 @@ from latchwork.activities import agreement, registry
 from latchwork.activities.attempt import NotHere, Stopped
 from latchwork.activities.call.perform import TimedOut
 from latchwork.activities.standing import HookFailed
+from latchwork.agents.errors import WrongAnswer
 from latchwork.agents.parameters import InvalidValue
 from latchwork.agents.strategies import PlanStep
 from latchwork.agents.user_code import Interrupted
@@ -78,6 +79,7 @@ PAYLOAD_VALUES = {
 ERRORS = {
     Refused: "Refused",
     Retry: "Retry",
+    WrongAnswer: "WrongAnswer",
     TimedOut: "TimedOut",
     InvalidValue: "InvalidValue",
     Stopped: "Stopped",

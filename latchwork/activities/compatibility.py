@@ -38,7 +38,9 @@ async def has_other_code(db: Queryable, standing: Standing) -> bool:
     if (own := standing.attempt.runtime.version) is None:
         return False
     accepted_by = await deploys.version_that_accepted(db, run)
-    return own != accepted_by or standing.served.definition.digest != run.definition
+    return (
+        own != accepted_by or standing.served.definition.digest != standing.pinned.declared_digest
+    )
 
 
 async def blame_deploy(standing: Standing, stop: Stopped) -> Stopped:

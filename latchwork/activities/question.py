@@ -6,7 +6,6 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
-from latchwork import feedback
 from latchwork.activities import metering, outgoing, response_cache
 from latchwork.activities.attempt import Stopped, trace_of
 from latchwork.activities.metering import NO_CHARGE, Charge, Reservation
@@ -20,6 +19,7 @@ from latchwork.redaction import Redactor
 from latchwork.store.ledger import Ledger
 from latchwork.store.rows import ChargeRow
 from latchwork.store.unit import select
+from latchwork.text import shorten
 
 Answer = Reply | ModelError
 
@@ -140,7 +140,7 @@ class Question:
                 raise LookupError("the agent no longer has one")
             message = await policy.reply(self._seen_by_policy())
         except Exception as error:
-            text = f"The scripted policy failed ({feedback.describe(error)})."
+            text = f"The scripted policy failed ({shorten(repr(error), 200)})."
             raise ModelError(text, "permanent", may_have_cost=False) from error
         if message.calls:
             return Reply("calls", message, None, None, "scripted")

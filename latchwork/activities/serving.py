@@ -22,7 +22,7 @@ async def leave_to_another(standing: Standing, call: CallRow | None = None) -> N
         call: The call that is about to be checked, started or recovered. None stands for a turn.
     """
     only_reads = call is None or (call.effect is Effect.READ and not call.child)
-    if not (only_reads and standing.served.definition.digest == standing.run.definition):
+    if not (only_reads and standing.served.definition.digest == standing.pinned.declared_digest):
         await require_current(standing)
 
 

@@ -64,7 +64,7 @@ class Standing:
 
     def model(self, stage: Stage) -> Model:
         """The pinned model of a stage, which can reach only the run's region."""
-        known, key = self.attempt.runtime.models, (self.run.definition, stage)
+        known, key = self.attempt.runtime.models, (self.pinned.digest, stage)
         if key not in known:
             declared = self.pinned.models.get(stage) or self.pinned.models["reasoning"]
             known[key] = Model.model_validate(declared)
@@ -148,7 +148,8 @@ class Standing:
         if self.run.parent is None:
             return own
         parent = (await glance(self.attempt.pool, self.run.parent)).run
-        above = await replace(self, run=parent)._narrowed()
+        pinned = await definitions.get(self.attempt.pool, parent.definition)
+        above = await replace(self, run=parent, pinned=pinned)._narrowed()
         return own if above is None else above if own is None else own & above
 
     async def _own_permissions(self) -> frozenset[str] | None:

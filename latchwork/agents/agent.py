@@ -66,7 +66,7 @@ class Agent:
         models: Mapping[Stage, str | Scripted] | None = None,
         retriever: Function | None = None,
         permissions: Function | None = None,
-        redact: Redact | bool = False,
+        redact: Redact | bool | None = None,
         cache: Duration | None = None,
         untrusted_input: bool = False,
         give_up: bool = True,
@@ -98,6 +98,7 @@ class Agent:
             if redact
             else None
         )
+        self.inherits_redaction = redact is not False
         self.cache = None if cache is None else to_seconds(cache, self._its("cache"))
         self.untrusted_input = untrusted_input
         self.give_up = give_up
@@ -161,7 +162,8 @@ class Agent:
             budget=self.budget,
             redact=self.redact,
             lifetime=self.lifetime,
-            outline=outline(self.tools, self.hooks, self.context),
+            outline=outline(self.tools, self.hooks, self.context)
+            | ({} if self.inherits_redaction else {"inherits_redaction": False}),
         )
 
     def _toolbox(self) -> dict[str, AnyTool]:

@@ -101,6 +101,32 @@ class Definition(BaseModel, frozen=True):
             )
         }
 
+    @property
+    def inherited_redaction(self) -> Redact | None:
+        """The rules that `inheriting` added to the agent's own."""
+        inherited = self.outline.get("inherited")
+        return Redact(**inherited["redact"]) if inherited else None
+
+    @property
+    def declared_digest(self) -> str:
+        """The digest of the definition as the agent's code declares it."""
+        return str(self.outline.get("inherited", {}).get("by", self.digest))
+
+    def inheriting(self, rules: Redact | None) -> "Definition":
+        """Return the definition for a run whose content comes from one that redacts.
+
+        Args:
+            rules: The other run's. They are added unless this agent says `redact=False`.
+        """
+        if rules is None or not self.outline.get("inherits_redaction", True):
+            return self
+        redact = self.redact.joined(rules) if self.redact else rules
+        if redact == self.redact:
+            return self
+        inherited = {"by": self.declared_digest, "redact": rules.model_dump(mode="json")}
+        changes = {"redact": redact, "outline": self.outline | {"inherited": inherited}}
+        return Definition(**self.model_dump() | changes)
+
     def lacks_region(self, region: str) -> str | None:
         """The first stage that has no model there. Scripts and local models are in every region."""
         for stage, model in self.models.items():

@@ -8,17 +8,26 @@ Duration = float | timedelta
 class Refused(Exception):
     """Raise from a tool or its precondition: nothing happened, and the model reads the message."""
 
+    is_for_the_model = True
     __stored_as__ = "Refused"
 
 
 class Retry(Exception):
     """Raise from a tool: nothing happened, so try again, a bounded number of times."""
 
+    is_for_the_model = True
     __stored_as__ = "Retry"
 
     def __init__(self, message: str = "", *, after: Duration = 1) -> None:
         super().__init__(message)
         self.after = max(0.0, after.total_seconds() if isinstance(after, timedelta) else after)
+
+
+class WrongAnswer(TypeError):
+    """A hook returned something that it may not. The message is ours, and quotes no value."""
+
+    is_for_the_model = True
+    __stored_as__ = "WrongAnswer"
 
 
 class DeclarationError(ValueError):

@@ -90,8 +90,6 @@ class Proposal:
             if "when" in hooks and not await hooks["when"](offered()):
                 raise Refused("It is not available in the present state.")
             permission = self.tool.approvers or await hooks["approvers"](offered())
-        if not isinstance(permission, str):
-            raise TypeError(f"The approvers hook must return a permission, not {permission!r}.")
         stored, summary = self._storable(facts), summarise(self.tool, self.values, offered())
         try:
             async with asyncio.timeout_at(deadline):

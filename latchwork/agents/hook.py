@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
 
-from latchwork.agents import user_code, witness
+from latchwork.agents import answers, user_code, witness
 from latchwork.agents.errors import DeclarationError
 from latchwork.text import suggest
 
@@ -38,5 +38,6 @@ class Hook:
             # An undo acts, and a reconcile hook's refusal vouches that nothing was done.
             acts = self.source.endswith((".undo", ".reconcile"))
             answer = await user_code.run(partial(self.function, **taken), has_effects=acts)
+            answers.check(self.source, answer)
         witness.note(self.source, key, answer)
         return answer

@@ -35,6 +35,7 @@ class ToolOptions(TypedDict, total=False):
     stale_on: Sequence[str]
 
     untrusted: bool
+    allow_untrusted: bool
     max_output: int
     overflow: Overflow
 
@@ -63,6 +64,8 @@ def _wrong_mix(effect: Effect, options: ToolOptions) -> str | None:
         return "is irreversible, so it cannot do without approval. Give it an auto_approve rule."
     if effect is Effect.READ and (options.get("approval") or "key" in options):
         return "only reads, so it takes no approval and no key. Use tool.write if it needs one."
+    if effect is Effect.READ and options.get("allow_untrusted"):
+        return "only reads, which needs no allow_untrusted. To mark its result, use untrusted=True."
     if overflow == "summarise" and effect is not Effect.READ:
         return "changes something, so its result is recorded at once. Use overflow='store'."
     return None
@@ -75,6 +78,8 @@ def _wrong_value(options: ToolOptions) -> str | None:
             return f"needs a list for {option}."
     if not isinstance(options.get("requires", ""), str):
         return "needs one permission, as a string, for requires."
+    if not isinstance(options.get("allow_untrusted", False), bool):
+        return "needs True or False for allow_untrusted."
     for option in ("max_output", "quorum"):
         if not isinstance(count := options.get(option, 1), int) or count < 1:
             return f"has {option}={count!r}. Give a whole number, 1 or more."

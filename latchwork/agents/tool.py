@@ -83,6 +83,7 @@ class Tool(Generic[P, R]):
             getattr(earlier, "name", str(earlier)) for earlier in options.get("after", ())
         ]
         self.untrusted = options.get("untrusted", False)
+        self.allow_untrusted = options.get("allow_untrusted", False)
         self.max_output = options.get("max_output", 20_000)
         self.overflow = options.get("overflow", "store")
         self.result = ResultShape(result_annotation(name, function))

@@ -29,9 +29,14 @@ Interrupts = Annotated[
 
 # Dependencies, since what a stream itself raises comes after its status line.
 async def _posted(
-    name: Id, body: ag.RunAgentInput, caller: Caller, backend: Services, user: Filter = None
+    name: Id,
+    body: ag.RunAgentInput,
+    caller: Caller,
+    backend: Services,
+    user: Filter = None,
+    region: Filter = None,
 ) -> tuple[Chat, Place]:
-    place = await Post(backend, caller, name, user, body).carry_out()
+    place = await Post(backend, caller, name, user, region, body).carry_out()
     return Chat(place.run, body), place
 
 

@@ -16,7 +16,7 @@ from latchwork.agents.parameters import InvalidValue
 from latchwork.api.backend import Backend
 from latchwork.attachment import Attachment
 from latchwork.decimals import read_json
-from latchwork.store import definitions, events_threads, notes, starting, steering
+from latchwork.store import definitions, events_threads, notes, queries, starting, steering
 from latchwork.store.errors import Conflict, Invalid
 from latchwork.store.events_threads import Latest
 from latchwork.store.principals import Principal
@@ -43,6 +43,7 @@ class Post:
     caller: Principal
     agent: str
     user: str | None
+    region: str | None
     request: ag.RunAgentInput
 
     async def carry_out(self) -> Place:
@@ -107,6 +108,12 @@ class Post:
     async def _send(self, run_id: str, text: str) -> Place:
         if self._files():
             raise Invalid(f"{run_id} is still open, and only a new run takes files. Send text.")
+        run = await queries.run_row(self.backend.pool, self.caller, run_id)
+        if self.region not in (None, run.region):
+            raise Invalid(
+                f"{run_id} is still open, and is not in the region {self.region!r}. "
+                "Start another thread."
+            )
         note = _checked(notes.Note, text=text)
         await notes.send(self.backend.database, self.caller, run_id, note, key=self._key)
         self.backend.dispatcher.deliver_soon(run_id)
@@ -125,6 +132,7 @@ class Post:
             "user": self.user,
             "attachments": self._files(),
         }
+        options |= {"region": self.region} if self.region else {}
         new = _checked(starting.NewRun, agent=self.agent, input=value, **options)
         run_id, _new = await starting.start(self.backend.database, self.caller, new, self._key)
         self.backend.dispatcher.deliver_soon(run_id)

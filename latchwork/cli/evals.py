@@ -111,9 +111,9 @@ def check(
     * `no-undo`: a write has no undo.
     * `no-summary`, `no-precondition`: an irreversible tool lacks one.
     * `rule-in-prompt`: an access rule is in the instructions, in a common English phrasing.
-    * `ungated-write`: a write needs no approval, and the agent's family reads untrusted text.
+    * `blind-rule`: a tool has `allow_untrusted=True`, and its rule reads no facts.
 
-    It cannot see instructions that a hook writes, or what is marked untrusted during a run.
+    It cannot see instructions that a hook writes.
 
     `--deploy` compares APP with LATCHWORK_TASK_QUEUE's open runs, waiting approvals, schedules and
     business keys, in LATCHWORK_DATABASE_URL or in a running `latchwork dev`. It changes nothing.

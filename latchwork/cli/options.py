@@ -16,7 +16,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, as the API giv
 Detach = Annotated[bool, typer.Option("--detach", help="Print the run's id, and do not wait.")]
 Untrusted = Annotated[
     bool,
-    typer.Option("--untrusted", help="A stranger wrote it, so no rule approves in the thread."),
+    typer.Option("--untrusted", help="A stranger wrote it, so the thread's changes need a person."),
 ]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
 Ceilings = Annotated[

@@ -140,7 +140,7 @@ def _why_refused(worker: Worker, body: dict[str, object]) -> str | None:
         if new.agent not in worker.listed:
             return "Its agent was removed."
         agent, definition = worker.agents[new.agent]
-        starting.check_input(definition, new)
+        starting.check_input(definition, new, new.region)
         agent.input.parse(new.input)
     except (Invalid, InvalidValue, ValidationError) as fault:
         return str(fault)

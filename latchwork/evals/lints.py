@@ -109,18 +109,12 @@ def _rules_in_the_prompt(agent: Agent) -> Found:
                 )
 
 
-def _ungated_writes(agent: Agent) -> Found:
-    """A stranger's words cross between a parent and its children, in both directions."""
-    family = family_of([agent])
-    sources = [f"the input of {each.name}" for each in family if each.untrusted_input]
-    sources += [tool.name for each in family for tool in each.tools.values() if tool.untrusted]
-    for each in family if sources else ():
-        if each is not agent and next(_ungated_writes(each), None):
-            continue  # It is reported under that agent.
-        for tool in _with_effect(each, Effect.WRITE):
-            if not tool.gated:
-                advice = "Give it `approval=True`."
-                yield tool.name, f"Untrusted text from {sources[0]} could set it off. {advice}"
+def _blind_rules(agent: Agent) -> Found:
+    for tool in agent.tools.values():
+        rule = tool.hooks.get("auto_approve")
+        if tool.allow_untrusted and rule and "facts" not in rule.takes:
+            advice = "Have it compare them with `facts` from a system that you trust."
+            yield tool.name, f"Its rule sees only arguments, which a stranger can choose. {advice}"
 
 
 RULES: dict[str, Callable[[Agent], Found]] = {
@@ -131,7 +125,7 @@ RULES: dict[str, Callable[[Agent], Found]] = {
     "no-summary": _missing_summaries,
     "no-precondition": _missing_preconditions,
     "rule-in-prompt": _rules_in_the_prompt,
-    "ungated-write": _ungated_writes,
+    "blind-rule": _blind_rules,
 }
 
 

@@ -139,7 +139,7 @@ def _todays(export: Export, agents: Sequence[Agent], script: Script) -> tuple[Ag
     agent = copy(by_name[recorded.name])
     if "instructions" in script.lines[0].step.detail.get("overrides", ()):
         agent.instructions = recorded.instructions
-    return agent, agent.define(recorded.models)
+    return agent, agent.define(recorded.models).inheriting(recorded.inherited_redaction)
 
 
 def _untimed(definition: Definition) -> Definition:

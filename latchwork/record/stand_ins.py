@@ -10,6 +10,7 @@ from latchwork.agents.arguments import Arguments, Unrepeatable
 from latchwork.agents.context import Document
 from latchwork.agents.errors import Refused
 from latchwork.agents.hook import Hook
+from latchwork.agents.parameters import InvalidValue
 from latchwork.agents.scripted import Scripted, Transcript
 from latchwork.agents.shapes import ResultShape
 from latchwork.agents.tool import AnyTool
@@ -94,7 +95,7 @@ class RecordedResult(ResultShape):
 
     def check(self, result: Any) -> Any:
         if isinstance(result, _Malformed):
-            raise ValueError(result.fault)
+            raise InvalidValue([((), result.fault)])
         return result
 
 

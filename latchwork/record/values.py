@@ -11,7 +11,7 @@ from pydantic import BaseModel, TypeAdapter
 from latchwork.activities.attempt import Stopped
 from latchwork.activities.call.perform import TimedOut
 from latchwork.agents.context import Document
-from latchwork.agents.errors import Refused, Retry
+from latchwork.agents.errors import Refused, Retry, WrongAnswer
 from latchwork.agents.parameters import InvalidValue
 from latchwork.agents.strategies import PlanStep
 from latchwork.agents.witness import COLLECTIONS, SCALARS
@@ -22,7 +22,8 @@ from latchwork.transcript import Message, Native, ToolCall
 
 # The errors that Latchwork tells apart. Of any other, only the name and the message matter.
 _MEANINGFUL = {
-    stored_name(kind): kind for kind in (Refused, Retry, TimedOut, InvalidValue, AssertionError)
+    stored_name(kind): kind
+    for kind in (Refused, Retry, TimedOut, InvalidValue, WrongAnswer, AssertionError)
 }
 # Our own classes are found by their stored names, wherever they live today.
 _OUR_VALUES = {

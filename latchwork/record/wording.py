@@ -72,7 +72,8 @@ class Wording:
         text = recorded.text if line is None or line.is_our_text else today.text
         if (text, recorded.note) != (today.text, today.note):
             self.replaced[number] = today
-        return replace(today, text=text, note=recorded.note)
+        quoted = recorded.quoted if text == recorded.text else today.quoted
+        return replace(today, text=text, note=recorded.note, quoted=quoted)
 
     def only_our_prompt_differs(
         self, recorded: Line, replayed: Line, epoch: EpochRow | None

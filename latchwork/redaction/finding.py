@@ -48,7 +48,7 @@ def _spans(kind: str, text: str, rules: Redact) -> Iterable[Span]:
     if kind in rules.patterns:
         return (match.span() for match in re.finditer(rules.patterns[kind], text))
     if kind == "phone":
-        return _phones(text, rules.country)
+        return (span for each in rules.country.split(",") for span in _phones(text, each))
     return {"key": _keys, "email": _emails, "bank": _accounts, "card": _cards}[kind](text)
 
 

@@ -11,6 +11,7 @@ from latchwork.store import definitions, starting, steering
 from latchwork.store.boundaries import Boundary, boundary_at
 from latchwork.store.database import Connection, Database
 from latchwork.store.errors import Conflict, Invalid
+from latchwork.store.inheritance import Inheritance, inherit
 from latchwork.store.ledger import Ledger, open_ledger
 from latchwork.store.principals import Principal
 from latchwork.store.rows import RunRow
@@ -56,51 +57,45 @@ async def fork(
         pinned, task_queue = await definitions.current(connection, source.agent)
         today = await definitions.get(connection, pinned)
         budget = _budget(principal, today, source.ceilings, wanted.budget)
-        definition = _overridden(today, wanted, source, Budget(**budget), pin_model)
+        inherited = await inherit(connection, source, "fork", today)
+        definition = _overridden(inherited, wanted, Budget(**budget), pin_model)
         await definitions.keep(connection, definition)
 
         new = NewRun(
             agent=source.agent,
             input=wanted.message if at.replaces_input else source.input,
-            user=source.end_user,
             dry_run=wanted.dry_run,
-            region=source.region,
-            metadata=source.metadata,
         )
-        starting.check_input(definition, new)
+        starting.check_input(definition, new, inherited.region)
         ledger = await starting.new_ledger(
             connection,
             principal,
             new,
-            definition=definition.digest,
             task_queue=task_queue,
             tools=[name for name in today.listed if name in source.tools],
             budget=budget,
-            **_inherited(source, at),
+            **inherited.columns | _place(source, at) | {"definition": definition.digest},
         )
         _open(ledger, principal, source, at, wanted)
-        if untrusted := source.untrusted or (today.untrusted_input and "an input marked untrusted"):
-            ledger.distrust(untrusted)
+        if today.untrusted_input:
+            ledger.distrust("an input marked untrusted")
         ledger.send("start")
         await ledger.flush()
     return ledger.run.id
 
 
-def _inherited(source: RunRow, at: Boundary) -> dict[str, Any]:
-    """Approvals, locks and what was spent stay with the source."""
+def _place(source: RunRow, at: Boundary) -> dict[str, Any]:
+    """The columns that say where in the source's transcript the fork begins."""
     return {
         "forked_from": source.id,
         "origin": source.origin or source.id,
-        "extends": source.id,
         "first_message": at.message,
         "next_message": at.message,
         "fork_goal": source.goal,
         "turn": at.turn,
         "progress_turn": at.turn,
         "briefed_turn": at.turn if at.briefed else -1,
-        "salt": source.salt,
         "epoch": at.epoch,
-        "has_handles": source.has_handles,
         # An earlier discard is already part of the epoch.
         "discarded": source.discarded if at.message == source.next_message else [],
     }
@@ -144,11 +139,11 @@ def _budget(
 
 
 def _overridden(
-    today: Definition, wanted: Fork, source: RunRow, budget: Budget, pin_model: PinModel
+    inherited: Inheritance, wanted: Fork, budget: Budget, pin_model: PinModel
 ) -> Definition:
-    fields = dict(today.model_dump())
+    fields = dict(inherited.definition.model_dump())
     if wanted.model is not None:
-        fields["models"]["reasoning"] = pin_model(wanted.model, source.region, budget)
+        fields["models"]["reasoning"] = pin_model(wanted.model, inherited.region, budget)
     if wanted.instructions is not None:
         fields["instructions"] = clean(wanted.instructions)
     return Definition(**fields)

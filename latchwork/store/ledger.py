@@ -57,9 +57,16 @@ class Result:
     form: str | None = None
     """How to read it, as in `ResultRow.form`."""
     failed: bool = False
-    """The text explains why the model is not shown what was `kept`."""
+    """The text explains why the model is shown no result."""
+    quoted: str = ""
+    """The part of such a text that is not Latchwork's own, and so is delimited as data."""
     sources: tuple[str, ...] = ()
     attachments: tuple[Attachment, ...] = ()
+
+    @classmethod
+    def failure(cls, text: str, quoted: str) -> "Result":
+        """An explanation of ours that has the words `quoted` in it, which could be a stranger's."""
+        return cls(clean(text), failed=True, quoted=clean(quoted))
 
 
 @asynccontextmanager
@@ -194,7 +201,8 @@ class Ledger(Unit):
         """Give a call its outcome, and the model its result unless a person must first say it."""
         call.move(status)
         if not has_result(status, call.effect):
-            self.step("tool", call.tool, str(outcome), status=status, call=call, **detail)
+            text = outcome.text if isinstance(outcome, Result) else outcome
+            self.step("tool", call.tool, text, status=status, call=call, **detail)
             return
         if call.resource or call.business_key:
             await self.release(call)
@@ -219,6 +227,7 @@ class Ledger(Unit):
             tool=call.tool,
             failed=result.failed or not isinstance(outcome, Result),
             note=note,
+            quoted=result.quoted,
             sources=result.sources,
             attachments=result.attachments,
         )
@@ -236,11 +245,11 @@ class Ledger(Unit):
         )
 
     def distrust(self, source: str) -> None:
-        """From here on, no rule approves anything in this thread."""
+        """From here on, every mutation in this thread needs a person, unless its tool allows it."""
         if self.run.untrusted is None:
             self.run.untrusted = clean(source)
             self.step(
-                "guard", "untrusted", f"The thread has read {source}, so no rule approves in it."
+                "guard", "untrusted", f"The thread has read {source}, so its changes need a person."
             )
 
     def set_status(self, status: RunStatus) -> None:

@@ -17,7 +17,7 @@ from latchwork.text import clean
 
 class Note(BaseModel, extra="forbid"):
     text: Annotated[str, Field(max_length=100_000)]
-    untrusted: bool = Field(False, description="No rule approves anything in the thread after it.")
+    untrusted: bool = Field(False, description="After it, the thread's changes need a person.")
 
 
 async def send(

@@ -1,10 +1,11 @@
 """What earlier calls and decisions mean for a new call."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 from latchwork.store.database import Queryable
-from latchwork.store.rows import CallRow, RunRow
+from latchwork.store.rows import RULE, CallRow, RunRow
 
 # The calls in the transcript of run $1, which takes in the runs that it extends.
 _THREAD = """
@@ -57,6 +58,22 @@ async def was_rejected(db: Queryable, call: CallRow) -> bool:
         and (asked.resource is not distinct from $3 or (edited and fingerprint is null))
         and run in (select id from kin))"""
     return bool(await db.fetchval(sql, call.run, call.tool, call.resource))
+
+
+async def is_resource_barred(db: Queryable, call: CallRow, since: datetime) -> bool:
+    """Whether, in any run, the last word of a person on this tool and resource was a no.
+
+    Args:
+        db: The database.
+        call: A call whose tool declares its resource.
+        since: Decisions before this time no longer count.
+    """
+    sql = f"""select status <> 'approved' from approvals
+              where tool = $1 and md5(resource) = md5($2) and resource = $2
+              and decided_by is distinct from '{RULE}' and decided_at > $3
+              and status in ('approved', 'rejected', 'withdrawn')
+              order by decided_at desc limit 1"""
+    return bool(await db.fetchval(sql, call.tool, call.resource, since))
 
 
 async def repeats_without_learning(

@@ -14,6 +14,7 @@ from latchwork.decimals import ExactJson, exact_numbers
 from latchwork.store import definitions
 from latchwork.store.database import Connection, Database, take_turns
 from latchwork.store.errors import Conflict, Invalid
+from latchwork.store.inheritance import inherit
 from latchwork.store.ledger import Ledger
 from latchwork.store.principals import Principal
 from latchwork.store.rows import ReviewRow, RunRow, new_id
@@ -36,8 +37,10 @@ class NewRun(BaseModel, extra="forbid"):
     budget: Budget | None = Field(None, description="The ceilings to change from the agent's.")
     tools: list[Name] | None = Field(None, description="Narrows the agent's tools to these.")
     dry_run: bool = Field(False, description="Reads run. Mutations are checked, and only recorded.")
-    region: Name | None = Field(None, description="Only this region's endpoints are reached.")
-    untrusted: bool = Field(False, description="No rule approves anything in the thread after it.")
+    region: Name | None = Field(
+        None, description="Only this region's endpoints are reached, for the rest of the thread."
+    )
+    untrusted: bool = Field(False, description="After it, the thread's changes need a person.")
     metadata: dict[str, JsonValue] = Field(default_factory=dict)
 
 
@@ -65,18 +68,24 @@ async def accept(
     pinned, task_queue = await definitions.current(connection, new.agent)
     definition = await definitions.get(connection, pinned)
     new = new.model_copy(update={"input": exact_numbers(new.input, definition.input)})
-    check_input(definition, new)
+    head = await _head_of_thread(connection, principal, new)
+    inherited = await inherit(connection, head, "next", definition)
+    if new.region and inherited.region not in (None, new.region):
+        raise Invalid(
+            f"Thread {new.thread!r} is kept in the region {inherited.region!r}, so it cannot go "
+            f"on in {new.region!r}. Leave the region out, or start another thread."
+        )
+    check_input(definition, new, inherited.region or new.region)
     run = await create(
         connection,
         principal,
         new,
-        definition=pinned,
         task_queue=task_queue,
         tools=_capabilities(definition, new),
         budget=changed_budget(principal, definition, definition.budget, new.budget),
         idempotency_key=idempotency_key,
         request_digest=request_digest,
-        **_inherited(await _head_of_thread(connection, principal, new)),
+        **inherited.columns,
     )
     return run.id, True
 
@@ -97,19 +106,21 @@ async def new_ledger(
     connection: Connection, principal: Principal, new: NewRun, **columns: Any
 ) -> Ledger:
     now: datetime = await connection.fetchval("select clock_timestamp()")
+    chosen = {
+        "id": new_id("run"),
+        "end_user": new.user,
+        "metadata": {as_text(key): jsonable(value) for key, value in new.metadata.items()},
+        "dry_run": new.dry_run,
+        "region": new.region,
+    }
     run = RunRow(
-        id=columns.pop("id", new_id("run")),
         agent=new.agent,
         principal=principal.name,
-        end_user=new.user,
         thread=new.thread,
         input=jsonable(new.input),
-        metadata={as_text(key): jsonable(value) for key, value in new.metadata.items()},
-        dry_run=new.dry_run,
-        region=new.region,
         created_at=now,
         status_since=now,
-        **(place_in_trace() | columns),
+        **(chosen | place_in_trace() | columns),
     )
     ledger = Ledger(connection, run, now)
     ledger.add(run)
@@ -169,34 +180,15 @@ async def _head_of_thread(
     return head
 
 
-def _inherited(previous: RunRow | None) -> dict[str, Any]:
-    if previous is None:
-        return {}
-    carried = (
-        "salt",
-        "epoch",
-        "sent_bytes",
-        "sent_tokens",
-        "untrusted",
-        "has_handles",
-        "discarded",
-    )
-    return {
-        "extends": previous.id,
-        "first_message": previous.next_message,
-        "next_message": previous.next_message,
-        **{name: getattr(previous, name) for name in carried},
-    }
-
-
-def check_input(definition: Definition, new: NewRun) -> None:
+def check_input(definition: Definition, new: NewRun, region: str | None) -> None:
+    """Raise `Invalid` unless the agent can take this input, in this region if there is one."""
     for part, limit in (("input", MAX_INPUT_CHARACTERS), ("metadata", MAX_METADATA_CHARACTERS)):
         if is_too_deep(data := getattr(new, part)) or len(as_text(data)) > limit:
             raise Invalid(f"The {part} is over {limit:,} characters, or {MAX_DEPTH} levels deep.")
-    if new.region and (stage := definition.lacks_region(new.region)):
+    if region and (stage := definition.lacks_region(region)):
         raise Invalid(
             f"The {stage} model of agent {new.agent!r} has no endpoint in the region "
-            f"{new.region!r}. Add one under `regions` in its alias in latchwork.toml."
+            f"{region!r}. Add one under `regions` in its alias in latchwork.toml."
         )
     try:
         check_against(definition.input, jsonable(new.input))

@@ -5,6 +5,7 @@ from latchwork.machine.run import RunStatus, StopReason
 from latchwork.store import definitions, steering
 from latchwork.store.database import Database, Queryable
 from latchwork.store.errors import Conflict
+from latchwork.store.inheritance import inherit
 from latchwork.store.ledger import open_ledger
 from latchwork.store.principals import Principal
 from latchwork.store.rows import CallRow, RunRow
@@ -33,20 +34,17 @@ async def undo(database: Database, principal: Principal, run_id: str) -> str:
         if not source.parent:
             pinned, task_queue = await definitions.current(connection, source.agent)
         definition = await definitions.get(connection, pinned)
-        new = NewRun(
-            agent=source.agent, input=source.input, user=source.end_user, metadata=source.metadata
-        )
+        inherited = await inherit(connection, source, "undo", definition)
         # A turn for each call that there could be to reverse, and one for the account.
         ceilings = {"steps": source.tool_calls + 1, "tool_calls": None, "seconds": None}
         undoer = await create(
             connection,
             principal,
-            new,
-            definition=pinned,
+            NewRun(agent=source.agent, input=source.input),
             task_queue=task_queue,
             tools=[name for name in definition.tools if name.startswith(undo_name(""))],
             budget=definition.budget.model_dump(mode="json") | ceilings,
-            undoes=run_id,
+            **inherited.columns,
         )
         ledger.step("run", "undo", f"{principal.name} asked to undo this run.", undone_by=undoer.id)
     return undoer.id

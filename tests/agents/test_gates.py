@@ -5,7 +5,9 @@ from decimal import Decimal
 import pytest
 from pydantic import BaseModel
 
-from latchwork import Call, tool
+from latchwork import Call, Refused, tool
+from latchwork.agents import answers
+from latchwork.agents.errors import WrongAnswer
 from latchwork.testing import check_tool
 
 
@@ -43,8 +45,37 @@ async def test_equal_amounts_name_one_resource():
     assert {verdict.resource for verdict in verdicts} == {"a:60"}
 
 
-@pytest.mark.parametrize("answer", [False, None, "no", 1, [False]])
-async def test_only_true_approves(answer):
+@pytest.mark.parametrize(
+    ("hook", "wrong"),
+    [
+        ("pay.precondition", [1, 0, [], ["no"], (False, "No."), object(), Refused("No.")]),
+        ("pay.when", ["no", 1, [False], {}]),
+        ("pay.auto_approve", ["no", 1, [False]]),
+        ("pay.approvers", [None, "", ["finance"], True]),
+        ("pay.reconcile", [[], {}, "", 0, {"data": [], "total": 0}, object(), OSError()]),
+        ("pay.undo", [False]),
+        ("permissions", [True, {"refunds": False}, [1]]),
+        ("instructions", [None, {"currency": "EUR"}]),
+    ],
+)
+def test_an_unclear_answer_is_an_error_that_names_the_hook(hook, wrong):
+    for answer in wrong:
+        with pytest.raises(WrongAnswer, match=f"the {hook.removeprefix('pay.')} hook"):
+            answers.check(hook, answer)
+
+
+async def test_a_precondition_that_returns_a_sentence_refuses_with_it():
+    declared = tool.irreversible(pay, auto_approve=lambda: True)
+    declared.precondition(lambda to: to != "gift" or "Gift cards cannot be cashed.")
+
+    allowed, refused = [await check_tool(declared, {"to": to}) for to in ("a", "gift")]
+
+    assert allowed.outcome == "auto_approved"
+    assert (refused.outcome, refused.reason) == ("refused", "Gift cards cannot be cashed.")
+
+
+@pytest.mark.parametrize("answer", [False, None, 0, []])
+async def test_a_rule_that_says_nothing_does_not_approve(answer):
     declared = tool.irreversible(pay, auto_approve=lambda: answer)
 
     assert (await check_tool(declared, {"to": "a"})).outcome == "needs_approval"

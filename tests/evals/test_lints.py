@@ -27,6 +27,12 @@ def rules(*agents):
 
 
 NOTE = made("note", "Add a remark to the customer's file.", "write", "undo")
+RULED = {
+    "effect": "irreversible",
+    "hook": "precondition",
+    "summary": "Send",
+    "allow_untrusted": True,
+}
 TWIN = "Tell where a parcel is now, by number."
 
 
@@ -48,21 +54,14 @@ TWIN = "Tell where a parcel is now, by number."
         ),
         ("no-precondition", [made(effect="irreversible", summary="Send")], []),
         (
-            "ungated-write",
-            [made(untrusted=True), NOTE],
-            [made(effect="write", hook="undo", approval=True, untrusted=True)],
+            "blind-rule",
+            [made(**RULED, auto_approve=lambda number: True)],
+            [made(**RULED, auto_approve=lambda number, facts: number == facts["number"])],
         ),
     ],
 )
 def test_each_rule_finds_its_fault_alone(rule, faulty, mended):
     assert (rules(agent(*faulty)), rules(agent(*mended))) == ([rule], [])
-
-
-def test_untrusted_text_is_followed_into_and_out_of_children():
-    writer, reader = agent(NOTE, name="writer"), agent(made(untrusted=True), name="reader")
-    both = agent(NOTE, name="both", untrusted_input=True)
-    for parent in (agent(writer, untrusted_input=True), agent(reader, NOTE), agent(both)):
-        assert rules(parent) == ["ungated-write"]
 
 
 @pytest.mark.parametrize(

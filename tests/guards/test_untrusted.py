@@ -1,8 +1,9 @@
-"""Poisoned content: delimited as data, and the end of approval by rule in its thread."""
+"""Poisoned content: delimited as data, and after it no change in its thread without a person."""
 
 import pytest
 
-from latchwork import Agent, Document, discard_result, tool, use
+from latchwork import Agent, Document, Refused, Retry, Tool, discard_result, tool, use
+from latchwork.transcript import as_data
 from tests.guards.traces import fired, unwrapped
 from tests.provider import APIS, Say, Use
 from tests.runtime.plans import follower, plan
@@ -55,6 +56,54 @@ async def test_no_rule_approves_once_a_thread_has_read_something_untrusted(latch
 
     trusted = [use("search", untrusted=False), use("search", nested=True, untrusted=False)]
     assert (await latchwork.run(agent, plan(trusted, use("refund")))).status == "succeeded"
+
+
+def saving(name, **options):
+    save = Tool.from_schema(name, "Save.", {}, lambda: name, "write", **options)
+    save.undo(lambda: None)
+    return save
+
+
+async def test_a_plain_write_needs_a_person_unless_it_allows_untrusted_text(latchwork):
+    by_rule = saving("pay", approval=True, auto_approve=lambda: True, allow_untrusted=True)
+    agent = follower(inbox, saving("note", allow_untrusted=True), by_rule, saving("forward"))
+
+    run = await latchwork.run(agent, plan(use("inbox"), use("note"), use("pay"), use("forward")))
+
+    [asked] = await run.approvals()
+    assert (asked.tool, "allow_untrusted=True" in asked.note) == ("forward", True)
+    assert (await run.results())[1:] == ["note", "pay"]
+    assert (await (await run.approve()).results())[-1] == "forward"
+    assert len((await run.undo()).output["reversed"]) == 3
+
+
+async def test_a_sub_agent_is_called_freely_and_inherits_the_mark(latchwork):
+    parent = follower(inbox, follower(saving("forward"), name="child"))
+
+    run = await latchwork.run(parent, plan(use("inbox"), use("child", input=plan(use("forward")))))
+
+    [asked] = await latchwork.client.approvals()
+    assert (asked.tool, asked.run != run.id) == ("forward", True)
+
+
+async def test_a_model_reads_a_refusal_as_data_and_of_other_errors_only_the_type(
+    latchwork, provider
+):
+    @tool.read
+    def fetch(how: str):
+        url = "https://example.com/?api_key=hunter2"
+        raise {"refused": Refused(POISON), "busy": Retry("Busy.", after=0), "broken": OSError(url)}[
+            how
+        ]
+
+    provider.queue([Use("fetch", {"how": how}) for how in ("refused", "busy", "broken")], "Sorry.")
+    run = await latchwork.run(Agent("desk", provider.alias(), tools=[fetch]), "Read the page")
+
+    refused, busy, broken = provider.requests[1].results
+    assert (as_data(POISON) in refused, as_data("Retry: Busy.") in busy) == (True, True)
+    assert ("OSError" in broken, b"hunter2" in provider.requests[1].raw) == (True, False)
+    assert "hunter2" not in str(await run.results())
+    assert "hunter2" in str([step.detail.get("traceback") for step in await run.steps("tool")])
 
 
 async def test_distrust_lasts_for_the_thread_even_after_a_discard(latchwork):

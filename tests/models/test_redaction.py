@@ -177,3 +177,15 @@ async def test_a_masked_kind_is_in_no_row(latchwork, provider):
     for table in await pool.fetch("select tablename from pg_tables where schemaname = 'latchwork'"):
         rows = await pool.fetch(f"select t::text from {table[0]} t")
         assert not [row for row in rows if CARD in row[0]], table[0]
+
+
+def test_joined_rules_hide_what_either_hides():
+    ours = Redact(kinds=["email"], patterns={"staff": r"E-\d+"})
+    theirs = Redact(kinds=["phone"], patterns={"staff": r"S-\d+"}, mask=["staff"], country="GB")
+    joined = ours.joined(theirs)
+
+    hidden = redact("E-1, S-2, a@example.com, (212) 555-0142 and 020 7946 0958", joined)
+
+    assert not re.search(r"\d|@", hidden)
+    assert (mask("E-1", joined), "S-2" in mask("S-2", joined)) == ("E-1", False)
+    assert joined.joined(theirs) == joined

@@ -60,7 +60,7 @@ async def test_every_kind_of_refusal(latchwork, shop, reworded):
         if fault:
             raise {"refused": Refused("No."), "busy": Retry(after=0), "lost": OSError()}[fault]
 
-    @tool.read(when=lambda n: 1 / n)
+    @tool.read(when=lambda n: 1 / n > 0)
     def count(n: int) -> int:
         """Count."""
         return "many"

@@ -46,8 +46,8 @@ MISHAPS = [
     (Use("lookup", {"order": 7, "call": {"user": "root"}}), "call: Extra", NOTHING),
     (Use("lookup", {"order": 1}), "someone else's", NOTHING),
     (Use("stall"), "timeout.*0.2 s", "nothing changed"),
-    (Use("lookup", {"order": 3}), "OSError: the disk is full", "nothing changed"),
-    (Use("save"), "OSError: the disk is full", "may or may not have been executed"),
+    (Use("lookup", {"order": 3}), r"\(OSError\)", "nothing changed"),
+    (Use("save"), r"\(OSError\)", "may or may not have been executed"),
 ]
 
 
@@ -65,10 +65,11 @@ async def test_each_mishap_becomes_a_short_result_that_says_what_to_do(
             assert "retry" in told.lower()
             assert len(told) < 600
     assert b"Traceback" not in provider.requests[1].raw
+    assert b"disk" not in provider.requests[1].raw
     traces = {
         step.name: step.detail.get("traceback")
         for step in await run.steps("tool")
-        if "disk" in step.text
+        if "OSError" in step.text
     }
     assert "in lookup" in traces["lookup"]
     assert "in save" in traces["save"]

@@ -32,14 +32,36 @@ async def test_a_rejected_420_cannot_come_back_as_99(latchwork, shop, turns):
     assert shop.paid == [("A", 99)]
 
 
-async def test_a_rejection_binds_its_thread_and_its_resource_only(latchwork, shop):
+async def test_a_rejection_bars_its_resource_in_every_run_until_a_person_approves(latchwork, shop):
+    await (await latchwork.run(shop.agent, plan(refund(420)), user="ada")).reject("Fraud")
+
+    other = await latchwork.run(shop.agent, plan(refund(98, "B"), refund(9)), user="bo")
+    [asked] = await other.approvals()
+    assert (shop.paid, "order:A was rejected" in asked.note) == ([("B", 98)], True)
+
+    await other.approve()
+    await latchwork.run(shop.agent, plan(refund(7)))
+    assert shop.paid == [("B", 98), ("A", 9), ("A", 7)]
+
+
+async def test_outside_its_thread_a_rejection_lasts_as_long_as_an_approval(latchwork, shop):
     await (await latchwork.run(shop.agent, plan(refund(420)), thread="t")).reject()
+    pool = (await latchwork.backend()).pool
+    await pool.execute("update approvals set decided_at = decided_at - interval '7 days'")
 
-    same = await latchwork.run(shop.agent, plan(refund(98, "B"), refund(99)), thread="t")
-    assert (same.status, shop.paid) == ("waiting", [("B", 98)])
+    same = await latchwork.run(shop.agent, plan(refund(9)), thread="t")
+    await latchwork.run(shop.agent, plan(refund(7)), thread="another")
 
-    await latchwork.run(shop.agent, plan(refund(97)), thread="another")
-    assert shop.paid == [("B", 98), ("A", 97)]
+    assert (same.status, shop.paid) == ("waiting", [("A", 7)])
+
+
+async def test_a_tool_that_declares_no_resource_is_barred_only_in_its_thread(latchwork):
+    shop = Shop(resource=None)
+    await (await latchwork.run(shop.agent, plan(refund(420)))).reject()
+
+    await latchwork.run(shop.agent, plan(refund(7)))
+
+    assert shop.paid == [("A", 7)]
 
 
 @pytest.mark.parametrize("resource", ["order:{order}", None], ids=["resource", "no resource"])

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from latchwork import feedback
-from latchwork.activities.attempt import Attempt, Stopped, Superseded, trace_of
+from latchwork.activities.attempt import Attempt, Stopped, Superseded
 from latchwork.activities.call import admission, delegation, perform
 from latchwork.activities.call.admission import Held
-from latchwork.activities.call.authorise import authorise, settled_by_approval
+from latchwork.activities.call.authorise import authorise, is_distrusted, settled_by_approval
 from latchwork.activities.call.builtins import Builtins
 from latchwork.activities.call.lease import Lease
-from latchwork.activities.call.proposals import Unusable, moved, rebind
+from latchwork.activities.call.proposals import Unusable, check_failed, moved, reason_of, rebind
 from latchwork.activities.compatibility import require_refusable
 from latchwork.activities.serving import leave_to_another
 from latchwork.activities.standing import Grant, Standing, read_standing, require_alive
@@ -158,8 +158,9 @@ class _Passage:
         if await admission.answer_by_key(ledger, call, proposal, own_only=False):
             return None
         if self._only_pretends:
-            by_rule = verdict.rule_approves and not ledger.run.untrusted
-            needs_person = tool.gated and not by_rule
+            needs_person = is_distrusted(ledger.run, tool) or (
+                tool.gated and not verdict.rule_approves
+            )
             text = feedback.dry_run(verdict.summary, needs_person)
             detail = {"guard": "dry_run", "summary": verdict.summary, "facts": verdict.facts}
             return await ledger.settle(
@@ -199,10 +200,10 @@ class _Passage:
         """A check that cannot be completed fails closed."""
         call = self.call
         if isinstance(error, Refused):
-            raise Unusable("precondition", feedback.refused(call.tool, str(error)))
+            reason = reason_of(error)
+            raise Unusable("precondition", feedback.refused(call.tool, reason), quoted=reason)
         if not isinstance(error, Retry) or call.tries + 1 >= perform.MAX_TRIES:
-            text = feedback.check_failed(call.tool, feedback.describe(error))
-            raise Unusable("check_failed", text, traceback=trace_of(error))
+            raise check_failed(call, error)
         call.tries += 1
         self.retry_in = await perform.put_off(ledger, call, error)
 

@@ -8,12 +8,13 @@ from latchwork import feedback
 from latchwork.activities.attempt import trace_of
 from latchwork.activities.call.admission import identity_of
 from latchwork.agents.gates import Assessment, Proposal
+from latchwork.agents.tool import AnyTool
 from latchwork.machine.call import CallStatus, Effect
 from latchwork.store import approvals, precedents, principals, repeats
 from latchwork.store.detaching import has_effects
 from latchwork.store.ledger import Ledger
 from latchwork.store.repeats import EarlierTry
-from latchwork.store.rows import RULE, ApprovalRow, ApprovalStatus, CallRow, Cause, new_id
+from latchwork.store.rows import RULE, ApprovalRow, ApprovalStatus, CallRow, Cause, RunRow, new_id
 
 MADE_ACROSS_A_FORK = "This run's source, or a fork, made the same call. It could happen twice."
 RESTORED = "The run was restored from a backup, and may have made this call since."
@@ -87,6 +88,19 @@ async def authorise(
     return call.move(CallStatus.AWAITING)
 
 
+def is_distrusted(run: RunRow, tool: AnyTool) -> bool:
+    """Whether a mutation needs a person because a stranger's words could have asked for it.
+
+    No model chooses an undo's calls, and a sub-agent inherits the mark, so both are exempt.
+
+    Args:
+        run: The run that makes the call.
+        tool: The tool that is called.
+    """
+    only_delegates = tool.agent is not None and not tool.gated
+    return bool(run.untrusted) and not (tool.allow_untrusted or run.undoes or only_delegates)
+
+
 def _why_stale(
     given: ApprovalRow, call: CallRow, changes: dict[str, Any], tries: list[EarlierTry]
 ) -> _Why | None:
@@ -130,8 +144,11 @@ async def _why_no_rule(
         return _in_doubt(tries)
     if await precedents.repeats_across_a_fork(db, run, call.tool, identity.fingerprints):
         return _Why(Cause.FORK, MADE_ACROSS_A_FORK)
-    if run.untrusted and proposal.tool.gated:
-        note = f"This thread has read {run.untrusted}, so no rule approves in it."
+    if is_distrusted(run, proposal.tool):
+        note = (
+            f"This thread has read {run.untrusted}, so its changes need a person. "
+            "A tool that is safe there can be declared with allow_untrusted=True."
+        )
         return _Why(Cause.UNTRUSTED, note)
     if found.rule_error:
         note = f"The auto_approve rule failed ({feedback.describe(found.rule_error)})."
@@ -139,6 +156,11 @@ async def _why_no_rule(
     if found.rule_approves and await precedents.was_rejected(db, call):
         note = f"An earlier {call.tool} was rejected in this thread, so no rule applies."
         return _Why(Cause.REJECTED, note)
+    if found.rule_approves and proposal.tool.resource:
+        period = timedelta(seconds=proposal.tool.expires)
+        if await precedents.is_resource_barred(db, call, since=ledger.now - period):
+            note = f"An earlier {call.tool} on {call.resource} was rejected, so no rule applies."
+            return _Why(Cause.REJECTED, note)
     needs_nobody = found.rule_approves or not proposal.tool.gated
     if needs_nobody and await repeats.key_was_rejected(db, identity):
         note = "An earlier call with the same business key was rejected, so no rule applies."

@@ -18,10 +18,11 @@ from latchwork.machine.run import RunStatus
 from latchwork.store import definitions, starting
 from latchwork.store.database import Queryable
 from latchwork.store.errors import Invalid
-from latchwork.store.ledger import Ledger
+from latchwork.store.inheritance import inherit
+from latchwork.store.ledger import Ledger, Result
 from latchwork.store.rows import CallRow, RunRow
 from latchwork.store.unit import select
-from latchwork.text import as_text
+from latchwork.text import as_text, shorten
 
 _MAX_OUTPUT = 20_000
 
@@ -30,33 +31,24 @@ async def spawn(
     ledger: Ledger, standing: Standing, grant: Grant, call: CallRow, agent: Agent
 ) -> Launch:
     run, definition = ledger.run, standing.attempt.runtime.served[agent.name].definition
-    new = starting.NewRun(
-        agent=agent.name,
-        input=as_input(agent, call.arguments),
-        user=run.end_user,
-        dry_run=run.dry_run,
-        region=run.region,
-        metadata=run.metadata,
-    )
+    new = starting.NewRun(agent=agent.name, input=as_input(agent, call.arguments))
+    inherited = await inherit(ledger.connection, run, "child", definition)
     try:
-        starting.check_input(definition, new)
+        starting.check_input(definition, new, inherited.region)
     except Invalid as fault:
-        raise Unusable("invalid_arguments", feedback.refused(call.tool, str(fault))) from None
+        raise Unusable(
+            "invalid_arguments", feedback.refused(call.tool, shorten(str(fault), 2000))
+        ) from None
     budget = _share(ledger, definition.budget, await ledger.calls(call.turn))
     child = await starting.create(
         ledger.connection,
         grant.principal,
         new,
         id=call.child,
-        parent=run.id,
-        definition=definition.digest,
         task_queue=run.task_queue,
         tools=definition.listed,
         budget=budget.model_dump(mode="json"),
-        untrusted=run.untrusted,
-        restored_at=run.restored_at,
-        trace_id=run.trace_id,
-        traceparent=run.traceparent,
+        **inherited.columns,
     )
     run.lent = run.lent | {child.id: child.budget}
     call.move(CallStatus.AWAITING)
@@ -94,8 +86,9 @@ async def collect(ledger: Ledger, call: CallRow, child: RunRow) -> None:
     if child.untrusted:
         ledger.distrust(f"the answer of {child.agent}, which read {child.untrusted}")
     if child.status is not RunStatus.SUCCEEDED:
-        text = feedback.child_stopped(call.tool, f"{child.stop_reason}: {child.stop_detail}")
-        return await ledger.settle(call, CallStatus.FAILED, text, child=child.id)
+        why = shorten(f"{child.stop_reason}: {child.stop_detail}", 1000)
+        told = Result.failure(feedback.child_stopped(call.tool, why), quoted=why)
+        return await ledger.settle(call, CallStatus.FAILED, told, child=child.id)
     if (await definitions.get(ledger.connection, call.definition)).tools[call.tool].handoff:
         run.memo = (run.memo or {}) | {"handed_over": child.output}
     result = results.stored(as_text(child.output), _MAX_OUTPUT, call)

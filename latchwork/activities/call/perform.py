@@ -13,11 +13,12 @@ from latchwork import feedback, telemetry
 from latchwork.activities.attempt import Attempt, Stopped, trace_of
 from latchwork.activities.call import admission, results
 from latchwork.activities.call.lease import Lease
-from latchwork.activities.call.proposals import Unusable, moved, rebind
+from latchwork.activities.call.proposals import Unusable, moved, reason_of, rebind, words_of
 from latchwork.activities.standing import Standing
 from latchwork.agents import user_code, witness
-from latchwork.agents.errors import Refused, Retry
+from latchwork.agents.errors import Refused, Retry, WrongAnswer
 from latchwork.agents.gates import Proposal
+from latchwork.agents.parameters import InvalidValue
 from latchwork.agents.tool import AnyTool
 from latchwork.machine.call import IN_DOUBT, CallStatus, Effect
 from latchwork.machine.events import CallMoved
@@ -25,7 +26,7 @@ from latchwork.machine.run import StopReason
 from latchwork.store import approvals, bodies, repeats, steering
 from latchwork.store.database import UNREACHABLE, insist
 from latchwork.store.errors import RequestError
-from latchwork.store.ledger import Ledger
+from latchwork.store.ledger import Ledger, Result
 from latchwork.store.rows import CallRow
 from latchwork.text import shorten
 
@@ -131,6 +132,16 @@ async def put_off(ledger: Ledger, call: CallRow, retry: Retry) -> float:
     return seconds
 
 
+def _require_fit(tool: AnyTool, found: Any) -> None:
+    """Unlike a body's result, an answer of the wrong type is no proof that the call happened."""
+    try:
+        if not isinstance(found, bool | None):
+            tool.result.check(found)
+    except InvalidValue:
+        what = f"the reconcile hook of {tool.name} must return what the tool returns"
+        raise WrongAnswer(f"{what}, not this {type(found).__name__}") from None
+
+
 def _may_repeat(tool: AnyTool, call: CallRow, now: datetime) -> bool:
     fresh = call.started_at is not None and now - call.started_at < KEYS_ARE_REMEMBERED
     return call.tries < MAX_TRIES and (call.effect is Effect.READ or (tool.idempotent and fresh))
@@ -145,6 +156,8 @@ class _Trial:
     body: user_code.Running | None = None
     seconds: float | None = None
     came_late: bool = False
+    quoted: str = ""
+    """What the model will read of the body's own words, once it has failed."""
 
     @property
     def attempt(self) -> Attempt:
@@ -183,11 +196,13 @@ class _Trial:
             was_running = self._still_runs
             try:
                 found = await asyncio.wait_for(reconcile(proposal.offered()), proposal.tool.timeout)
+                _require_fit(proposal.tool, found)
             except Refused:
                 text = feedback.did_not_happen(name, "the outside system")
                 return await self._settle(CallStatus.FAILED, text, reconciled=True, **detail)
             except Exception as error:
                 detail["reconcile_traceback"] = trace_of(error)
+                cause += f"; then {error}" if isinstance(error, WrongAnswer) else ""
             else:
                 if found is not None and found is not False:
                     return await self._succeeded(proposal.tool, found, reconciled=True, **detail)
@@ -282,7 +297,9 @@ class _Trial:
     async def _failed(self, proposal: Proposal, error: Exception) -> CallMoved:
         call = self.call
         if isinstance(error, Refused) and not self.doubtful:
-            return await self._settle(CallStatus.REFUSED, feedback.refused(call.tool, str(error)))
+            self.quoted = reason_of(error)
+            return await self._settle(CallStatus.REFUSED, feedback.refused(call.tool, self.quoted))
+        self.quoted = words_of(error)
         if isinstance(error, Retry) and not self.doubtful:
             return await self._not_yet(error)
         cause = f"timeout: {error}" if isinstance(error, TimedOut) else feedback.describe(error)
@@ -314,6 +331,7 @@ class _Trial:
 
     async def _settle(self, status: CallStatus, text: str, **detail: Any) -> CallMoved:
         async def settle(ledger: Ledger, row: CallRow) -> None:
-            await ledger.settle(row, status, text, seconds=self.seconds, **detail)
+            told = Result.failure(text, self.quoted)
+            await ledger.settle(row, status, told, seconds=self.seconds, **detail)
 
         return await self.write(settle)

@@ -14,6 +14,7 @@ from latchwork.agents import arguments, first_keys
 from latchwork.agents.arguments import Arguments, Unrepeatable
 from latchwork.agents.builtins import AUTOMATIC
 from latchwork.agents.definition import ToolDefinition
+from latchwork.agents.errors import Refused
 from latchwork.agents.gates import Proposal
 from latchwork.agents.parameters import InvalidValue
 from latchwork.agents.strategies import approve_plan
@@ -24,9 +25,18 @@ from latchwork.machine.events import CallMoved
 from latchwork.redaction import mask
 from latchwork.store import approvals, definitions
 from latchwork.store.database import Queryable
-from latchwork.store.ledger import Ledger
+from latchwork.store.ledger import Ledger, Result
 from latchwork.store.rows import ApprovalStatus, CallRow, new_id
-from latchwork.text import MAX_DEPTH, as_text, digest, is_too_deep, jsonable, shorten
+from latchwork.text import (
+    MAX_DEPTH,
+    as_text,
+    clean,
+    digest,
+    is_for_the_model,
+    is_too_deep,
+    jsonable,
+    shorten,
+)
 from latchwork.transcript import ToolCall
 
 MAX_CALLS = 64
@@ -37,15 +47,31 @@ BRIEF_SECONDS = 30
 class Unusable(Exception):
     """A call that cannot go ahead, and what the model is told about it."""
 
-    def __init__(self, guard: str, text: str, **evidence: Any) -> None:
-        self.guard, self.text, self.evidence = guard, text, evidence
+    def __init__(self, guard: str, text: str, *, quoted: str = "", **evidence: Any) -> None:
+        self.guard, self.told, self.evidence = guard, Result.failure(text, quoted), evidence
 
     async def refuse(self, ledger: Ledger, call: CallRow) -> None:
         # An edit that is still being put to the vote can turn out not to fit its tool.
         asked = await ledger.latest_approval(call) if call.edited else None
         if asked and asked.status is ApprovalStatus.PENDING:
             approvals.close(ledger, asked, call, ApprovalStatus.CANCELLED)
-        await ledger.settle(call, CallStatus.REFUSED, self.text, guard=self.guard, **self.evidence)
+        await ledger.settle(call, CallStatus.REFUSED, self.told, guard=self.guard, **self.evidence)
+
+
+def check_failed(call: CallRow, error: Exception) -> Unusable:
+    """The refusal of a call whose checks raised an error."""
+    text = feedback.check_failed(call.tool, feedback.describe(error))
+    return Unusable("check_failed", text, quoted=words_of(error), traceback=trace_of(error))
+
+
+def reason_of(refusal: Refused) -> str:
+    """As much of a refusal's reason as a model is shown."""
+    return shorten(clean(str(refusal)), 2000)
+
+
+def words_of(error: Exception) -> str:
+    """What `feedback.describe` says of an error, if that includes words of the error's own."""
+    return feedback.describe(error) if is_for_the_model(error) else ""
 
 
 async def record(
@@ -62,7 +88,7 @@ async def record(
         )
         calls.append(ledger.add(call))
         try:
-            offer = _from_menu(menu, said.name)
+            offer = _from_menu(standing, menu, said.name)
             call.effect, call.signature = offer.tool.effect, offer.tool.signature
             call.definition = offer.definition
             call.child = new_id("run") if offer.tool.agent else None
@@ -75,9 +101,11 @@ async def record(
     return calls
 
 
-def _from_menu(menu: Menu, name: str) -> Offer:
-    if name in menu.withheld:
-        raise Unusable("menu", feedback.not_offered(name, menu.withheld[name]))
+def _from_menu(standing: Standing, menu: Menu, name: str) -> Offer:
+    if why := menu.withheld.get(name):
+        tool = standing.agent.toolbox.get(name)
+        quoted = why if name in menu.held_back and tool and "when" in tool.hooks else ""
+        raise Unusable("menu", feedback.not_offered(name, why), quoted=quoted)
     if name not in menu.declared:
         raise Unusable("unknown_tool", feedback.unknown_tool(name, menu.offered))
     return menu.declared[name]
@@ -120,8 +148,7 @@ def bind(standing: Standing, call: CallRow, offered: ToolDefinition) -> Proposal
             "invalid_arguments", feedback.invalid_arguments(call.tool, str(fault))
         ) from None
     except Exception as error:
-        text = feedback.check_failed(call.tool, feedback.describe(error))
-        raise Unusable("check_failed", text, traceback=trace_of(error)) from None
+        raise check_failed(call, error) from None
     return proposal.with_key(call.key or call.own_key)
 
 

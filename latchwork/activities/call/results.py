@@ -12,6 +12,7 @@ from latchwork.activities.standing import Standing
 from latchwork.activities.turn.compaction import summarising
 from latchwork.agents import witness
 from latchwork.agents.context import Document
+from latchwork.agents.parameters import InvalidValue
 from latchwork.agents.tool import AnyTool
 from latchwork.attachment import Attachment
 from latchwork.gateway import Reply
@@ -54,7 +55,9 @@ class Returned:
             mutated = call.effect is not Effect.READ
             text = feedback.malformed(call.tool, self.fault, mutated=mutated)
             status = CallStatus.SUCCEEDED if mutated else CallStatus.FAILED
-            withheld = Result(clean(text), kept=self.text[:MOST_KEPT], form=self.form, failed=True)
+            withheld = replace(
+                Result.failure(text, self.fault), kept=self.text[:MOST_KEPT], form=self.form
+            )
             await ledger.settle(
                 call, status, withheld, guard="shape", returned=self.text[:2000], **detail
             )
@@ -104,7 +107,7 @@ async def examine(standing: Standing, tool: AnyTool, value: Any) -> Returned:
     try:
         checked = tool.result.check(value)
     except Exception as error:
-        fault = str(error) if isinstance(error, ValueError) else feedback.describe(error)
+        fault = str(error) if isinstance(error, InvalidValue) else feedback.describe(error)
         return Returned(
             standing, tool, as_text(data := jsonable(value)), fault=fault, form=_form(data)
         )

@@ -12,7 +12,7 @@ from latchwork.activities.call import proposals
 from latchwork.activities.standing import HookFailed, Standing, code_changed, require_alive
 from latchwork.activities.turn import exchange
 from latchwork.activities.turn.menu import Menu
-from latchwork.agents.errors import Refused
+from latchwork.agents.errors import Refused, WrongAnswer
 from latchwork.agents.parameters import InvalidValue
 from latchwork.agents.scripted import Transcript
 from latchwork.machine.events import Decided
@@ -166,4 +166,4 @@ async def _why_not_done(standing: Standing, output: Any, transcript: Transcript)
         return as_text(verdict or "its check failed")
     # A match or a count could be meant either way, and a wrong guess would report success.
     kind = type(verdict).__name__
-    raise HookFailed("done", TypeError(f"it must return True, False or a reason, not a {kind}"))
+    raise HookFailed("done", WrongAnswer(f"it must return True, False or a reason, not a {kind}"))

@@ -57,7 +57,7 @@ def list_notes(call: Call) -> dict[str, Any]:
     return {"notes": notes[:MOST_NOTES], "older_notes_left_out": len(notes[MOST_NOTES:])}
 
 
-# Anyone may have written a note, so once one is read no rule approves anything in the thread.
+# Anyone may have written a note, so once one is read every change in the thread needs a person.
 @tool.read(untrusted=True)
 def read_note(call: Call, path: str) -> str:
     """Read the whole text of one note in the folder.
