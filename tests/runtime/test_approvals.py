@@ -112,10 +112,13 @@ async def test_of_racing_decisions_one_wins_and_the_rest_get_409(latchwork, shop
     )
     await run.wait()
 
-    [winner] = [answer for answer in answers if not isinstance(answer, ApiError)]
-    assert [answer.status for answer in answers if answer is not winner] == [409] * 7
-    assert shop.paid == {"approved": [("A", 420)], "rejected": []}[winner.status]
-    assert (await client.approval(asked.id)).status == winner.status
+    taken = sorted(answer.status for answer in answers if not isinstance(answer, ApiError))
+    refused = [answer.status for answer in answers if isinstance(answer, ApiError)]
+    # A rejection that comes between the approval and the call's start withdraws the approval.
+    assert taken in (["approved"], ["rejected"], ["approved", "withdrawn"])
+    assert refused == [409] * (8 - len(taken))
+    assert shop.paid == ([("A", 420)] if taken == ["approved"] else [])
+    assert (await client.approval(asked.id)).status == taken[-1]
 
 
 async def test_the_runs_user_cannot_decide(latchwork, shop):
