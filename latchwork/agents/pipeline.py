@@ -69,8 +69,11 @@ class Pipeline(Agent):
             give_up=False,
             **options,
         )
+        self.input.schema = _input_schema(self.input.schema, only_required=input is None)
         self._check_input()
         self.graph = graph
+        self.pretended: frozenset[str] = frozenset()
+        """The stages whose tools an eval has replaced with ones that only pretend to act."""
         offered = ("state", *state.model_fields, *RUN_VALUES)
         for key, each in declared.items():
             source = _field(each.source) if isinstance(each.source, str) else each.source
@@ -171,6 +174,22 @@ class Pipeline(Agent):
 
 def _field(name: str) -> Callable[[Any], Any]:
     return lambda state: getattr(state, name)
+
+
+def _input_schema(schema: dict[str, Any], *, only_required: bool) -> dict[str, Any]:
+    """Return the schema of what a caller may send, which is checked before a run is accepted.
+
+    The input becomes the first state as it is. So the schema must refuse other keys, which pydantic
+    would only ignore, or a caller could set any field of the state.
+    """
+    if not only_required:
+        return {"additionalProperties": False} | schema if "properties" in schema else schema
+    fields = {key: schema["properties"][key] for key in schema.get("required", ())}
+    narrowed = schema | {"properties": fields, "additionalProperties": False}
+    unused, used = dict(narrowed.pop("$defs", {})), dict[str, Any]()
+    while names := [name for name in unused if f'/{name}"' in json.dumps([fields, used])]:
+        used |= {name: unused.pop(name) for name in names}
+    return narrowed | ({"$defs": used} if used else {})
 
 
 def _closed_set(schema: dict[str, Any], root: dict[str, Any]) -> list[Any] | None:

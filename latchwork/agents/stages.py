@@ -57,7 +57,16 @@ class _Stages:
         limit: int = MAX_FAN_OUT,
         otherwise: str | None = None,
     ) -> Stage:
-        """The same for each item of a list, all at once. One that fails gives None."""
+        """Make a call or a child run for each item of a list, all at once.
+
+        Args:
+            target: The tool or the agent.
+            over: The name of a field that holds the list, or a function that returns it.
+            into: The field that takes the results. If its items admit None, that stands for a
+                failed item. Otherwise, and without `into`, one failed item fails the stage.
+            limit: The most items that the list may have.
+            otherwise: Where to go if the stage fails. Without it, the run fails.
+        """
         if not 1 <= limit <= MAX_FAN_OUT:
             raise DeclarationError(f"A fan-out's limit is {limit}. Give 1 to {MAX_FAN_OUT}.")
         node = Node(kind="each", tool=_name_of(target), into=into, limit=limit, otherwise=otherwise)

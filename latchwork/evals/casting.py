@@ -10,6 +10,7 @@ from latchwork.agents.agent import Agent
 from latchwork.agents.builtins import BUILTINS
 from latchwork.agents.errors import Refused
 from latchwork.agents.gates import as_call
+from latchwork.agents.pipeline import Pipeline
 from latchwork.agents.shapes import ResultShape
 from latchwork.agents.tool import AnyTool
 from latchwork.evals.cases import Case, Swap
@@ -39,13 +40,13 @@ class Cast:
         if self.case.model:
             agent.model = self.case.model
             agent.models = real.models | {"reasoning": self.case.model}
-        if graph := real.graph:  # As in any dry run, a mutation leaves its field as it was.
-            nodes = {
-                key: node.model_copy(update={"into": None})
-                for key, node in graph.nodes.items()
+        if isinstance(agent, Pipeline) and agent.graph:
+            # As in any dry run, a mutation leaves its field as it was.
+            agent.pretended = frozenset(
+                key
+                for key, node in agent.graph.nodes.items()
                 if node.tool and self._only_pretends(real.tools[node.tool])
-            }
-            agent.graph = graph.model_copy(update={"nodes": graph.nodes | nodes})
+            )
         return agent
 
     def _tool(self, real: AnyTool) -> AnyTool:

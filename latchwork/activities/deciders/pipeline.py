@@ -76,22 +76,17 @@ class _Place:
         return await moves.play_for_code(self.standing, Menu({}), move, END, memo)
 
     def after(self, results: list[Outcome]) -> "_Place":
+        """Take in the results of this stage's calls, and move to the stage that follows."""
         failures = [each for each in results if not each.succeeded]
-        if not (self.node.kind == "call" and failures):
-            for changes in self._readings(results):
-                try:
-                    return self._with(changes).onward()
-                except InvalidValue as fault:
-                    why = (
-                        failures[0].text
-                        if failures
-                        else f"its result does not fit the state ({fault})"
-                    )
-        else:
-            why = failures[0].text
-        if failures and self.node.otherwise:
+        if not failures or (self.node.kind == "each" and self.node.into):
+            try:
+                return self._filled(results).onward()
+            except InvalidValue as fault:
+                if not failures:
+                    raise self._failure(f"its result does not fit the state ({fault})") from None
+        if self.node.otherwise:
             return replace(self, stage=self.node.otherwise)
-        raise self._failure(why, Stopped if failures else Misfit)
+        raise self._failure(failures[0].text, Stopped)
 
     def updated(self, changes: dict[str, Any]) -> "_Place":
         try:
@@ -121,16 +116,31 @@ class _Place:
             raise self._failure(f"the state has no field {name!r}")
         return self.state[name]
 
-    def _readings(self, results: list[Outcome]) -> Iterator[dict[str, Any]]:
-        """A result is text, which the field's type may want as it is, or read as JSON."""
-        if self.node.into is None or any(
+    def _filled(self, results: list[Outcome]) -> "_Place":
+        """Put the results in the `into` field, with None for a failed item.
+
+        Raises:
+            InvalidValue: The field does not admit them.
+        """
+        if (into := self.node.into) is None:
+            return self
+        if self.stage in self.pipeline.pretended or any(
             each.pretended(self.standing.run.dry_run) for each in results
         ):
-            yield {}
-            return
-        for form in ("data", "text"):
+            # There are no results to keep, but a failed item counts as it would in a real run.
+            if not all(each.succeeded for each in results):
+                self._with({into: [None] * len(results)})
+            return self
+
+        def read_as(form: str) -> "_Place":
             values = [getattr(each, form) if each.succeeded else None for each in results]
-            yield {self.node.into: values if self.node.kind == "each" else values[0]}
+            return self._with({into: values if self.node.kind == "each" else values[0]})
+
+        # A result is text, which the field's type may want read as JSON, or as it is.
+        try:
+            return read_as("data")
+        except InvalidValue:
+            return read_as("text")
 
     async def _given(self) -> Any:
         if misfit := stage_misfit(self.pipeline, self.stage, self.node):
