@@ -100,7 +100,7 @@ class Standing:
             asyncio.run_coroutine_threadsafe(classify(self, *arguments), loop)
         )
 
-    async def hook(self, name: str, **extras: object) -> Any:
+    async def hook(self, name: str, /, **extras: object) -> Any:
         """Run one of the agent's hooks, if it has it. The run cannot go on without the answer."""
         if (hook := self.agent.hooks.get(name)) is None:
             return None

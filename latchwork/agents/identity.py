@@ -47,7 +47,7 @@ def members(value: Any) -> list[Member] | None:
     kind = type(value)
     if isinstance(value, BaseModel):
         infos = kind.model_fields | dict.fromkeys(value.model_extra or (), FieldInfo())
-        values = dict(value)
+        values = dict(iter(value))  # A field named `keys` would make it look like a mapping.
     elif dataclasses.is_dataclass(kind):
         infos = _dataclass_fields(kind)
         values = {name: getattr(value, name) for name in infos}

@@ -14,6 +14,7 @@ from latchwork.agents.hook import Hook
 from latchwork.agents.scripted import Scripted
 from latchwork.agents.shapes import JsonShape
 from latchwork.agents.stages import Route, Stage
+from latchwork.agents.state import StateShape, without_root_reference
 from latchwork.text import jsonable, suggest
 
 _ROOMY = Budget(steps=500, tool_calls=1000)
@@ -50,7 +51,7 @@ class Pipeline(Agent):
             raise DeclarationError(
                 f"Pipeline {name!r} takes no {option}. Give that to an agent in it."
             )
-        self.shape = JsonShape(state, self._its("state"), finite=False)
+        self.shape = StateShape(state, self._its("state"))
         declared = {
             key: each if isinstance(each, Stage) else Stage(Node(kind="function"), each)
             for key, each in stages.items()
@@ -64,11 +65,11 @@ class Pipeline(Agent):
             model or Scripted([]),
             "",
             targets,
-            input=input or state,
             budget=budget,
             give_up=False,
             **options,
         )
+        self.input = JsonShape(input or state, self._its("input"), by_name=True)
         self.input.schema = _input_schema(self.input.schema, only_required=input is None)
         self._check_input()
         self.graph = graph
@@ -135,7 +136,8 @@ class Pipeline(Agent):
 
     def _routed(self, route: Route) -> dict[str, Any]:
         self._require(route.on, self.state.model_fields, "route", "field")
-        values = _closed_set(self.shape.schema["properties"][route.on], self.shape.schema)
+        field = self.shape.schema["properties"][self.shape.key(route.on)]
+        values = _closed_set(field, self.shape.schema)
         if values is None:
             raise DeclarationError(
                 f"{self._its('route')} reads {route.on!r}, which could hold anything. "
@@ -182,6 +184,7 @@ def _input_schema(schema: dict[str, Any], *, only_required: bool) -> dict[str, A
     The input becomes the first state as it is. So the schema must refuse other keys, which pydantic
     would only ignore, or a caller could set any field of the state.
     """
+    schema = without_root_reference(schema)
     if not only_required:
         return {"additionalProperties": False} | schema if "properties" in schema else schema
     fields = {key: schema["properties"][key] for key in schema.get("required", ())}

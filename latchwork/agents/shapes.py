@@ -25,12 +25,19 @@ class JsonShape:
         finite: Whether to refuse NaN and infinities, as for anything from a caller or a model.
         keep_digits: Whether a number that a float would round becomes text even where the type
             does not ask for a `Decimal`, because another type will read it later.
+        by_name: Whether a field that has an alias can be given by its name too.
     """
 
     def __init__(
-        self, annotation: Any, what: str, *, finite: bool = True, keep_digits: bool = False
+        self,
+        annotation: Any,
+        what: str,
+        *,
+        finite: bool = True,
+        keep_digits: bool = False,
+        by_name: bool = False,
     ) -> None:
-        self._finite, self._keep_digits = finite, keep_digits
+        self._finite, self._keep_digits, self._by_name = finite, keep_digits, by_name
         try:
             self._adapter = pydantic.TypeAdapter[Any](annotation)
             self.schema = self._adapter.json_schema(schema_generator=Untitled)
@@ -47,7 +54,8 @@ class JsonShape:
         """From a model's reply, which may come in a code fence."""
         fenced = re.fullmatch(r"\s*```\w*\n(.*)```\s*", text, re.DOTALL)
         try:
-            parsed = self._adapter.validate_json(self._exact(fenced[1] if fenced else text))
+            exact = self._exact(fenced[1] if fenced else text)
+            parsed = self._adapter.validate_json(exact, by_name=self._by_name or None)
             if self._finite:
                 require_finite(parsed)
         except pydantic.ValidationError as error:

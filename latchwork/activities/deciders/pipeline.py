@@ -1,9 +1,11 @@
 """A pipeline's turn: take in the last stage's results, follow the pinned edge, run one stage."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
+
+from pydantic import BaseModel
 
 from latchwork.activities.attempt import Stopped
 from latchwork.activities.compatibility import Misfit, require_callable, stage_misfit
@@ -16,6 +18,7 @@ from latchwork.agents.delegation import as_arguments
 from latchwork.agents.graph import END, Graph, Node
 from latchwork.agents.parameters import InvalidValue
 from latchwork.agents.pipeline import Pipeline
+from latchwork.agents.state import stored_form
 from latchwork.machine.events import Decided
 from latchwork.machine.run import StopReason
 from latchwork.store.ledger import Ledger
@@ -44,13 +47,17 @@ class _Place:
     graph: Graph
     stage: str
     state: dict[str, Any]
+    """The state in its stored form."""
+    model: BaseModel | None = None
+    """The same as an instance of its class, once it has been validated."""
 
     @property
     def node(self) -> Node:
         return self.graph.nodes[self.stage]
 
     async def run(self, grant: Grant) -> Decided:
-        given = await self._given()
+        returned = await self._given()
+        given: Any = jsonable(returned)
         if self.node.kind == "ask":
             shape, text = self.pipeline.answer_shape(self.node.into or ""), as_text(given)
             asking = Structured(
@@ -61,7 +68,7 @@ class _Place:
             async with self.standing.attempt.ledger() as ledger:
                 require_alive(ledger.run)
                 exchange.claim(ledger, self.standing)
-                return await self._record(ledger, given)
+                return await self._record(ledger, returned)
         calls = tuple(self._calls(given if self.node.kind == "each" else [given]))
         await require_callable(self.standing, calls)
         move = moves.Move("calls", Message("assistant", calls=calls))
@@ -70,7 +77,7 @@ class _Place:
         return await moves.play_for_code(self.standing, menu, move, self.stage, memo)
 
     async def finish(self) -> Decided:
-        output = self._field(self.graph.output) if self.graph.output else self.state
+        output = self._output()
         move = moves.Move("answer", Message("assistant", as_text(output)), output)
         memo = {"stage": END, "state": self.state}
         return await moves.play_for_code(self.standing, Menu({}), move, END, memo)
@@ -88,9 +95,9 @@ class _Place:
             return replace(self, stage=self.node.otherwise)
         raise self._failure(failures[0].text, Stopped)
 
-    def updated(self, changes: dict[str, Any]) -> "_Place":
+    def updated(self, changes: Mapping[str, Any] | BaseModel) -> "_Place":
         try:
-            return self._with(changes)
+            return self._with(self.pipeline.shape.changes(changes))
         except InvalidValue as fault:
             raise self._failure(f"the state is not valid ({fault})") from None
 
@@ -101,20 +108,29 @@ class _Place:
         return replace(self, stage=self.node.edges[value])
 
     def _with(self, changes: dict[str, Any]) -> "_Place":
-        if unknown := changes.keys() - self.pipeline.shape.schema["properties"].keys():
-            raise InvalidValue(
-                [((name,), "the state has no such field") for name in sorted(unknown)]
-            )
-        state: Any = jsonable(self.pipeline.shape.parse(self.state | changes))
-        # Fields that a deploy has removed keep their values, since a rollback would need them.
-        stored = (self.standing.run.memo or {}).get("state", {})
-        known = {*state, *self.pipeline.shape.schema["properties"]}
-        return replace(self, state=state | {k: v for k, v in stored.items() if k not in known})
+        """Return this place with a validated state, given changes in their stored form."""
+        shape = self.pipeline.shape
+        model = shape.parse(self.state | changes)
+        return replace(self, state=_joined(stored_form(model), self._removed), model=model)
+
+    @property
+    def _removed(self) -> dict[str, Any]:
+        """Fields that a deploy has removed keep their values, since a rollback would need them."""
+        return self.pipeline.shape.removed((self.standing.run.memo or {}).get("state", {}))
 
     def _field(self, name: str) -> Any:
-        if name not in self.state:
+        if (key := self.pipeline.shape.key(name)) not in self.state:
             raise self._failure(f"the state has no field {name!r}")
-        return self.state[name]
+        return self.state[key]
+
+    def _output(self) -> Any:
+        """Return the output as its model writes it, with aliases and without excluded fields."""
+        whole: Any = jsonable(self.model)
+        if (name := self.graph.output) is None:
+            return _joined(whole, self._removed)
+        if (field := self.pipeline.state.model_fields.get(name)) is None:
+            return self._field(name)
+        return whole.get(field.serialization_alias or name, jsonable(getattr(self.model, name)))
 
     def _filled(self, results: list[Outcome]) -> "_Place":
         """Put the results in the `into` field, with None for a failed item.
@@ -124,6 +140,9 @@ class _Place:
         """
         if (into := self.node.into) is None:
             return self
+        if into not in self.pipeline.state.model_fields:
+            raise InvalidValue([((into,), "the state has no such field")])
+        into = self.pipeline.shape.key(into)
         if self.stage in self.pipeline.pretended or any(
             each.pretended(self.standing.run.dry_run) for each in results
         ):
@@ -147,7 +166,9 @@ class _Place:
             raise code_changed(misfit)
         name = f"stage {self.stage}"
         state = self.pipeline.shape.parse(self.state)
-        return jsonable(await self.standing.hook(name, **(dict(state) | {"state": state})))
+        # A field cannot take the place of `call`, which the hook's own machinery reads.
+        fields = {key: value for key, value in state if key != "call"}
+        return await self.standing.hook(name, **(fields | {"state": state}))
 
     def _calls(self, items: Any) -> Iterator[ToolCall]:
         if not isinstance(items, list):
@@ -163,10 +184,12 @@ class _Place:
             for item in items
         )
 
-    async def _record(self, ledger: Ledger, changes: Any) -> Decided:
-        if not isinstance(changes := jsonable(changes) or {}, dict):
+    async def _record(self, ledger: Ledger, returned: Any) -> Decided:
+        if not isinstance(changes := jsonable(returned) or {}, dict):
             raise HookFailed(f"stage {self.stage}", TypeError("it must return fields of the state"))
-        place, run = self.updated(changes).onward(), ledger.run
+        # The record shows the changes as JSON, which lacks the fields that a model excludes.
+        whole = returned if isinstance(returned, Mapping | BaseModel) else changes
+        place, run = self.updated(whole).onward(), ledger.run
         run.turn = run.progress_turn = run.turn + 1
         run.memo = {"stage": place.stage, "state": place.state}
         ledger.step(
@@ -176,3 +199,8 @@ class _Place:
 
     def _failure(self, why: str, kind: type[Stopped] = Misfit) -> Stopped:
         return kind(StopReason.STAGE_FAILED, f"Stage {self.stage!r} failed: {shorten(why, 2000)}")
+
+
+def _joined(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    """Return the first dict, followed by the keys that only the second has."""
+    return first | {key: value for key, value in second.items() if key not in first}
