@@ -8,7 +8,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Hashable, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -47,6 +47,8 @@ class Terms:
     pins: Pins
     wanted: Callable[[str], bool]
     retry_after: float
+    shared: bool
+    max_connections: int
 
 
 @dataclass
@@ -62,17 +64,23 @@ class _Survey:
 class Link:
     def __init__(self, terms: Terms) -> None:
         self._terms = terms
-        self._pool = Pool()
+        self._pool = Pool(terms.max_connections)
         self._surveys: dict[Hashable, _Survey] = {}
         self._surveying: set[asyncio.Task[Any]] = set()
         self._reported: set[tuple[str, Change]] = set()
 
-    def survey(self, call: Call) -> _Survey:
+    def report_changes(self) -> None:
+        """Start a look at the listing, so that the log says how it differs from the lock."""
+        if not self._terms.credentials:
+            # No run will use this connection unless it is shared, so it is closed afterwards.
+            self._survey(Call(), keep=self._terms.shared)
+
+    def _survey(self, call: Call, *, keep: bool = True) -> _Survey:
         """One look at the listing serves all of an owner's tools and runs for a while."""
         owner = self._owner(call)
         if owner not in self._surveys or self._surveys[owner].is_stale:
             self._surveys = {key: each for key, each in self._surveys.items() if not each.is_stale}
-            task = asyncio.create_task(self._look(call))
+            task = asyncio.create_task(self._look(call, keep=keep))
             self._surveying.add(task)
             task.add_done_callback(self._surveying.discard)
             self._surveys[owner] = _Survey(time.monotonic(), task)
@@ -80,14 +88,14 @@ class Link:
 
     async def require_reviewed(self, tool: str, call: Call, patience: float) -> None:
         """A server that does not answer keeps its tools on the menu. Calls to it will wait."""
-        survey = self.survey(call)
+        survey = self._survey(call)
         if not survey.changes.done():
             await asyncio.wait([survey.changes], timeout=survey.began + patience - time.monotonic())
         if survey.changes.done():
             self._refuse_if_changed(tool, survey.changes.result())
 
     async def call(self, tool: str, arguments: dict[str, Any], call: Call, patience: float) -> Any:
-        with ExitStack() as loans:
+        async with AsyncExitStack() as loans:
             connection, changes = await self._prepare(call, loans, patience)
             self._refuse_if_changed(tool, changes)
             result = await connection.call(tool, arguments, call.key)
@@ -99,20 +107,24 @@ class Link:
         await asyncio.gather(*self._surveying, return_exceptions=True)
         await self._pool.aclose()
 
-    async def _look(self, call: Call) -> dict[str, Change]:
-        with suppress(Refused, Retry), ExitStack() as loans:
-            return (await self._prepare(call, loans, STARTUP_SECONDS))[1]
+    async def _look(self, call: Call, *, keep: bool) -> dict[str, Change]:
+        with suppress(Refused, Retry):
+            async with AsyncExitStack() as loans:
+                connection, changes = await self._prepare(call, loans, STARTUP_SECONDS)
+                if not keep:
+                    self._pool.retire(connection)
+                return changes
         return {}
 
     async def _prepare(
-        self, call: Call, loans: ExitStack, patience: float
+        self, call: Call, loans: AsyncExitStack, patience: float
     ) -> tuple[Connection, dict[str, Change]]:
         """A connection that has just answered, and how its tools differ from the lock."""
         name = self._terms.name
         try:
             async with asyncio.timeout(patience):
-                lend = partial(self._pool.lend, self._owner(call), await self._endpoint_for(call))
-                connection, listing = await self._answering(lambda: loans.enter_context(lend()))
+                endpoint = await self._endpoint_for(call)
+                connection, listing = await self._answering(self._owner(call), endpoint, loans)
         except (ServerError, TimeoutError) as error:
             cause = shorten(str(error), 500) or f"no answer in {patience:g} s"
             logger.warning("MCP server %r is unavailable: %s", name, cause)
@@ -122,14 +134,17 @@ class Link:
             raise Retry(f"MCP server {name!r} is unavailable: {cause}", after=after) from None
         return connection, self._compare(call, listing, connection.endpoint)
 
-    async def _answering(self, borrow: Callable[[], Connection]) -> tuple[Connection, Listing]:
-        connection = borrow()
+    async def _answering(
+        self, owner: Hashable, endpoint: Endpoint, loans: AsyncExitStack
+    ) -> tuple[Connection, Listing]:
+        connection = await loans.enter_async_context(self._pool.lend(owner, endpoint))
         if not connection.is_starting:  # Its server may have died or restarted since.
             try:
                 return connection, await connection.listing()
             except ServerError:
                 self._pool.retire(connection)
-                connection = borrow()
+                await loans.aclose()  # Its replacement may need its place in the pool.
+                connection = await loans.enter_async_context(self._pool.lend(owner, endpoint))
             except asyncio.CancelledError:
                 self._pool.retire(connection)
                 raise
@@ -176,4 +191,4 @@ class Link:
             )
 
     def _owner(self, call: Call) -> Hashable:
-        return (call.principal, call.user) if self._terms.credentials else None
+        return None if self._terms.shared else (call.principal, call.user)

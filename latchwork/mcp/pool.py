@@ -1,28 +1,48 @@
-"""A worker's connections to one server. Each belongs to one owner, with one set of credentials."""
+"""A worker's connections to one server. Each belongs to one owner, with one set of credentials.
+
+A server may keep state in a connection, such as the page that a browser has open. So a connection
+never passes to another owner: to make room, the one that has been idle longest is closed.
+"""
 
 import asyncio
 from collections import Counter
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Hashable
+from contextlib import asynccontextmanager
 
 from latchwork.mcp.connection import Connection
 from latchwork.mcp.endpoint import Endpoint
 
 IDLE_SECONDS = 300
-MOST_IDLE = 16
+"""How long a user's credentials stay in an unused connection."""
 
 
 class Pool:
-    def __init__(self) -> None:
+    """Opens connections as they are needed, and keeps them for their owners' next calls.
+
+    Args:
+        size: The most connections that may exist at once, with those that are still closing.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._size = size
         self._current: dict[Hashable, Connection] = {}
         self._borrowers: Counter[Connection] = Counter()
-        self._idle: dict[Connection, asyncio.TimerHandle] = {}
+        self._idle: dict[Connection, asyncio.TimerHandle | None] = {}
         """The longest unused comes first."""
         self._alive: set[Connection] = set()
+        self._waiting: Counter[Hashable] = Counter()
+        self._changed = asyncio.Event()
 
-    @contextmanager
-    def lend(self, owner: Hashable, endpoint: Endpoint) -> Iterator[Connection]:
+    @asynccontextmanager
+    async def lend(self, owner: Hashable, endpoint: Endpoint) -> AsyncIterator[Connection]:
+        """Lend the owner's connection. If it has none and all others are in use, wait for room.
+
+        Args:
+            owner: Whose connection it is. An owner's calls can use it at the same time.
+            endpoint: Where to connect, and with which credentials.
+        """
         key = (owner, frozenset(endpoint.credentials.items()))
+        await self._make_room(key)
         connection = self._current.get(key) or self._connect(key, endpoint)
         self._wake(connection)
         self._borrowers[connection] += 1
@@ -45,10 +65,29 @@ class Pool:
             self.retire(connection)
         await asyncio.gather(*(connection.task for connection in self._alive))
 
+    async def _make_room(self, key: Hashable) -> None:
+        """Return once this key has a connection, or there is room for one."""
+        self._waiting[key] += 1
+        try:
+            while key not in self._current and len(self._alive) >= self._size:
+                # Those that are closing will make room already, so they are not counted.
+                wanted = len(self._idle) + len(self._borrowers) + len(self._waiting)
+                if self._idle and wanted > self._size:
+                    self.retire(next(iter(self._idle)))
+                await self._changed.wait()
+        finally:
+            self._waiting -= Counter([key])
+
+    def _notify(self) -> None:
+        """Have those who wait for room look again."""
+        self._changed.set()
+        self._changed.clear()
+
     def _connect(self, key: Hashable, endpoint: Endpoint) -> Connection:
         def forget(_: object) -> None:
             self._alive.discard(connection)
             self.retire(connection)
+            self._notify()
 
         connection = self._current[key] = Connection(endpoint)
         self._alive.add(connection)
@@ -62,8 +101,9 @@ class Pool:
     def _rest(self, connection: Connection) -> None:
         if connection not in self._current.values():
             connection.close()
-        elif connection.endpoint.credentials:  # There is only one without, and it is kept.
+            return
+        self._idle[connection] = None
+        if connection.endpoint.credentials:
             later = asyncio.get_running_loop().call_later
             self._idle[connection] = later(IDLE_SECONDS, self.retire, connection)
-            if len(self._idle) > MOST_IDLE:
-                self.retire(next(iter(self._idle)))
+        self._notify()

@@ -63,9 +63,9 @@ def reviewing(names: Collection[str] = ()) -> Iterator[list[Review]]:
 
 
 async def _offered_by(server: McpServer) -> Pins:
-    pool = Pool()
+    pool = Pool(1)
     try:
-        with pool.lend(None, server.endpoint) as connection:
+        async with pool.lend(None, server.endpoint) as connection:
             listing = await asyncio.wait_for(connection.listing(), STARTUP_SECONDS)
     except (ServerError, TimeoutError) as error:
         cause = str(error).rstrip(".") or f"no answer in {STARTUP_SECONDS} s"

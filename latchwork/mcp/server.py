@@ -10,7 +10,6 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Unpack
 
-from latchwork.agents.call import Call
 from latchwork.agents.errors import DeclarationError, Duration, to_seconds
 from latchwork.agents.hook import Hook
 from latchwork.agents.options import ToolOptions
@@ -47,6 +46,8 @@ class McpServer:
         prefix: str | None = None,
         lock: Path | str | None = None,
         retry_after: Duration = 5,
+        shared: bool = False,
+        max_connections: int = 32,
         **defaults: Unpack[ToolOptions],
     ) -> None:
         if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,32}", name):
@@ -63,10 +64,21 @@ class McpServer:
         self._options = dict(options or {})
         hook = credentials and Hook(credentials, _RUN_VALUES, self._its("credentials hook"), "")
         after = to_seconds(retry_after, self._its("retry_after"))
+        if shared and credentials:
+            raise DeclarationError(
+                f"MCP server {name!r} has credentials for each user, so it cannot be shared."
+            )
+        if not isinstance(max_connections, int) or max_connections < 1:
+            raise DeclarationError(
+                f"{self._its('max_connections')} is {max_connections!r}. "
+                "Give a whole number, 1 or more."
+            )
 
         pins = {tool: pin for tool, pin in pins_of.get()(self).items() if self.wants(tool)}
         self._check_names(pins)
-        self._terms = Terms(name, self.endpoint, hook, pins, self.wants, after)
+        self._terms = Terms(
+            name, self.endpoint, hook, pins, self.wants, after, shared, max_connections
+        )
         self._links: dict[asyncio.AbstractEventLoop, Link] = {}
         self._users: Counter[Link] = Counter()
         self._tools = {tool: self._tool(tool, defaults) for tool in pins}
@@ -110,8 +122,7 @@ class McpServer:
     @asynccontextmanager
     async def _lifespan(self) -> AsyncIterator[None]:
         async with self._linked() as link:
-            if not self._terms.credentials:
-                link.survey(Call())  # So that a worker reports changes as it starts.
+            link.report_changes()
             yield
 
     def _tool(self, name: str, defaults: ToolOptions) -> AnyTool:

@@ -127,8 +127,7 @@ async def test_a_hook_must_return_strings_by_name(faulty):
 
 
 async def test_new_credentials_get_a_new_connection_and_idle_ones_close(faulty, monkeypatch):
-    monkeypatch.setattr(pool, "MOST_IDLE", 2)
-    look = faulty.server(credentials=lambda metadata: metadata)["look"]
+    look = faulty.server(credentials=lambda metadata: metadata, max_connections=2)["look"]
     async with look.lifespan():
         for token in "aabc":
             await look(Call(user="ann", metadata={"TOKEN": token}))

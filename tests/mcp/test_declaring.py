@@ -118,6 +118,8 @@ def test_choosing_tools(faulty):
         ({"read": ["look"], "write": ["look"]}, "both name 'look'"),
         ({"timeot": 3}, "Did you mean 'timeout'?"),
         ({"credentials": lambda usr: {}}, "Did you mean 'user'?"),
+        ({"credentials": lambda user: {}, "shared": True}, "cannot be shared"),
+        ({"max_connections": 0}, "1 or more"),
         ({"when": lambda path: True}, "takes 'path'"),
     ],
 )
