@@ -7,15 +7,14 @@ from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Protocol
 
 import docstring_parser
-import jsonschema
 import pydantic
-import referencing
 from pydantic.json_schema import GenerateJsonSchema
 
 from latchwork.agents import witness
 from latchwork.agents.call import Call
 from latchwork.agents.errors import DeclarationError
 from latchwork.agents.identity import not_finite
+from latchwork.agents.schemas import errors_in, schema_fault
 from latchwork.decimals import DECIMAL_PATTERN
 from latchwork.text import shorten
 
@@ -47,9 +46,7 @@ def require_finite(value: Any) -> None:
 
 
 def check_against(schema: dict[str, Any], data: Any) -> None:
-    # An empty registry, so that a `$ref` is never fetched from the network.
-    validator = jsonschema.validators.validator_for(schema)(schema, registry=referencing.Registry())
-    if faults := [(error.absolute_path, error.message) for error in validator.iter_errors(data)]:
+    if faults := [(error.absolute_path, error.message) for error in errors_in(schema, data)]:
         raise InvalidValue(faults)
 
 
@@ -62,12 +59,10 @@ class Parameters(Protocol):
 
 class SchemaParameters:
     def __init__(self, tool: str, schema: dict[str, Any]) -> None:
-        try:
-            jsonschema.validators.validator_for(schema).check_schema(schema)
-        except jsonschema.SchemaError as error:
+        if fault := schema_fault(schema):
             raise DeclarationError(
-                f"The parameters of tool {tool!r} are not a JSON Schema: {error.message}."
-            ) from None
+                f"The parameters of tool {tool!r} are not a JSON Schema: {fault}."
+            )
         if schema.get("type", "object") != "object":
             raise DeclarationError(f"The parameters of tool {tool!r} need the type 'object'.")
         self.schema = schema if "type" in schema else {"type": "object", **schema}

@@ -14,6 +14,7 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from pydantic import ValidationError
 
+from latchwork.mcp.decoding import ENCODING, mend_response
 from latchwork.mcp.endpoint import Endpoint
 from latchwork.mcp.lock import Listing, Pin
 
@@ -110,7 +111,7 @@ class Connection:
                     headers=endpoint.sent,
                     timeout=None,  # Each tool has its own.
                     limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
-                    event_hooks={"response": [self._note_status]},
+                    event_hooks={"response": [self._note_status, mend_response]},
                 )
                 transport = streamable_http_client(
                     endpoint.url,
@@ -121,7 +122,11 @@ class Connection:
             else:
                 program, *arguments = endpoint.command
                 process = StdioServerParameters(
-                    command=program, args=arguments, env=endpoint.sent, cwd=endpoint.cwd
+                    command=program,
+                    args=arguments,
+                    env=endpoint.sent,
+                    cwd=endpoint.cwd,
+                    encoding=ENCODING,
                 )
                 transport = stdio_client(process, errlog=sys.__stderr__ or sys.stderr)
             client = Client(transport, cache=None, validate_tool_results=False)

@@ -5,14 +5,13 @@ from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any
 
-import jsonschema
-
 from latchwork.agents import user_code
 from latchwork.agents.call import Call
 from latchwork.agents.errors import DeclarationError
 from latchwork.agents.hook import Hook
 from latchwork.agents.options import ToolOptions
 from latchwork.agents.parameters import SchemaParameters
+from latchwork.agents.schemas import schema_fault
 from latchwork.agents.tool import AnyTool, Tool
 from latchwork.machine.call import Effect
 from latchwork.mcp.link import Link
@@ -61,12 +60,7 @@ def _require_usable(name: str, pin: Pin) -> None:
         if not (name.isprintable() and name.strip()):
             raise DeclarationError(f"{name!r} cannot be a tool's name.")
         SchemaParameters(name, pin.input_schema)
-        if schema := pin.output_schema:
-            jsonschema.validators.validator_for(schema).check_schema(schema)
-    except jsonschema.SchemaError as error:
-        fault = f"The output of tool {name!r} is not a JSON Schema: {error.message}."
+        if pin.output_schema and (fault := schema_fault(pin.output_schema)):
+            raise DeclarationError(f"The output of tool {name!r} is not a JSON Schema: {fault}.")
     except DeclarationError as error:
-        fault = str(error)
-    else:
-        return
-    raise DeclarationError(f"{fault} Leave it out with `exclude=[{name!r}]`.")
+        raise DeclarationError(f"{error} Leave it out with `exclude=[{name!r}]`.") from None

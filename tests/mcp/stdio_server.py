@@ -1,7 +1,8 @@
 """A server that misbehaves on request. It uses no SDK, so that it can break the protocol.
 
 It lists what FOLDER/tools.json holds, two a page, and notes each call in FOLDER/calls. A file named
-`down`, `deaf` or `endless` there makes it exit, ignore listings, or never finish one.
+`down`, `deaf` or `endless` there makes it exit, ignore listings, or never finish one. With
+`cut`, its results end in half of an emoji.
 """
 
 import json
@@ -31,6 +32,8 @@ def call(name, arguments, meta):
     noted = {"tool": name, "arguments": arguments, "meta": meta, "token": token}
     note("calls", noted | {"pid": os.getpid()})
     said = [{"type": "text", "text": f"{name} ran" + (f" with {token}" if token else "")}]
+    if (FOLDER / "cut").exists():
+        said[0]["text"] += " 😀\ud83d"
     match arguments.get("then"):
         case "die":
             os._exit(1)
