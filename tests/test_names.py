@@ -23,7 +23,8 @@ from latchwork.gateway import ModelError
 from latchwork.machine import commands, events
 from latchwork.machine.call import CallState, CallStatus, Effect, Occupation
 from latchwork.machine.run import Halt, Phase, RunState, RunStatus, StopReason
-from latchwork.mcp.connection import ServerError
+from latchwork.mcp.connection import ConnectionFailed
+from latchwork.mcp.results import ErrorResult
 from latchwork.record.values import untag
 from latchwork.store.firings import Fire
 from latchwork.store.submitting import Fetch, Submit
@@ -84,7 +85,8 @@ ERRORS = {
     HookFailed: "HookFailed",
     Interrupted: "Interrupted",
     ModelError: "ModelError",
-    ServerError: "ServerError",
+    ErrorResult: "ServerError",
+    ConnectionFailed: "McpConnectionFailed",
 }
 VALUES = {
     "latchwork.agents.context:Document": Document("text"),

@@ -35,6 +35,7 @@ class ToolOptions(TypedDict, total=False):
     stale_on: Sequence[str]
 
     untrusted: bool
+    allow_untrusted: bool
     max_output: int
     overflow: Overflow
 

@@ -25,10 +25,14 @@ LARGEST_EVENT = 32 * 1024 * 1024
 KEY = "latchwork/idempotency-key"
 
 
-class ServerError(Exception):
-    """A server failed, or said that its tool did. The message holds no credential."""
+class ConnectionFailed(Exception):
+    """A server could not be reached, or broke the protocol, or answered with a protocol error.
 
-    __stored_as__ = "ServerError"
+    The message is for operators and never for a model. Known credentials are masked in it, but it
+    can quote a URL or a key that is not known here.
+    """
+
+    __stored_as__ = "McpConnectionFailed"
 
     def __init__(self, message: str, *, denied: bool = False) -> None:
         super().__init__(" ".join(message.split()))
@@ -41,7 +45,7 @@ class Connection:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self._client: Client | None = None
-        self._failure = ServerError("the connection was closed")
+        self._failure = ConnectionFailed("the connection was closed")
         self._status = 200
         self._settled, self._closing = asyncio.Event(), asyncio.Event()
         self._scope = anyio.CancelScope(deadline=anyio.current_time() + STARTUP_SECONDS)
@@ -65,7 +69,7 @@ class Connection:
                     ambiguous.add(tool.name)
             if not (cursor := page.next_cursor):
                 return Listing(tools, frozenset(ambiguous))
-        raise ServerError(f"its list of tools did not end within {MOST_PAGES} pages")
+        raise ConnectionFailed(f"its list of tools did not end within {MOST_PAGES} pages")
 
     async def call(self, name: str, arguments: dict[str, Any], key: str) -> types.CallToolResult:
         client = await self._connected()
@@ -83,7 +87,7 @@ class Connection:
     async def _connected(self) -> Client:
         await self._settled.wait()
         if self._client is None:
-            raise ServerError(str(self._failure), denied=self._failure.denied)
+            raise ConnectionFailed(str(self._failure), denied=self._failure.denied)
         return self._client
 
     async def _hold(self) -> None:
@@ -95,8 +99,8 @@ class Connection:
                     self._settled.set()
                     await self._closing.wait()
             if not self._closing.is_set():
-                raise ServerError(f"it did not answer within {STARTUP_SECONDS} s")
-        except ServerError as failure:
+                raise ConnectionFailed(f"it did not answer within {STARTUP_SECONDS} s")
+        except ConnectionFailed as failure:
             self._failure = failure
         finally:
             self._client = None
@@ -148,4 +152,4 @@ class Connection:
                 said = "it sent something that is not MCP"  # The quotation could split a secret.
             status = f" (HTTP {self._status})" if self._status >= 400 else ""
             denied = self._status in (401, 403)
-            raise ServerError(self.endpoint.scrub(said) + status, denied=denied) from None
+            raise ConnectionFailed(self.endpoint.scrub(said) + status, denied=denied) from None

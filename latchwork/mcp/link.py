@@ -18,7 +18,7 @@ from latchwork.agents.call import Call
 from latchwork.agents.errors import Refused, Retry
 from latchwork.agents.hook import Hook
 from latchwork.mcp import results
-from latchwork.mcp.connection import STARTUP_SECONDS, Connection, ServerError
+from latchwork.mcp.connection import STARTUP_SECONDS, Connection, ConnectionFailed
 from latchwork.mcp.endpoint import Endpoint, is_text_by_name
 from latchwork.mcp.lock import Change, Listing, Pins
 from latchwork.mcp.pool import Pool
@@ -125,14 +125,20 @@ class Link:
             async with asyncio.timeout(patience):
                 endpoint = await self._endpoint_for(call)
                 connection, listing = await self._answering(self._owner(call), endpoint, loans)
-        except (ServerError, TimeoutError) as error:
+        except (ConnectionFailed, TimeoutError) as error:
             cause = shorten(str(error), 500) or f"no answer in {patience:g} s"
             logger.warning("MCP server %r is unavailable: %s", name, cause)
-            if isinstance(error, ServerError) and error.denied:
+            if isinstance(error, TimeoutError):
+                raise self._unavailable(cause) from None
+            if error.denied:
                 raise Refused(f"MCP server {name!r} did not accept the credentials") from None
-            after = self._terms.retry_after
-            raise Retry(f"MCP server {name!r} is unavailable: {cause}", after=after) from None
+            # The model reads the text of a `Retry`, and the cause can quote a URL or a key.
+            raise self._unavailable("the worker's log says why") from None
         return connection, self._compare(call, listing, connection.endpoint)
+
+    def _unavailable(self, why: str) -> Retry:
+        terms = self._terms
+        return Retry(f"MCP server {terms.name!r} is unavailable: {why}", after=terms.retry_after)
 
     async def _answering(
         self, owner: Hashable, endpoint: Endpoint, loans: AsyncExitStack
@@ -141,7 +147,7 @@ class Link:
         if not connection.is_starting:  # Its server may have died or restarted since.
             try:
                 return connection, await connection.listing()
-            except ServerError:
+            except ConnectionFailed:
                 self._pool.retire(connection)
                 await loans.aclose()  # Its replacement may need its place in the pool.
                 connection = await loans.enter_async_context(self._pool.lend(owner, endpoint))
@@ -163,7 +169,9 @@ class Link:
         except (Refused, Retry) as answer:
             raise answer from None
         except Exception as error:  # Its message may quote a secret that is not known here.
-            raise ServerError(f"its credentials hook raised {type(error).__name__}") from None
+            failure = self._unavailable(f"its credentials hook raised {type(error).__name__}")
+            logger.warning("%s", failure)
+            raise failure from None
         if not given:
             raise Refused(f"This user has no credentials for MCP server {name!r}")
         if not is_text_by_name(given):

@@ -13,13 +13,26 @@ from referencing.exceptions import Unresolvable
 
 from latchwork.agents.parameters import InvalidValue, check_against
 from latchwork.attachment import Attachment
-from latchwork.mcp.connection import ServerError
 from latchwork.mcp.lock import Pin
 from latchwork.text import as_text
 
 MOST_ATTACHMENTS = 20
 
 Scrub = Callable[[str], str]
+
+
+class ErrorResult(Exception):
+    """A server's result says that its tool failed. MCP means that text for the model to read.
+
+    Args:
+        text: The result's text, with credentials masked.
+    """
+
+    __stored_as__ = "ServerError"
+    is_for_the_model = True
+
+    def __init__(self, text: str) -> None:
+        super().__init__(" ".join(text.split()))  # Only an error's first line is shown.
 
 
 @dataclass(frozen=True)
@@ -53,7 +66,7 @@ def read(result: types.CallToolResult, pin: Pin, scrub: Scrub) -> Result:
         lines.append(as_text(result.structured_content))
     text = scrub("\n".join(lines))
     if result.is_error:
-        raise ServerError(text or "The server reported an error, and gave no reason.")
+        raise ErrorResult(text or "The server reported an error, and gave no reason.")
     if pin.output_schema and (fault := _misfit(pin.output_schema, result, scrub)):
         return Misfit(fault, text)
     return [*filter(None, [text]), *files] if files else text

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from latchwork.agents.errors import DeclarationError
 from latchwork.mcp import lock
-from latchwork.mcp.connection import STARTUP_SECONDS, ServerError
+from latchwork.mcp.connection import STARTUP_SECONDS, ConnectionFailed
 from latchwork.mcp.lock import Change, Listing, Pins
 from latchwork.mcp.pool import Pool
 from latchwork.mcp.server import McpServer, locked, pins_of
@@ -67,9 +67,9 @@ async def _offered_by(server: McpServer) -> Pins:
     try:
         async with pool.lend(None, server.endpoint) as connection:
             listing = await asyncio.wait_for(connection.listing(), STARTUP_SECONDS)
-    except (ServerError, TimeoutError) as error:
+    except (ConnectionFailed, TimeoutError) as error:
         cause = str(error).rstrip(".") or f"no answer in {STARTUP_SECONDS} s"
-        denied = isinstance(error, ServerError) and error.denied
+        denied = isinstance(error, ConnectionFailed) and error.denied
         hint = " Locking sends the server's `headers`, and no user's credentials." if denied else ""
         raise DeclarationError(
             f"MCP server {server.name!r} did not list its tools: {cause}.{hint}"

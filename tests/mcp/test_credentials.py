@@ -106,17 +106,19 @@ async def test_over_http_and_across_a_restart(latchwork, tmp_path, caplog):
     assert SECRET not in await everything_kept(latchwork, runs) + caplog.text
 
 
-async def test_a_header_that_cannot_be_sent_is_not_quoted(tmp_path):
+async def test_a_header_that_cannot_be_sent_is_not_quoted(tmp_path, caplog):
     async with hosted(web_app([])) as url:
         where = {"url": url, "lock": tmp_path / "mcp.lock.json"}
         await asyncio.to_thread(lock, "web", **where)
         pasted = {"Authorization": f"Bearer {TOKENS['ann']}\r\n"}
         server = McpServer("web", credentials=lambda: pasted, **where)
 
-        with pytest.raises(Retry, match="LocalProtocolError") as raised:
+        with pytest.raises(Retry, match="the worker's log says why") as raised:
             await run_tool(server["whoami"], {})
 
-    assert SECRET not in str(raised.value)
+    assert "LocalProtocolError" not in str(raised.value)
+    [logged] = (each.message for each in caplog.records if each.name == "latchwork.mcp.link")
+    assert ("LocalProtocolError" in logged, SECRET in logged) == (True, False)
 
 
 async def test_a_hook_must_return_strings_by_name(faulty):

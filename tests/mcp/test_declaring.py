@@ -103,6 +103,12 @@ def test_choosing_tools(faulty):
         agent_with([most, faulty.server("few", only=["look", "edit"], prefix="")])
 
 
+def test_an_option_reaches_only_the_tool_that_it_names(faulty):
+    server = faulty.server(options={"edit": {"allow_untrusted": True}})
+
+    assert [each.name for each in server if each.options.get("allow_untrusted")] == ["box_edit"]
+
+
 @pytest.mark.parametrize(
     ("given", "fault"),
     [

@@ -5,6 +5,8 @@ import asyncio
 import pytest
 
 from latchwork import Call, Retry, use
+from latchwork.mcp.connection import ConnectionFailed
+from latchwork.mcp.results import ErrorResult
 from latchwork.testing import run_tool
 from tests.mcp.servers import agent_with, until
 
@@ -24,6 +26,14 @@ async def test_a_write_that_was_sent_and_failed_is_unknown(latchwork, faulty):
     assert "ServerError: edit ran" in results[2]
     assert [call["arguments"].get("then") for call in faulty.calls] == [*faults, None]
     assert look == "look ran"
+
+
+@pytest.mark.parametrize("fault", ["fail", "die", "protest", "babble"])
+async def test_only_an_error_result_is_for_the_model(faulty, fault):
+    with pytest.raises(ErrorResult if fault == "fail" else ConnectionFailed) as raised:
+        await run_tool(faulty.server()["look"], {"then": fault})
+
+    assert getattr(raised.value, "is_for_the_model", False) is (fault == "fail")
 
 
 async def test_an_irreversible_call_in_doubt_halts_the_run(latchwork, faulty):
