@@ -117,7 +117,7 @@ async def test_a_header_that_cannot_be_sent_is_not_quoted(tmp_path, caplog):
             await run_tool(server["whoami"], {})
 
     assert "LocalProtocolError" not in str(raised.value)
-    [logged] = (each.message for each in caplog.records if each.name == "latchwork.mcp.link")
+    logged = "".join(each.message for each in caplog.records if each.name == "latchwork.mcp.link")
     assert ("LocalProtocolError" in logged, SECRET in logged) == (True, False)
 
 

@@ -57,18 +57,18 @@ class _Place:
 
     async def run(self, grant: Grant) -> Decided:
         returned = await self._given()
-        given: Any = jsonable(returned)
+        if self.node.kind == "function":
+            async with self.standing.attempt.ledger() as ledger:
+                require_alive(ledger.run)
+                exchange.claim(ledger, self.standing)
+                return await self._record(ledger, returned)
+        given = jsonable(returned)
         if self.node.kind == "ask":
             shape, text = self.pipeline.answer_shape(self.node.into or ""), as_text(given)
             asking = Structured(
                 self.standing, "answer", self.node.instructions, text, shape, "classifying"
             )
             return await asking.ask(self._record)
-        if self.node.kind == "function":
-            async with self.standing.attempt.ledger() as ledger:
-                require_alive(ledger.run)
-                exchange.claim(ledger, self.standing)
-                return await self._record(ledger, returned)
         calls = tuple(self._calls(given if self.node.kind == "each" else [given]))
         await require_callable(self.standing, calls)
         move = moves.Move("calls", Message("assistant", calls=calls))
