@@ -91,6 +91,8 @@ async def replay(export: Export, agents: Sequence[Agent], workbench_url: str) ->
     agent, today = _todays(export, agents, script)
     pinned, gateway = _untimed(today), RecordedGateway(script)
     run = _under(opened, export.definition, pinned)
+    # The first release asked the hook only in a thread's first run, and later runs kept its answer.
+    run.instructed = export.definition.instructions is None and not script.observed("instructions")
     stand_in = casting.cut_off(agent, script, gateway, assumed, live=bool(agents))
     requirements = {tool.requires for tool in agent.toolbox.values() if tool.requires}
 

@@ -66,7 +66,8 @@ class _Words:
             "gen_ai.input.messages": _json([self._message(asked)]),
             "latchwork.text": self.fit(step.text),
         }
-        for epoch in await select(self.db, EpochRow, "id = $1", self.run.epoch):
+        own_epoch = self.run.epoch if self.run.instructed else None
+        for epoch in await select(self.db, EpochRow, "id = $1", own_epoch):
             attributes["gen_ai.system_instructions"] = _json([self._text(epoch.instructions)])
         if step.status == "succeeded":
             answer = Message("assistant", as_text(mask(self.run.output, self.rules)))

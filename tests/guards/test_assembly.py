@@ -46,9 +46,7 @@ class Sent:
 
 def requests_of(happenings):
     """Each message's text starts with its number. Yields what would be sent after each event."""
-    epoch = EpochRow(
-        id="", run="", model="", instructions="", instructed_by="", tools={}, first_native=0
-    )
+    epoch = EpochRow(id="", run="", model="", instructions="", tools={}, first_native=0)
     transcript, goal, folded = [], 0, []
 
     def say(role, text, **fields):

@@ -121,7 +121,7 @@ async def test_of_runs_that_race_for_a_thread_all_but_one_get_409(latchwork, sho
     assert (await start()).status == "waiting"
 
 
-async def test_instructions_are_computed_per_user_and_pinned_to_the_thread(latchwork):
+async def test_instructions_are_computed_for_each_run(latchwork):
     asked = []
 
     def instructions(user):
@@ -133,7 +133,7 @@ async def test_instructions_are_computed_per_user_and_pinned_to_the_thread(latch
 
     runs = [await latchwork.run(agent, "Hi", user=user, thread=thread) for user, thread in visits]
 
-    expected = ["ada, edition 1", "bo, edition 2", "ada, edition 1", "ada, edition 3"]
+    expected = ["ada, edition 1", "bo, edition 2", "ada, edition 3", "ada, edition 4"]
     for words, run in zip(expected, runs, strict=True):
         assert words in run.output
 

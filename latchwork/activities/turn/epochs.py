@@ -23,14 +23,17 @@ class Epoch:
     """The transcript from the epoch's `first_message` on."""
     reason: str | None = None
     """Why it starts with this request. None if it is under way."""
+    instructed: bool = True
+    """False while the row still holds the instructions of an earlier run, or none."""
 
     @property
     def messages(self) -> list[Message]:
         return assembly.assemble(self.row, self.since)
 
     def begin(self, ledger: Ledger, **detail: Any) -> None:
+        run = ledger.run
+        run.instructed = self.instructed
         if self.reason:
-            run = ledger.run
             run.epoch, run.sent_bytes, run.sent_tokens = ledger.add(self.row).id, 0, None
             ledger.step("epoch", self.row.model, f"A new epoch: {self.reason}.", **detail)
 
@@ -46,10 +49,8 @@ async def current_epoch(standing: Standing) -> Epoch:
     """The epoch under way, or a blank one before the first request."""
     run, pool = standing.run, standing.attempt.pool
     row, since = await standing.attempt.runtime.transcripts.in_epoch(pool, run)
-    row = row or EpochRow(
-        id="", run=run.id, model="", instructions="", instructed_by="", tools={}, first_native=0
-    )
-    return Epoch(row, await definitions.specs(pool, row.tools), since)
+    row = row or EpochRow(id="", run=run.id, model="", instructions="", tools={}, first_native=0)
+    return Epoch(row, await definitions.specs(pool, row.tools), since, instructed=run.instructed)
 
 
 async def due_epoch(standing: Standing, current: Epoch, model: Model, menu: Menu) -> Epoch:
@@ -74,6 +75,7 @@ async def due_epoch(standing: Standing, current: Epoch, model: Model, menu: Menu
         f"the effect class changed ({', '.join(reclassed)})": reclassed,
     }
     reason = next((reason for reason, holds in reasons.items() if holds), None)
+    current = replace(current, instructed=True)
     if reason is None:
         return current
     return replace(current, specs=specs).followed_by(
@@ -82,7 +84,6 @@ async def due_epoch(standing: Standing, current: Epoch, model: Model, menu: Menu
         model=model.label,
         instructions=instructions,
         redaction=redaction,
-        instructed_by=standing.run.agent if standing.pinned.instructions is None else "",
         tools={name: offer.definition for name, offer in declared.items()},
         hidden=sorted({*(n for n in current.row.hidden if n in visible), *discarded, *crowded}),
     )
@@ -108,8 +109,14 @@ def _tool_changes(before: list[ToolSpec], now: list[ToolSpec]) -> str:
 
 
 async def instructions_of(standing: Standing, current: EpochRow) -> str:
+    """Return the run's instructions. A hook is asked until the run has sent its first request.
+
+    Args:
+        standing: The run.
+        current: Its epoch, which it may have inherited from an earlier run.
+    """
     written = standing.pinned.instructions
-    if written is None and current.instructed_by == standing.run.agent:
+    if written is None and standing.run.instructed:
         return current.instructions
     if written is None:
         written = as_text(await standing.hook("instructions") or standing.agent.instructions or "")

@@ -44,8 +44,10 @@ async def think(standing: Standing, grant: Grant, menu: Menu | None = None) -> D
 def transcript_of(standing: Standing, epoch: Epoch, tools: Sequence[str]) -> Transcript:
     run = standing.run
     visible = assembly.in_view(epoch.row, epoch.since).items()
+    # Code can move before the first request, and must not be shown an earlier run's instructions.
+    instructions = epoch.row.instructions if epoch.instructed else standing.pinned.instructions
     return Transcript(
-        instructions=epoch.row.instructions,
+        instructions=instructions or "",
         tools=tools,
         messages=epoch.messages,
         goal=as_text(run.input),

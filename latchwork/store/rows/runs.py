@@ -72,6 +72,8 @@ class RunRow(Row):
     """Spent running, up to `status_since`."""
     last_step: int = 0
     epoch: str | None = None
+    instructed: bool = False
+    """Whether `epoch` holds this run's own instructions. Until then they are an earlier run's."""
     fence: datetime | None = None
     """Names the one attempt that may record the next turn."""
     model_failures: int = 0

@@ -18,8 +18,6 @@ class EpochRow(Row):
     run: str
     model: str
     instructions: str
-    instructed_by: str
-    """The agent whose instructions they are."""
     tools: dict[str, str]
     """For each declared tool, the digest of the definition that holds it."""
     first_native: int
