@@ -18,7 +18,6 @@ _SIGNATURES = {
     "image/webp": rb"RIFF.{4}WEBP",
     "application/pdf": rb".{0,1024}?%PDF-",
 }
-_TOKENS_AN_IMAGE, _TOKENS_A_PAGE, _BYTES_A_PAGE = 1600, 3000, 50_000
 
 
 @with_config(ConfigDict(ser_json_bytes="base64", val_json_bytes="base64"))
@@ -42,8 +41,12 @@ class Attachment:
         return cls(Path(path).read_bytes(), Path(path).name)
 
     def __repr__(self) -> str:
-        mark = hashlib.sha256(self.data).hexdigest()[:8]
-        return f"[attached: {self.name or 'a file'}, {self.media_type}, sha256 {mark}]"
+        return f"[attached: {self.name or 'a file'}, {self.media_type}, sha256 {self.sha256[:8]}]"
+
+    @cached_property
+    def sha256(self) -> str:
+        """The digest of `data`, in hexadecimal."""
+        return hashlib.sha256(self.data).hexdigest()
 
     @cached_property
     def media_type(self) -> str:
@@ -64,11 +67,3 @@ class Attachment:
     @property
     def is_image(self) -> bool:
         return self.media_type.startswith("image/")
-
-    @cached_property
-    def tokens(self) -> int:
-        """A guess: providers charge by pixels and pages, not by bytes."""
-        if self.is_image:
-            return _TOKENS_AN_IMAGE
-        pages = len(re.findall(rb"/Type\s*/Page\b", self.data))
-        return _TOKENS_A_PAGE * (pages or len(self.data) // _BYTES_A_PAGE + 1)

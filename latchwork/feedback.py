@@ -249,3 +249,24 @@ def _whereabouts(total: int, kept: int, handle: str | None) -> str:
 
 def _stop(sentence: str) -> str:
     return sentence if sentence.endswith((".", "!", "?")) else f"{sentence}."
+
+
+def file_withheld(file: str) -> str:
+    """Say that the model is not shown an attachment.
+
+    Args:
+        file: The attachment's `repr`.
+    """
+    return (
+        f"{file} is withheld, because it could not be read or the model's provider rejected it. "
+        "You have not seen it. Do not guess what it holds, and tell the user if that matters."
+    )
+
+
+def text_withheld() -> str:
+    """Stand in for a message that the model's provider rejected."""
+    return (
+        "This message is withheld, because the model's provider rejected it. If it is a tool's "
+        "result, the call may well have taken effect, so do not repeat it. Do not guess what it "
+        "said, and tell the user if that matters."
+    )

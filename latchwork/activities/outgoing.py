@@ -1,5 +1,6 @@
 """A request as it leaves, and what must be stored to rebuild it."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -9,6 +10,9 @@ from latchwork.redaction import Redactor
 from latchwork.store import transcripts
 from latchwork.store.ledger import Ledger
 from latchwork.store.rows import RequestPartRow
+
+# These are guesses: providers charge by pixels and pages, and not by bytes.
+_TOKENS_AN_IMAGE, _TOKENS_A_PAGE = 1600, 3000
 
 
 @dataclass(frozen=True)
@@ -28,10 +32,19 @@ def redacted(request: Request, redactor: Redactor) -> Request:
     return replace(request, instructions=redactor.text(request.instructions), messages=messages)
 
 
-def weight(request: Request, body: bytes) -> int:
-    """The body's size, with each attachment counted as the text that would cost as much."""
-    files = (file for message in request.messages for file in message.attachments)
-    return len(body) + sum(file.tokens * BYTES_PER_TOKEN - len(file.base64) for file in files)
+def weight(request: Request, body: bytes, pages: Mapping[str, int]) -> int:
+    """Return the body's size, with each attachment counted as the text that would cost as much.
+
+    Args:
+        request: The request.
+        body: The same, rendered.
+        pages: The number of pages of each of its PDFs, by `sha256`.
+    """
+    size = len(body)
+    for file in (file for message in request.messages for file in message.attachments):
+        tokens = _TOKENS_AN_IMAGE if file.is_image else _TOKENS_A_PAGE * pages[file.sha256]
+        size += tokens * BYTES_PER_TOKEN - len(file.base64)
+    return size
 
 
 def recipe(

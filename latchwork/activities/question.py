@@ -2,8 +2,9 @@
 
 import hashlib
 import time
+from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from latchwork import feedback
@@ -37,6 +38,8 @@ class Question:
     origin: outgoing.Origin | None = None
     live: LiveText | None = None
     """Where the reply's text goes as it is generated. Only a turn has one."""
+    pages: Mapping[str, int] = field(default_factory=dict)
+    """The number of pages of each PDF in the request, by `sha256`."""
 
     def __post_init__(self) -> None:
         self._redactor = Redactor(self.standing.pinned.redact, self.standing.run.salt)
@@ -117,6 +120,8 @@ class Question:
         details |= outgoing.recipe(
             ledger, self.request, self.standing.model(self.stage), self.origin
         )
+        if self.origin and (trials := self.standing.run.trials):
+            details["trial"] = trials[-1]
         details["attempt"] = self.live and self.live.attempt
         ledger.step("model", self.request.model.label, seconds=self._seconds, **(details | step))
 
@@ -124,7 +129,7 @@ class Question:
         self._leaving = outgoing.redacted(self.request, self._redactor)
         self._body = render(self._leaving)
         self.digest = hashlib.sha256(self._body).hexdigest()
-        self.size = outgoing.weight(self._leaving, self._body)
+        self.size = outgoing.weight(self._leaving, self._body, self.pages)
 
     async def _send(self) -> Reply:
         if self.request.model.api != "scripted":

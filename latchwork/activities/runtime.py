@@ -5,6 +5,7 @@ from collections.abc import Coroutine, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from latchwork.activities.pages import PageCounter
 from latchwork.activities.relay import Relay
 from latchwork.agents.agent import Agent
 from latchwork.agents.definition import Definition
@@ -39,6 +40,7 @@ class Runtime:
     """The version of the application that this worker has. A replay has none."""
     transcripts: TranscriptCache = field(default_factory=TranscriptCache)
     relay: Relay = field(default_factory=Relay)
+    pages: PageCounter = field(default_factory=PageCounter)
     indexes: dict[tuple[str, bool], ToolIndex] = field(default_factory=dict)
     """By definition, and by whether it holds embeddings."""
     models: dict[tuple[str, str], Model] = field(default_factory=dict)

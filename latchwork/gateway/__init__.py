@@ -5,7 +5,7 @@ from latchwork.gateway.apis import render
 from latchwork.gateway.catalogue import cost_of
 from latchwork.gateway.config import resolve
 from latchwork.gateway.embedding import Embeddings, resolve_embedder
-from latchwork.gateway.exchange import ModelError, Outcome, Reply, Request, Tokens
+from latchwork.gateway.exchange import ModelError, Outcome, Rejection, Reply, Request, Tokens
 from latchwork.gateway.model import SCRIPTED, Model, Price
 from latchwork.gateway.retries import delay_after, model_for
 from latchwork.gateway.sending import Gateway
@@ -19,6 +19,7 @@ __all__ = [
     "ModelError",
     "Outcome",
     "Price",
+    "Rejection",
     "Reply",
     "Request",
     "Tokens",

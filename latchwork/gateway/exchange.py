@@ -8,7 +8,8 @@ from latchwork.gateway.model import Model
 from latchwork.transcript import Message, ToolSpec
 
 Outcome = Literal["answer", "calls", "continue", "cut_off", "refusal", "empty"]
-ErrorKind = Literal["passing", "permanent", "denied", "too_long"]
+Rejection = Literal["bad_file", "flagged", "bad_thinking"]
+ErrorKind = Literal["passing", "permanent", "denied", "too_long"] | Rejection
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,10 @@ class ModelError(Exception):
 
     passing: another attempt may work. permanent: this request never will. denied: a person must
     mend a key or a bill. too_long: the request does not fit the context window.
+
+    The others are permanent too, but point to content that the request could do without. bad_file:
+    an attachment. flagged: whatever a content filter objects to. bad_thinking: earlier reasoning
+    that the provider cannot verify.
     """
 
     __stored_as__ = "ModelError"

@@ -8,7 +8,7 @@ from typing import Any
 
 import httpx2
 
-from latchwork.gateway.exchange import ErrorKind, ModelError
+from latchwork.gateway.exchange import ErrorKind, ModelError, Rejection
 from latchwork.gateway.reading import ReportedError
 from latchwork.text import as_text
 
@@ -21,10 +21,12 @@ _KINDS: dict[ErrorKind, set[str]] = {
         *("enforced_spend_limit_reached", "contract_spend_limit_reached"),
     },
     "too_long": {"context_length_exceeded", "exceed_context_size_error", "request_too_large"},
+    "flagged": {"invalid_prompt", "content_filter", "content_policy_violation"},
+    "bad_thinking": {"invalid_encrypted_content"},
     # `tool_use_failed` is a model's malformed call, which a second sample may get right.
     "passing": {"overloaded_error", "rate_limit_error", "rate_limit_exceeded", "tool_use_failed"},
 }
-_PERMANENT_WORDS = {"invalid_request_error", "not_found_error", "invalid_prompt"}
+_PERMANENT_WORDS = {"invalid_request_error", "not_found_error"}
 _STATUSES: dict[int | None, ErrorKind] = {
     401: "denied",
     402: "denied",
@@ -41,17 +43,25 @@ _TOO_LONG = re.compile(
     re.IGNORECASE,
 )
 _UNPAID = re.compile(r"credit balance|api key not valid|API usage limits", re.IGNORECASE)
+_FLAGGED = re.compile(r"(content( filtering| management)?|usage) polic", re.IGNORECASE)
+_BAD_THINKING = re.compile(r"signature.{1,6}in.{1,3}thinking|encrypted content", re.IGNORECASE)
+_ABOUT_A_FILE = re.compile(r"image|pdf", re.IGNORECASE)
 
 
-def failure_from(error: Exception) -> ModelError:
-    """What went wrong, in words that follow the model's label. They may still hold the key."""
+def failure_from(error: Exception, *, has_files: bool = False) -> ModelError:
+    """Say what went wrong, in words that follow the model's label. They may still hold the key.
+
+    Args:
+        error: What sending the request raised.
+        has_files: The request had attachments.
+    """
     if isinstance(error, ModelError):
         return error
     if isinstance(error, ReportedError):
-        kind, message = _classify(error.error, None)
+        kind, message = _classify(error.error, None, has_files)
         return ModelError(f"failed while replying: {message}", kind)
     if isinstance(response := getattr(error, "response", None), httpx2.Response):
-        kind, message = _classify(getattr(error, "body", None), response.status_code)
+        kind, message = _classify(getattr(error, "body", None), response.status_code, has_files)
         return ModelError(
             f"answered HTTP {response.status_code}: {message or response.reason_phrase}",
             kind,
@@ -79,17 +89,20 @@ def _of_connection(error: BaseException | None) -> ModelError | None:
     return _of_connection(error.__cause__)
 
 
-def _classify(error: Any, status: int | None) -> tuple[ErrorKind, str]:
+def _classify(error: Any, status: int | None, has_files: bool) -> tuple[ErrorKind, str]:
     fields = _fields_of(error)
     message = as_text(fields.get("message") or fields.get("detail") or error or "")
     details = fields["details"] if isinstance(fields.get("details"), dict) else {}
     codes = [fields.get(key) for key in ("type", "code", "status_code")]
     words = {code for code in (*codes, details.get("error_code")) if isinstance(code, str)}
     status = status or next((code for code in codes if isinstance(code, int)), None)
-    return _kind(words, status, message), message
+    kind = _kind(words, status, message)
+    if kind is None:
+        kind = _rejection(words, status, message, has_files) or _by_status(words, status)
+    return kind, message
 
 
-def _kind(words: set[str], status: int | None, message: str) -> ErrorKind:
+def _kind(words: set[str], status: int | None, message: str) -> ErrorKind | None:
     for kind, known in _KINDS.items():
         if words & known:
             return kind
@@ -97,8 +110,24 @@ def _kind(words: set[str], status: int | None, message: str) -> ErrorKind:
         return _STATUSES[status]
     if _TOO_LONG.search(message):
         return "too_long"
-    if _UNPAID.search(message):
-        return "denied"
+    return "denied" if _UNPAID.search(message) else None
+
+
+def _rejection(
+    words: set[str], status: int | None, message: str, has_files: bool
+) -> Rejection | None:
+    if _FLAGGED.search(message):
+        return "flagged"
+    if _BAD_THINKING.search(message):
+        return "bad_thinking"
+    # Servers word this in too many ways to list, so any invalid request with a file is suspect.
+    # Some report a file as a 404, a 500 or an error in the stream, and those must mention one.
+    invalid = status in (400, 415, 422) or (status is None and "invalid_request_error" in words)
+    mentioned = _ABOUT_A_FILE.search(" ".join([message, *words]))
+    return "bad_file" if has_files and (invalid or mentioned) else None
+
+
+def _by_status(words: set[str], status: int | None) -> ErrorKind:
     rejected = bool(words & _PERMANENT_WORDS) if status is None else 300 <= status < 500
     return "permanent" if rejected else "passing"
 

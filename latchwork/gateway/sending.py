@@ -62,7 +62,8 @@ class Gateway:
                     await _read(response, reader)
                 return hiding.hide_in_reply(access.key, reader.reply())
             except Exception as error:
-                failure = failure_from(error)
+                has_files = any(message.attachments for message in request.messages)
+                failure = failure_from(error, has_files=has_files)
             # Raised out here so that it is not chained to the original, which may quote the key.
             raise ModelError(
                 _explain(failure, model, access),

@@ -45,6 +45,7 @@ class Line:
         step = self.step
         return (
             step.kind == "epoch"
+            or (step.kind, step.name) == ("guard", "withheld")  # It comes with an epoch.
             or step.status == "reminder"
             or step.detail.get("stage") == "embedding"
             or step.detail.get("purpose") == "label"  # Asked by a body or a hook.

@@ -27,7 +27,7 @@ from latchwork.record.driver import Driver, Parted
 from latchwork.record.files import ReplayError
 from latchwork.record.lines import Line
 from latchwork.record.script import Script
-from latchwork.record.stand_ins import RecordedGateway, RecordedIndex
+from latchwork.record.stand_ins import RecordedGateway, RecordedIndex, RecordedPages
 from latchwork.record.wording import Wording
 from latchwork.record.world import World
 from latchwork.store import definitions, observations, rehearsal, rewording
@@ -105,6 +105,7 @@ async def replay(export: Export, agents: Sequence[Agent], workbench_url: str) ->
             await definitions.keep(database.pool, each.definition)
         runtime = Runtime(database, gateway, served, RunWatch(database), Caps())
         runtime.indexes[pinned.digest, True] = RecordedIndex(script)
+        runtime.pages = RecordedPages(script)
         wording = Wording(script, today)
         driver = Driver(runtime, run, script, world, wording)
         try:

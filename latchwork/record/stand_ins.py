@@ -1,10 +1,12 @@
 """What answers in place of models, tools' bodies and the hooks that ask the outside world."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NoReturn, cast
 
+from latchwork.activities.pages import PageCounter
 from latchwork.agents import arguments
 from latchwork.agents.arguments import Arguments, Unrepeatable
 from latchwork.agents.context import Document
@@ -13,6 +15,7 @@ from latchwork.agents.hook import Hook
 from latchwork.agents.scripted import Scripted, Transcript
 from latchwork.agents.shapes import ResultShape
 from latchwork.agents.tool import AnyTool
+from latchwork.attachment import Attachment
 from latchwork.gateway import Embeddings, Gateway, Model, ModelError, Outcome, Reply, Tokens
 from latchwork.record import jobs
 from latchwork.record.jobs import Astray, Died
@@ -54,6 +57,20 @@ class RecordedIndex(ToolIndex):
     def rank(self, *_: Any, **__: Any) -> list[str]:
         due = self._script.due(None)
         return list(due.step.detail.get("tools", ())) if due else []
+
+
+class RecordedPages(PageCounter):
+    """Gives each PDF the count that the run went by, whatever today's library makes of it."""
+
+    def __init__(self, script: Script) -> None:
+        noted = (untag(row.value) for row in script.observed("pages"))
+        self._counts = {sha256: pages for counts in noted for sha256, pages in counts.items()}
+
+    async def count(self, pdf: Attachment) -> int:
+        if pdf.sha256 in self._counts:
+            return self._counts[pdf.sha256]
+        # The first release recorded no counts, and guessed them like this.
+        return len(re.findall(rb"/Type\s*/Page\b", pdf.data)) or len(pdf.data) // 50_000 + 1
 
 
 class RecordedPolicy(Scripted):

@@ -27,7 +27,16 @@ _DECLARED_INGREDIENTS = (
     "redact",
     "context",
 )
-_STEP_INGREDIENTS = ("purpose", "messages", "only", "menu", "max_output", "sources", "fallback")
+_STEP_INGREDIENTS = (
+    "purpose",
+    "messages",
+    "only",
+    "menu",
+    "max_output",
+    "sources",
+    "fallback",
+    "trial",
+)
 
 
 class Wording:
@@ -96,9 +105,9 @@ class Wording:
 
     def _may_be_reworded(self, line: Line, then: EpochRow | None, now: EpochRow | None) -> bool:
         """Return whether the request has words of ours that are not recorded, or that changed."""
-        if then is None or now is None or line.step.detail.keys() & {"aside", "only"}:
+        if then is None or now is None or line.step.detail.keys() & {"aside", "only", "trial"}:
             return True
-        folded = then.summary is not None or bool(then.hidden)
+        folded = then.summary is not None or bool(then.hidden or then.withheld)
         # The instructions end with a sentence of ours if the output has a type.
         instructed_otherwise = then.instructions != now.instructions
         return folded or instructed_otherwise or not self._reworded_builtins.isdisjoint(then.tools)
@@ -109,7 +118,8 @@ def _form(message: Message) -> tuple[object, ...]:
 
 
 def _extent(epoch: EpochRow | None) -> object:
-    return epoch and (list(epoch.tools), epoch.first_message, epoch.summary, epoch.hidden)
+    left_out = epoch and (epoch.hidden, epoch.withheld)
+    return epoch and (list(epoch.tools), epoch.first_message, epoch.summary, left_out)
 
 
 def _ingredients(definition: Definition) -> list[Any]:

@@ -18,7 +18,7 @@ _EPOCH = """
         from runs join chain on runs.id = chain.extends
     )
     select epochs.id from epochs join chain on run = chain.id where first_native <= upto
-    order by first_native desc, epochs.first_message desc limit 1
+    order by first_native desc, epochs.first_message desc, cardinality(withheld) desc limit 1
 """
 
 

@@ -12,7 +12,7 @@ from tests.streams.wire import all_of, key_of
 KEPT = {
     "runs": """id agent definition task_queue principal extends tools budget region undoes trace_id
         status stop_reason cancel_reason model_versions shortlist forked_from origin audit_head
-        traceparent parent lent""",
+        traceparent parent lent trials""",
     "steps": "run kind status",
     "calls": "run effect definition signature status child key_namespace",
     "results": "run form",

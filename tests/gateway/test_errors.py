@@ -34,6 +34,10 @@ REFUND = Use("refund", {"amount": 1200})
         (Fail(400, "This model's maximum context length is 8192 tokens"), "too_long"),
         (Fail(500, "the request exceeds the available context size"), "too_long"),
         (Fail(413), "too_long"),
+        (Fail(400, code="content_filter"), "flagged"),
+        (Fail(400, "Your prompt was flagged as violating our usage policy"), "flagged"),
+        (Fail(400, "Invalid `signature` in `thinking` block"), "bad_thinking"),
+        (Fail(400, "Could not process image"), "permanent"),  # The request has none.
     ],
 )
 async def test_an_http_error_is_classified_and_not_retried(gateway, provider, api, fail, kind):

@@ -8,9 +8,10 @@ import pytest
 from latchwork import Agent, ApiError, Attachment, Context, Document, tool
 from tests.models.test_routing import SUMMARY, lookup, publish
 from tests.provider import APIS, Fail, Say, Use
+from tests.provider.files import pdf, png
 
-PNG = Attachment(b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 2000, "photo.png")
-PDF = Attachment(b"%PDF-1.7 /Type /Pages /Type /Page \xff", "invoice.pdf")
+PNG = Attachment(png(side=700), "photo.png")
+PDF = Attachment(pdf(pages=1), "invoice.pdf")
 
 
 @pytest.mark.parametrize("api", APIS)

@@ -2,11 +2,19 @@
 
 import json
 import re
+from base64 import b64decode
 
+from tests.provider.files import fault_of
 from tests.provider.received import blocks
 from tests.provider.seals import seal
 
 TOOL_CHANGES_BETA = "mid-conversation-tool-changes-2026-07-01"
+# Neither says which file it means.
+OPENAI_ON_FILES = {
+    "image": "The image data you provided does not represent a valid image.",
+    "application": "The file you uploaded is badly formatted or corrupted.",
+}
+ANTHROPIC_ON_FILES = {"image": "Could not process image", "application": "Could not process PDF"}
 
 
 class RefusedError(Exception):
@@ -51,6 +59,13 @@ def check_text(text):
             url = part.get("image_url") or part.get("file", part)["file_data"]
             url = url["url"] if part["type"] == "image_url" else url
             require(re.match(r"data:[a-z]+/[a-z]+;base64,[A-Za-z0-9+/=]+$", url), "not a data URL")
+            media_type, data = url.removeprefix("data:").split(";base64,")
+            check_file(media_type, data, OPENAI_ON_FILES)
+
+
+def check_file(media_type, data, complaints):
+    if fault_of(media_type, b64decode(data)):
+        raise RefusedError(complaints[media_type.partition("/")[0]])
 
 
 def check_openai_call(call_id, function, waiting, longest_id):
@@ -136,6 +151,8 @@ def check_messages(request):
     for block in (*system, *content):
         if block["type"] == "text":
             check_text(block["text"])
+        elif block["type"] in ("image", "document"):
+            check_file(block["source"]["media_type"], block["source"]["data"], ANTHROPIC_ON_FILES)
     if "format" in body.get("output_config", {}):
         check_strict_schema(body["output_config"]["format"]["schema"])
     check_tool_uses(messages)

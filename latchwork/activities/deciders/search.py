@@ -74,7 +74,9 @@ class _Search:
         transcript = self._transcript(index, *([Message("user", hints)] if hints else []))
         request = think.request_for(standing, epoch, model, transcript)
         origin = Origin(epoch.row.id, run.next_message, bool(hints), self.tree.messages(index))
-        question = Question(standing, "reasoning", request, transcript, origin=origin)
+        question = Question(
+            standing, "reasoning", request, transcript, origin=origin, pages=epoch.pages
+        )
         await exchange.begin(question, epoch)
         return await exchange.conclude(
             question, await question.ask(), partial(self._grow, question, index)

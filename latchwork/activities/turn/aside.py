@@ -6,7 +6,7 @@ from latchwork.activities.attempt import Attempt, Stopped
 from latchwork.activities.outgoing import Origin
 from latchwork.activities.question import Answer, Question, consult
 from latchwork.activities.standing import Grant, Standing, read_standing
-from latchwork.activities.turn.epochs import current_epoch, due_epoch
+from latchwork.activities.turn.epochs import current_epoch, due_epoch, with_pages_counted
 from latchwork.activities.turn.menu import menu_for
 from latchwork.activities.turn.shortlist import shortlisted
 from latchwork.activities.turn.think import request_for, transcript_of
@@ -72,13 +72,13 @@ async def _question(standing: Standing, grant: Grant) -> Question:
         for step in await notes.unread(pool, run)
     ]
     epoch = replace(epoch, since=[*epoch.since, *provisional, *said])
+    epoch = await with_pages_counted(standing, epoch)
     transcript = replace(transcript_of(standing, epoch, ()), purpose="aside")
     request = replace(request_for(standing, epoch, model, transcript), menu=(), output_schema=None)
     origin = Origin(epoch.row.id, whole.next_message, len(provisional) + len(said))
     # A new epoch is not stored for an aside, so the record cannot refer to it.
-    return Question(
-        standing, "reasoning", request, transcript, origin=None if epoch.reason else origin
-    )
+    stored = None if epoch.reason else origin
+    return Question(standing, "reasoning", request, transcript, origin=stored, pages=epoch.pages)
 
 
 async def _result_so_far(standing: Standing, call: CallRow) -> Message:

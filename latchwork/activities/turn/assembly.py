@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
+from latchwork.activities.turn import withholding
 from latchwork.store import transcripts
 from latchwork.store.rows import EpochRow
 from latchwork.transcript import Message, as_data
@@ -21,7 +22,20 @@ def in_view(epoch: EpochRow, since: Sequence[Message]) -> dict[int, Message]:
             )
         elif number < epoch.first_native and (message.native or message.menu is not None):
             numbered[number] = replace(message, native=None, menu=None)
+        if epoch.withheld:
+            numbered[number] = withholding.without(numbered[number], number, epoch.withheld)
     return numbered
+
+
+def on_trial(epoch: EpochRow, places: Sequence[str], messages: int) -> EpochRow:
+    """Return an epoch as a trial shows it. Earlier thinking goes too, as its prefix has changed.
+
+    Args:
+        epoch: The epoch as it is stored.
+        places: What the trial leaves out.
+        messages: The length of the transcript.
+    """
+    return replace(epoch, withheld=[*epoch.withheld, *places], first_native=messages)
 
 
 def assemble(

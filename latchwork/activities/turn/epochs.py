@@ -1,16 +1,18 @@
 """Epochs: stretches of a conversation in which every request extends the one before."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from latchwork.activities import documents
 from latchwork.activities.standing import Standing
-from latchwork.activities.turn import assembly
+from latchwork.activities.turn import assembly, withholding
 from latchwork.activities.turn.menu import Menu, Offer
+from latchwork.agents import witness
 from latchwork.gateway import Model
-from latchwork.store import definitions
+from latchwork.store import definitions, transcripts
 from latchwork.store.ledger import Ledger
-from latchwork.store.rows import EpochRow, new_id
+from latchwork.store.rows import EpochRow, RunRow, new_id
+from latchwork.store.unit import select
 from latchwork.text import as_text, digest
 from latchwork.transcript import Message, ToolSpec
 
@@ -18,6 +20,7 @@ from latchwork.transcript import Message, ToolSpec
 @dataclass(frozen=True)
 class Epoch:
     row: EpochRow
+    """As the next request shows it, and so without what the run's trial leaves out."""
     specs: list[ToolSpec]
     since: list[Message]
     """The transcript from the epoch's `first_message` on."""
@@ -25,6 +28,10 @@ class Epoch:
     """Why it starts with this request. None if it is under way."""
     instructed: bool = True
     """False while the row still holds the instructions of an earlier run, or none."""
+    pages: dict[str, int] = field(default_factory=dict)
+    """The number of pages of each PDF in view, by `sha256`, once they have been counted."""
+    unreadable: str = ""
+    """Names the PDFs that this epoch is the first to withhold."""
 
     @property
     def messages(self) -> list[Message]:
@@ -34,8 +41,13 @@ class Epoch:
         run = ledger.run
         run.instructed = self.instructed
         if self.reason:
-            run.epoch, run.sent_bytes, run.sent_tokens = ledger.add(self.row).id, 0, None
+            trial = run.trials[-1] if run.trials else []  # It is stored only once it has worked.
+            row = replace(self.row, withheld=[at for at in self.row.withheld if at not in trial])
+            run.epoch, run.sent_bytes, run.sent_tokens = ledger.add(row).id, 0, None
             ledger.step("epoch", self.row.model, f"A new epoch: {self.reason}.", **detail)
+        if self.unreadable:
+            text = f"Withheld from the model, as its pages cannot be counted: {self.unreadable}."
+            ledger.step("guard", "withheld", text)
 
     def followed_by(self, standing: Standing, reason: str, **changes: Any) -> "Epoch":
         run = standing.run
@@ -49,8 +61,26 @@ async def current_epoch(standing: Standing) -> Epoch:
     """The epoch under way, or a blank one before the first request."""
     run, pool = standing.run, standing.attempt.pool
     row, since = await standing.attempt.runtime.transcripts.in_epoch(pool, run)
-    row = row or EpochRow(id="", run=run.id, model="", instructions="", tools={}, first_native=0)
+    row = row or _blank(run)
+    if run.trials:
+        row = assembly.on_trial(row, run.trials[-1], run.next_message)
     return Epoch(row, await definitions.specs(pool, row.tools), since, instructed=run.instructed)
+
+
+async def stored_epoch(ledger: Ledger) -> Epoch:
+    """Return the run's epoch as it stands under the lock, with no trial applied and no tool specs.
+
+    Args:
+        ledger: The run.
+    """
+    run, db = ledger.run, ledger.connection
+    [row] = await select(db, EpochRow, "id = $1", run.epoch) if run.epoch else [_blank(run)]
+    since = await transcripts.read(db, run.id, row.first_message, run.next_message)
+    return Epoch(row, [], since, instructed=run.instructed)
+
+
+def _blank(run: RunRow) -> EpochRow:
+    return EpochRow(id="", run=run.id, model="", instructions="", tools={}, first_native=0)
 
 
 async def due_epoch(standing: Standing, current: Epoch, model: Model, menu: Menu) -> Epoch:
@@ -77,8 +107,8 @@ async def due_epoch(standing: Standing, current: Epoch, model: Model, menu: Menu
     reason = next((reason for reason, holds in reasons.items() if holds), None)
     current = replace(current, instructed=True)
     if reason is None:
-        return current
-    return replace(current, specs=specs).followed_by(
+        return await with_pages_counted(standing, current)
+    due = replace(current, specs=specs).followed_by(
         standing,
         reason,
         model=model.label,
@@ -87,6 +117,28 @@ async def due_epoch(standing: Standing, current: Epoch, model: Model, menu: Menu
         tools={name: offer.definition for name, offer in declared.items()},
         hidden=sorted({*(n for n in current.row.hidden if n in visible), *discarded, *crowded}),
     )
+    return await with_pages_counted(standing, due)
+
+
+async def with_pages_counted(standing: Standing, epoch: Epoch) -> Epoch:
+    """Count the pages of an epoch's PDFs. One that has no count has no price, so it is withheld.
+
+    Args:
+        standing: The run.
+        epoch: The epoch of its next request.
+    """
+    attempt, visible = standing.attempt, assembly.in_view(epoch.row, epoch.since)
+    pdfs = {at: file for at, file in withholding.files_in(visible).items() if not file.is_image}
+    pages: dict[str, int] = {}
+    for pdf in pdfs.values():
+        pages[pdf.sha256] = await attempt.unless_cancelled(attempt.runtime.pages.count(pdf))
+    if pages:
+        witness.note("pages", "", pages)
+    if places := [at for at, pdf in pdfs.items() if not pages[pdf.sha256]]:
+        reason = epoch.reason or "content was withheld"
+        epoch = epoch.followed_by(standing, reason, withheld=[*epoch.row.withheld, *places])
+        epoch = replace(epoch, unreadable=withholding.describe(places, visible))
+    return replace(epoch, pages=pages)
 
 
 async def _reclassed(

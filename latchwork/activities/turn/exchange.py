@@ -6,9 +6,10 @@ from functools import partial
 from latchwork.activities.attempt import Stopped, Superseded
 from latchwork.activities.question import Answer, Question
 from latchwork.activities.standing import Standing
-from latchwork.activities.turn.epochs import Epoch
+from latchwork.activities.turn import assembly, withholding
+from latchwork.activities.turn.epochs import Epoch, stored_epoch
 from latchwork.agents.definition import Stage
-from latchwork.gateway import Model, ModelError, Reply, delay_after, model_for
+from latchwork.gateway import Model, ModelError, Rejection, Reply, delay_after, model_for
 from latchwork.machine.events import Decided
 from latchwork.machine.run import StopReason
 from latchwork.store.database import insist
@@ -33,7 +34,7 @@ def claim(ledger: Ledger, standing: Standing) -> None:
 
 
 def _position(run: RunRow) -> tuple[object, ...]:
-    return run.turn, run.next_message, run.epoch, run.memo
+    return run.turn, run.next_message, run.epoch, run.memo, run.trials
 
 
 async def begin(question: Question, epoch: Epoch | None = None) -> None:
@@ -65,8 +66,10 @@ async def conclude(
         run.fence = None
         try:
             if isinstance(answer, ModelError):
-                return record_failure(ledger, question, answer)
+                return await _record_failure(ledger, question, answer)
             _check_version(ledger, question, answer)
+            if run.trials:
+                await _keep_trial(ledger, question)
             return await write(ledger, answer)
         except Stopped as stop:
             return stop
@@ -77,13 +80,18 @@ async def conclude(
     return outcome
 
 
-def record_failure(ledger: Ledger, question: Question, error: ModelError) -> Decided:
+async def _record_failure(ledger: Ledger, question: Question, error: ModelError) -> Decided:
     run, pinned = ledger.run, question.standing.model(question.stage)
     question.account(ledger, error)
     match error.kind:
         case "denied":
             raise Stopped(StopReason.PROVIDER_DENIED, f"{error} Then resume the run.")
-        case "permanent":
+        case "bad_file" | "flagged" | "bad_thinking" | "permanent":
+            # A pipeline's requests are made from its state, so withholding would not change them.
+            mendable = not question.standing.pinned.graph
+            if error.kind != "permanent" and mendable and await _next_trial(ledger, error.kind):
+                return AGAIN
+            run.trials = []
             raise Stopped(StopReason.MODEL_ERROR, str(error))
         case "too_long" if question.live:  # Only an ordinary turn can be compacted.
             run.overflowed = True
@@ -97,6 +105,30 @@ def record_failure(ledger: Ledger, question: Question, error: ModelError) -> Dec
         detail = f"{run.model_failures} attempts in a row failed. The last: {error}"
         raise Stopped(StopReason.PROVIDER_UNAVAILABLE, f"{detail} Resume the run to try again.")
     return Decided(retry_in=delay_after(pinned, run.model_failures, error))
+
+
+async def _next_trial(ledger: Ledger, rejection: Rejection) -> bool:
+    """Choose what the next request goes without. Returns False if everything has been tried."""
+    run, epoch = ledger.run, await stored_epoch(ledger)
+    visible = assembly.in_view(epoch.row, epoch.since)
+    for places in withholding.trials(rejection, visible, epoch.row.withheld, run.goal):
+        if places not in run.trials:
+            # The next request does not extend the last that was answered, so that count is void.
+            run.trials, run.sent_tokens = [*run.trials, places], None
+            return True
+    return False
+
+
+async def _keep_trial(ledger: Ledger, question: Question) -> None:
+    """The provider has answered a trial, so the thread goes on without what that left out."""
+    places, epoch = ledger.run.trials[-1], await stored_epoch(ledger)
+    what = withholding.describe(places, assembly.in_view(epoch.row, epoch.since))
+    text = f"Withheld from the model, as its provider rejected the request: {what}."
+    ledger.step("guard", "withheld", text)
+    ledger.run.trials = []
+    epoch.followed_by(
+        question.standing, "content was withheld", withheld=[*epoch.row.withheld, *places]
+    ).begin(ledger, request=question.digest)
 
 
 def _check_version(ledger: Ledger, question: Question, reply: Reply) -> None:

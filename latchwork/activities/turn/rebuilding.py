@@ -52,6 +52,8 @@ async def rebuild(db: Queryable, run: RunRow, step: StepRow) -> Request:
     tools = [ToolSpec(**spec) for spec in own.get("tools", ())]
     if "epoch" in detail:
         [epoch] = await select(db, EpochRow, "id = $1", detail["epoch"])
+        if "trial" in detail:
+            epoch = assembly.on_trial(epoch, detail["trial"], detail["messages"])
         since = await transcripts.read(db, run.id, epoch.first_message, detail["messages"])
         instructions, tools = epoch.instructions, await definitions.specs(db, epoch.tools)
         messages = assembly.for_the_wire(assembly.assemble(epoch, since, detail.get("only")))

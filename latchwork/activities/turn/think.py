@@ -74,7 +74,8 @@ def _question(standing: Standing, epoch: Epoch, model: Model, menu: Menu) -> Que
     request = request_for(standing, epoch, model, transcript)
     earlier = None if epoch.reason or run.sent_tokens is None else (run.sent_bytes, run.sent_tokens)
     origin = Origin(epoch.row.id, run.next_message)
-    return Question(standing, "reasoning", request, transcript, earlier, origin, LiveText(standing))
+    live = LiveText(standing)
+    return Question(standing, "reasoning", request, transcript, earlier, origin, live, epoch.pages)
 
 
 async def _record(

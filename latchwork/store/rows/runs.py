@@ -83,6 +83,8 @@ class RunRow(Row):
     """The same in the provider's tokens, where it said."""
     overflowed: bool = False
     """The provider found the last request too long."""
+    trials: list[list[str]] = field(default_factory=list)
+    """What has been left out of a request that the provider rejects. The last is being tried."""
     model_versions: dict[str, str] = field(default_factory=dict)
     """The version that first answered for each model."""
     untrusted: str | None = None

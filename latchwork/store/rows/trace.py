@@ -31,6 +31,8 @@ class EpochRow(Row):
     """The goal and its documents, by message number."""
     hidden: list[int] = field(default_factory=list)
     """Results and documents whose text is left out."""
+    withheld: list[str] = field(default_factory=list)
+    """The places of content that cannot be sent. `activities.turn.withholding` explains them."""
 
 
 @dataclass(kw_only=True)
