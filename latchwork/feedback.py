@@ -270,3 +270,13 @@ def text_withheld() -> str:
         "result, the call may well have taken effect, so do not repeat it. Do not guess what it "
         "said, and tell the user if that matters."
     )
+
+
+def not_reversed(label: str, why: str) -> str:
+    """Say why an undo left a call alone.
+
+    Args:
+        label: The call, in the run that is being undone.
+        why: What stands in the way.
+    """
+    return f"Call {label} was not reversed: {_stop(why)} {_NOT_EXECUTED}"

@@ -5,7 +5,7 @@ from dataclasses import replace
 from latchwork.machine.call import CallStatus
 from latchwork.record.lines import Line
 from latchwork.record.script import Script
-from latchwork.store import rehearsal
+from latchwork.store import later_writes, rehearsal
 from latchwork.store.database import Queryable
 from latchwork.store.glances import glance
 from latchwork.store.rows import ApprovalRow, ApprovalStatus, CallRow, Cause, ResultRow, Row, new_id
@@ -15,6 +15,8 @@ from latchwork.store.unit import select
 async def add_neighbour(db: Queryable, script: Script, due: Line) -> None:
     """If the step tells of another run's call, make one up for today's guards to find."""
     step = due.step
+    if script.export.row.undoes:
+        await _later_write(db, script, due)
     together = (line for line in script.lines if line.step.created_at == step.created_at)
     asked = next((line for line in together if line.approval and line.cause), None)
     done_elsewhere = step.detail.get("done_in", step.run) not in {r.id for r in script.export.runs}
@@ -55,6 +57,20 @@ async def add_neighbour(db: Queryable, script: Script, due: Line) -> None:
     elif asked.cause == Cause.REJECTED and asked.approval:
         rows = [kin, replace(twin, status=CallStatus.REFUSED), _rejection(asked.approval, twin)]
     await rehearsal.insert(db, *rows)
+
+
+async def _later_write(db: Queryable, script: Script, due: Line) -> None:
+    """Put a later write in the way of an undo's call if the record had one, and otherwise none.
+
+    The export can hold one that came after the undo, or that the first release did not look for.
+    """
+    source, label = script.export.row.undoes or "", script.calls[due.call or ""].arguments.get("of")
+    if due.step.detail.get("guard") != "later_write":
+        return await later_writes.set_aside(db, source, str(label))
+    write = next(it for it in script.export.calls if (it.run, it.label) == (source, label))
+    seen = await glance(db, source)
+    other = replace(seen.run, id=new_id("run"), extends=None, thread=None)
+    return await rehearsal.insert(db, other, replace(write, run=other.id, started_at=seen.now))
 
 
 def _rejection(like: ApprovalRow, of: CallRow) -> ApprovalRow:

@@ -20,9 +20,12 @@ async def acquire(ledger: Ledger, call: CallRow) -> bool:
     held = await ledger.connection.fetch(
         """insert into locks select unnest($1::text[]), $2, $3, $4
            on conflict (name) do update set name = locks.name
-           where (locks.run, locks.turn, locks.position) = ($2, $3, $4) returning name""",
+           where (locks.run, locks.turn, locks.position) = ($2, $3, $4)
+           returning clock_timestamp()""",
         *(names, call.run, call.turn, call.position),
     )
+    # A call then starts later than the lock's last holder did, even if its ledger was opened first.
+    ledger.now = max([ledger.now, *(taken_at for (taken_at,) in held)])
     if 0 < len(held) < len(names):
         await ledger.release(call)
     return len(held) == len(names)

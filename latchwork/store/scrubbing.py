@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from latchwork.agents.definition import Definition
-from latchwork.store import definitions
+from latchwork.store import definitions, later_writes
 from latchwork.store.audit import AuditRow
 from latchwork.store.database import Connection, Queryable
 from latchwork.store.rehearsal import insert
@@ -82,6 +82,7 @@ _ROWS = {"runs": "id = any($1)", "charges": "run = any($1) and end_user is not n
 async def scrub(connection: Connection, ids: list[str], actor: str | None, cause: str) -> None:
     """The runs must be locked, ended and not yet erased, and no other run may build on them."""
     await _drop_own_instructions(connection, ids)
+    await later_writes.mark_overwritten(connection, ids)
     await connection.execute("delete from reviews where run = any($1) and verdict is null", ids)
     for table in DELETED:
         await connection.execute(f"delete from {table} where run = any($1)", ids)

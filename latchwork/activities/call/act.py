@@ -125,7 +125,10 @@ class _Passage:
         await admission.require_allowed(ledger.connection, self.standing, self.grant, proposal)
         if self.starting and not self._only_pretends:
             await admission.require_unpaused(ledger, proposal.tool)
+            # The first check spares an undo from waiting on a lock that is held in doubt.
+            await admission.require_no_later_write(ledger, call)
             await admission.take_locks(ledger, call)
+            await admission.require_no_later_write(ledger, call)
         # Its own effect may have spoilt the precondition, so a repeat is answered first. That
         # someone else has used its key is not for this run to know before the precondition holds.
         if await admission.answer_by_key(ledger, call, proposal, own_only=True):

@@ -12,7 +12,7 @@ from latchwork.agents.gates import Proposal
 from latchwork.agents.parameters import InvalidValue
 from latchwork.agents.tool import AnyTool
 from latchwork.machine.call import CallStatus, Effect
-from latchwork.store import copies, locks, pauses, precedents, rates, repeats
+from latchwork.store import copies, later_writes, locks, pauses, precedents, rates, repeats
 from latchwork.store.database import Queryable
 from latchwork.store.ledger import Ledger, Result, is_in_doubt
 from latchwork.store.repeats import EarlierTry, Identity
@@ -152,6 +152,20 @@ async def take_locks(ledger: Ledger, call: CallRow) -> None:
         raise Held("resource", why, min(5, 0.2 + max(0, busy) / 4))
     if not acquired:  # It has just been released.
         raise Held("resource", call.waits_for or "Waiting for a lock", 0.05)
+
+
+async def require_no_later_write(ledger: Ledger, call: CallRow) -> None:
+    """Refuse an undo's call if it would wipe out a later write. Any other call passes.
+
+    Args:
+        ledger: The call's run.
+        call: The call.
+    """
+    run = ledger.run
+    if run.undoes and (
+        later := await later_writes.newest(ledger.connection, run, call.arguments["of"])
+    ):
+        raise Unusable("later_write", feedback.not_reversed(call.arguments["of"], str(later)))
 
 
 async def require_unpaused(ledger: Ledger, tool: AnyTool) -> None:

@@ -10,15 +10,15 @@ from latchwork.agents.undo import undo_name
 from latchwork.machine.call import IN_DOUBT, CallStatus, Effect
 from latchwork.machine.events import Decided
 from latchwork.machine.run import RunStatus, StopReason
-from latchwork.store import repeats, undoing
+from latchwork.store import later_writes, repeats, undoing
 from latchwork.store.glances import glance
 from latchwork.store.rows import CallRow
 from latchwork.transcript import Message
 
 _NOTHING_HAPPENED = (CallStatus.FAILED, CallStatus.REFUSED)
 _UNFINISHED = (
-    "A write that has an undo was not reversed, and `output` says why. Give `resume` the outcome "
-    "of any call that is unknown, then undo the original run again."
+    "A write that has an undo was not reversed, and `output` says why. Undo any later write, "
+    "give `resume` the outcome of any call that is unknown, then undo the original run again."
 )
 
 
@@ -34,7 +34,7 @@ async def next_reversal(standing: Standing, source: str) -> Decided:
         if tried and tried.status is CallStatus.SUCCEEDED:
             reversed_.append(write)
         elif why := _obstacle(standing, write, tried) or _in_the_way(standing, write, left):
-            left.append((write, why))
+            left.append((write, await _later_write(standing, write, tried) or why))
         else:
             return await _reverse(standing, write)
     return await _finish(standing, reversed_, left)
@@ -52,6 +52,14 @@ def _obstacle(standing: Standing, write: CallRow, tried: CallRow | None) -> str 
     if tried and tried.run == standing.run.id:
         return f"its undo did not go through (call {tried.label})"
     return None if _has_undo(standing, write) else "its tool has no undo"
+
+
+async def _later_write(standing: Standing, write: CallRow, tried: CallRow | None) -> str | None:
+    """Explain a reversal that was refused for a later write. Its gate decided that, under lock."""
+    if not (tried and tried.run == standing.run.id and tried.status is CallStatus.REFUSED):
+        return None
+    later = await later_writes.newest(standing.attempt.pool, standing.run, write.label)
+    return str(later) if later else None
 
 
 def _in_the_way(standing: Standing, write: CallRow, left: list[tuple[CallRow, str]]) -> str | None:
