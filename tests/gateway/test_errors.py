@@ -6,12 +6,16 @@ from email.utils import format_datetime
 
 import pytest
 
+from latchwork import Attachment
 from latchwork.gateway import Model, ModelError, Tokens, delay_after, model_for, resolve
 from latchwork.gateway.access import access_to
+from latchwork.transcript import Message
 from tests.gateway.asking import ask, failure, stream_of
 from tests.provider import Cut, Fail, Raw, Say, Stall, Use
+from tests.provider.files import png
 
 KEY = "sk-marker-0123456789"
+PHOTO = Attachment(png())
 REFUND = Use("refund", {"amount": 1200})
 
 
@@ -46,6 +50,24 @@ async def test_an_http_error_is_classified_and_not_retried(gateway, provider, ap
     assert (error.kind, error.may_have_cost, len(provider.requests)) == (kind, False, 1)
     assert str(error).startswith(model.label)
     assert f"HTTP {fail.status}: {fail.message.rstrip('.')}." in str(error)
+
+
+@pytest.mark.parametrize(
+    ("fail", "kind"),
+    [
+        (Fail(400, "3 validation errors"), "bad_file"),
+        (Fail(404, "No endpoints found that support image input"), "bad_file"),
+        (Fail(500, "Failed to load image"), "bad_file"),
+        (Fail(500), "passing"),
+        (Fail(404, "No such model"), "permanent"),
+        (Fail(429, "Too many images per minute"), "passing"),
+    ],
+)
+async def test_an_error_may_point_to_an_attachment(gateway, provider, api, fail, kind):
+    provider.queue(fail)
+    with pytest.raises(ModelError) as raised:
+        await ask(gateway, provider.model(api), Message("user", "Look.", attachments=(PHOTO,)))
+    assert raised.value.kind == kind
 
 
 async def test_retry_after_is_read_as_seconds_or_a_date(gateway, provider, api):

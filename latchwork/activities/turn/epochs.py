@@ -1,5 +1,6 @@
 """Epochs: stretches of a conversation in which every request extends the one before."""
 
+import asyncio
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -129,11 +130,12 @@ async def with_pages_counted(standing: Standing, epoch: Epoch) -> Epoch:
     """
     attempt, visible = standing.attempt, assembly.in_view(epoch.row, epoch.since)
     pdfs = {at: file for at, file in withholding.files_in(visible).items() if not file.is_image}
-    pages: dict[str, int] = {}
-    for pdf in pdfs.values():
-        pages[pdf.sha256] = await attempt.unless_cancelled(attempt.runtime.pages.count(pdf))
-    if pages:
-        witness.note("pages", "", pages)
+    if not pdfs:
+        return epoch
+    distinct = {pdf.sha256: pdf for pdf in pdfs.values()}
+    counting = asyncio.gather(*map(attempt.runtime.pages.count, distinct.values()))
+    pages = dict(zip(distinct, await attempt.unless_cancelled(counting), strict=True))
+    witness.note("pages", "", pages)
     if places := [at for at, pdf in pdfs.items() if not pages[pdf.sha256]]:
         reason = epoch.reason or "content was withheld"
         epoch = epoch.followed_by(standing, reason, withheld=[*epoch.row.withheld, *places])
