@@ -27,7 +27,7 @@ from latchwork.record.driver import Driver, Parted
 from latchwork.record.files import ReplayError
 from latchwork.record.lines import Line
 from latchwork.record.script import Script
-from latchwork.record.stand_ins import RecordedGateway, RecordedIndex
+from latchwork.record.stand_ins import RecordedGateway, RecordedIndex, RecordedPages
 from latchwork.record.wording import Wording
 from latchwork.record.world import World
 from latchwork.store import definitions, observations, rehearsal, rewording
@@ -91,6 +91,8 @@ async def replay(export: Export, agents: Sequence[Agent], workbench_url: str) ->
     agent, today = _todays(export, agents, script)
     pinned, gateway = _untimed(today), RecordedGateway(script)
     run = _under(opened, export.definition, pinned)
+    # The first release asked the hook only in a thread's first run, and later runs kept its answer.
+    run.instructed = export.definition.instructions is None and not script.observed("instructions")
     stand_in = casting.cut_off(agent, script, gateway, assumed, live=bool(agents))
     requirements = {tool.requires for tool in agent.toolbox.values() if tool.requires}
 
@@ -103,6 +105,7 @@ async def replay(export: Export, agents: Sequence[Agent], workbench_url: str) ->
             await definitions.keep(database.pool, each.definition)
         runtime = Runtime(database, gateway, served, RunWatch(database), Caps())
         runtime.indexes[pinned.digest, True] = RecordedIndex(script)
+        runtime.pages = RecordedPages(script)
         wording = Wording(script, today)
         driver = Driver(runtime, run, script, world, wording)
         try:

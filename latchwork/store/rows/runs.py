@@ -72,6 +72,8 @@ class RunRow(Row):
     """Spent running, up to `status_since`."""
     last_step: int = 0
     epoch: str | None = None
+    instructed: bool = False
+    """Whether `epoch` holds this run's own instructions. Until then they are an earlier run's."""
     fence: datetime | None = None
     """Names the one attempt that may record the next turn."""
     model_failures: int = 0
@@ -81,6 +83,8 @@ class RunRow(Row):
     """The same in the provider's tokens, where it said."""
     overflowed: bool = False
     """The provider found the last request too long."""
+    trials: list[list[str]] = field(default_factory=list)
+    """What has been left out of a request that the provider rejects. The last is being tried."""
     model_versions: dict[str, str] = field(default_factory=dict)
     """The version that first answered for each model."""
     untrusted: str | None = None
