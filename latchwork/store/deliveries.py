@@ -1,7 +1,7 @@
 """Webhooks that have yet to arrive. A trigger on `steps` adds them; they hold no content."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -26,6 +26,9 @@ class Delivery:
     reason: str | None
     detail: str | None
     approval: dict[str, Any] | None
+    definitions: list[str]
+    """The digests of the definitions of the run and of its ancestors."""
+    salt: str = field(repr=False)
 
 
 async def subscribe(database: Database, task_queue: str, wanted: Iterable[Subscription]) -> None:
@@ -55,9 +58,15 @@ async def claim(
                   case when kind = 'run' and steps.status <> 'succeeded' then name end as reason,
                   case when kind = 'run' then text end as detail, (
                       select to_json(approval) from (
-                          select id, tool, summary, note, permission, status, expires_at
+                          select id, tool, summary, note, cause, permission, status, expires_at
                           from approvals where id = detail->>'approval') as approval
-                  ) as approval
+                  ) as approval, salt, array(
+                      with recursive family (definition, parent) as (
+                          select runs.definition, runs.parent
+                          union all select above.definition, above.parent
+                          from runs as above join family on above.id = family.parent)
+                      select definition from family
+                  ) as definitions
            from claimed join runs on runs.id = claimed.run
            join steps on (steps.run, steps.number) = (claimed.run, claimed.step)
            order by steps.created_at, steps.number""",

@@ -16,6 +16,7 @@ from latchwork.store.database import Database
 from latchwork.store.deliveries import Delivery
 from latchwork.webhooks import formats
 from latchwork.webhooks.config import LONGEST_DELAY, Endpoint
+from latchwork.webhooks.content import without_content
 
 POLL_SECONDS = 0.5
 SENT_AT_ONCE = 10
@@ -100,7 +101,8 @@ class Courier:
 
     async def _post(self, delivery: Delivery) -> Failure | None:
         endpoint, now = self.endpoint, datetime.now(UTC)
-        body = json.dumps(_FORMATS[endpoint.table.format](delivery, endpoint.console))
+        sendable = await without_content(self.database.pool, delivery)
+        body = json.dumps(_FORMATS[endpoint.table.format](sendable, endpoint.console))
         headers = {
             "content-type": "application/json",
             "user-agent": "latchwork",

@@ -1,4 +1,4 @@
-"""What a delivery says, to a program or to Slack. Arguments, facts and answers stay behind."""
+"""What a delivery says, to a program or to Slack."""
 
 import html
 from datetime import datetime
