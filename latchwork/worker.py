@@ -16,6 +16,7 @@ from temporalio.client import Client
 
 from latchwork import gateway, telemetry, webhooks
 from latchwork.activities.call.rekeying import rekey
+from latchwork.activities.configuration import Configuration
 from latchwork.activities.registry import activities_of
 from latchwork.activities.runtime import Runtime, Served
 from latchwork.agents import user_code
@@ -81,8 +82,13 @@ class Worker:
                 family += below(agent)
             elif self.agents[agent.name][0] is not agent:
                 raise DeclarationError(f"Two agents are named {agent.name!r}. Rename one of them.")
-        self._caps = read_caps()
-        self._endpoints = webhooks.read_endpoints() if self._settings.webhooks else None
+        self._endpoints = webhooks.read_endpoints() if self._settings.webhooks else []
+        tables = webhooks.read_tables() if self._settings.webhooks else {}
+        events = {
+            name: {agent: table.events_of(agent) for agent in self.agents}
+            for name, table in tables.items()
+        }
+        self._configuration = Configuration(self._settings.model_copy(), read_caps(), events)
         self._exits = AsyncExitStack()
         self._stop: Future[None] = _uncancellable()
         self._stopped: Future[None] = _uncancellable()
@@ -155,30 +161,21 @@ class Worker:
             await exits.enter_async_context(telemetry.observing(database))
             client = await connect_for(database, settings)
             watch = await exits.enter_async_context(RunWatch(database).beating(CANCEL_POLL_SECONDS))
-            runtime = Runtime(
-                database,
-                gateway.Gateway(),
-                served,
-                watch,
-                self._caps,
-                settings.claims_seconds,
-                self.version,
-            )
+            runtime = Runtime(database, gateway.Gateway(), served, watch, self.version)
             exits.push_async_callback(runtime.aclose)
             for each in served.values():
                 for model in each.definition.models.values():
                     await runtime.gateway.prepare(gateway.Model.model_validate(model))
-            if self._endpoints is not None:
-                delivering = webhooks.delivering(database, settings.task_queue, self._endpoints)
-                await exits.enter_async_context(delivering)
+            delivering = webhooks.delivering(database, settings.task_queue, self._endpoints)
+            await exits.enter_async_context(delivering)
             await self._patiently(partial(self._check_namespaces, database))
             await self._patiently(partial(restores.check, database))
             await self._patiently(partial(rekey, database.pool, served.values()))
             free_locks = partial(bodies.end_lapsed, database)
             await exits.enter_async_context(repeating(1, free_locks, "Cannot free lapsed locks"))
             present = await exits.enter_async_context(AsyncExitStack())
-            await present.enter_async_context(self._presence(database))
-            erase = partial(retention.enforce, database, settings)
+            await present.enter_async_context(self._presence(runtime))
+            erase = partial(retention.enforce, database, settings.task_queue)
             await exits.enter_async_context(
                 repeating(retention.SWEEP_SECONDS, erase, "Cannot erase old runs", at_once=True)
             )
@@ -223,9 +220,9 @@ class Worker:
         return Polling(make_worker, is_current)
 
     @asynccontextmanager
-    async def _presence(self, database: Database) -> AsyncIterator[None]:
+    async def _presence(self, runtime: Runtime) -> AsyncIterator[None]:
         """Be known as a live worker, which publishes the agents if their version is the newest."""
-        interval = self._settings.heartbeat_seconds / 2
+        database, interval = runtime.database, self._settings.heartbeat_seconds / 2
         presence = Presence(
             self._settings.task_queue,
             self.version,
@@ -233,8 +230,13 @@ class Worker:
             listed=sorted(self.listed),
             lease=timedelta(seconds=3 * interval),
         )
+
+        async def renew() -> None:
+            await presence.renew(database)
+            await self._configuration.share(runtime, presence.id)
+
         try:
-            await self._patiently(renew := partial(presence.renew, database))
+            await self._patiently(renew)
             async with repeating(interval, renew, "Cannot show that this worker is alive"):
                 yield
         finally:

@@ -84,7 +84,8 @@ async def reserve(
         room.within_tokens(budget.tokens, run.tokens)
     if budget.dollars is not None and run.cost is not None:
         room.within_dollars(budget.dollars, run.cost, lambda state: out_of_budget("cost", state))
-    for allowance in await caps.allowances(ledger, standing.attempt.runtime.caps):
+    tables = standing.attempt.runtime.caps.get(run.agent, ())
+    for allowance in await caps.allowances(ledger, tables):
         if allowance.in_flight and not room.fits(allowance.cap - allowance.spent):
             raise Deferred(0.25)
         room.within_dollars(allowance.cap, allowance.spent, _capped(allowance.whose))

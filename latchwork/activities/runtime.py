@@ -1,7 +1,7 @@
 """What one worker's activities share."""
 
 import asyncio
-from collections.abc import Coroutine, Mapping
+from collections.abc import Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -33,10 +33,11 @@ class Runtime:
     gateway: Gateway
     served: Mapping[str, Served]
     watch: RunWatch
-    caps: Caps
-    claims_seconds: float = float("inf")
     version: str | None = None
     """The version of the application that this worker has. A replay has none."""
+    caps: Mapping[str, Sequence[Caps]] = field(default_factory=dict)
+    """The tables that are in force, by agent. `Configuration` keeps this and the next current."""
+    claims_seconds: float = float("inf")
     transcripts: TranscriptCache = field(default_factory=TranscriptCache)
     relay: Relay = field(default_factory=Relay)
     indexes: dict[tuple[str, bool], ToolIndex] = field(default_factory=dict)

@@ -31,7 +31,6 @@ from latchwork.record.stand_ins import RecordedGateway, RecordedIndex
 from latchwork.record.wording import Wording
 from latchwork.record.world import World
 from latchwork.store import definitions, observations, rehearsal, rewording
-from latchwork.store.caps import Caps
 from latchwork.store.database import Database
 from latchwork.store.exports import Export
 from latchwork.store.glances import glance
@@ -101,7 +100,7 @@ async def replay(export: Export, agents: Sequence[Agent], workbench_url: str) ->
         served = casting.children_of(agent, export) | {run.agent: Served(stand_in, pinned, None)}
         for each in served.values():
             await definitions.keep(database.pool, each.definition)
-        runtime = Runtime(database, gateway, served, RunWatch(database), Caps())
+        runtime = Runtime(database, gateway, served, RunWatch(database))
         runtime.indexes[pinned.digest, True] = RecordedIndex(script)
         wording = Wording(script, today)
         driver = Driver(runtime, run, script, world, wording)

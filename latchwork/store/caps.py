@@ -1,5 +1,6 @@
 """Daily spend caps, from `[caps]` in latchwork.toml. Days are UTC's."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated
@@ -24,8 +25,9 @@ class Caps(BaseModel, frozen=True, extra="forbid"):
     agents: dict[str, Dollars] = Field(default_factory=dict)
 
 
-def read_caps() -> Caps:
-    caps: Caps = read_table("caps", Caps, {})
+def read_caps() -> Caps | None:
+    """Return the `[caps]` table, or None if there is none. An empty table lifts the caps."""
+    caps: Caps | None = read_table("caps", Caps | None, None)
     return caps
 
 
@@ -38,18 +40,20 @@ class Allowance:
     """Some of what is spent is only reserved, and will mostly come back."""
 
 
-async def allowances(ledger: Ledger, caps: Caps) -> list[Allowance]:
-    """The caps on a run. Each is locked until the transaction ends, so runs reserve in turn."""
+async def allowances(ledger: Ledger, tables: Sequence[Caps]) -> list[Allowance]:
+    """Return the caps on a run. Each is locked until the transaction ends, so runs reserve in turn.
+
+    Args:
+        ledger: The run.
+        tables: What the workers of its agent have declared. The lowest of each cap holds.
+    """
     run, found = ledger.run, []
-    user_cap = None if run.end_user is None else caps.users.get(run.end_user, caps.user)
+    agent_cap = _lowest(caps.agents.get(run.agent, caps.agent) for caps in tables)
+    principal_cap = _lowest(caps.principals.get(run.principal, caps.principal) for caps in tables)
+    user_cap = _lowest(caps.users.get(run.end_user, caps.user) for caps in tables if run.end_user)
     scopes = (
-        (f"agent {run.agent}", caps.agents.get(run.agent, caps.agent), "agent = $1", [run.agent]),
-        (
-            f"principal {run.principal}",
-            caps.principals.get(run.principal, caps.principal),
-            "principal = $1",
-            [run.principal],
-        ),
+        (f"agent {run.agent}", agent_cap, "agent = $1", [run.agent]),
+        (f"principal {run.principal}", principal_cap, "principal = $1", [run.principal]),
         (
             f"user {run.end_user}",
             user_cap,
@@ -68,3 +72,7 @@ async def allowances(ledger: Ledger, caps: Caps) -> list[Allowance]:
             )
             found.append(Allowance(whose, cap, spent, bool(in_flight)))
     return found
+
+
+def _lowest(caps: Iterable[Decimal | None]) -> Decimal | None:
+    return min((cap for cap in caps if cap is not None), default=None)

@@ -1,14 +1,10 @@
 """Webhooks that have yet to arrive. A trigger on `steps` adds them; they hold no content."""
 
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from latchwork.store.database import Database, Queryable, take_turns
-
-Subscription = tuple[str, Sequence[str], Sequence[str] | None]
-"""A webhook's name, its events, and its agents if it is not for all."""
+from latchwork.store.database import Queryable
 
 
 @dataclass(frozen=True)
@@ -29,17 +25,6 @@ class Delivery:
     definitions: list[str]
     """The digests of the definitions of the run and of its ancestors."""
     salt: str = field(repr=False)
-
-
-async def subscribe(database: Database, task_queue: str, wanted: Iterable[Subscription]) -> None:
-    """Replace the queue's webhooks. Deliveries to one that is gone wait for it to come back."""
-    async with database.transaction() as connection:
-        await take_turns(connection, "webhooks", task_queue)
-        await connection.execute("delete from webhooks where task_queue = $1", task_queue)
-        await connection.executemany(
-            "insert into webhooks (task_queue, name, events, agents) values ($1, $2, $3, $4)",
-            [(task_queue, *each) for each in wanted],
-        )
 
 
 async def claim(

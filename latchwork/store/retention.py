@@ -1,9 +1,9 @@
 """Erasing runs by their age. A run goes only with all its relatives, so a thread in use stays."""
 
 import logging
-from datetime import datetime, timedelta
+from collections.abc import Mapping
+from datetime import datetime
 
-from latchwork.settings import Settings
 from latchwork.store import scrubbing, ties
 from latchwork.store.database import Connection, Database, take_turns
 from latchwork.store.ties import RELATIVES, Tied
@@ -12,40 +12,68 @@ SWEEP_SECONDS = 600
 RUNS_AT_ONCE = 100
 log = logging.getLogger(__name__)
 
+# An agent has a period only if all its workers declare one, and then it has the longest.
+_CUTOFFS = """
+    select task_queue, agent, now() - max(days) * interval '24 hours' as cutoff
+    from declarations, cast(
+        case kind when 'retention' then value #>> '{}' end as double precision) as days
+    where kind = 'retention' group by task_queue, agent having every(days is not null)
+"""
 
-async def enforce(database: Database, settings: Settings) -> None:
+
+async def enforce(database: Database, task_queue: str) -> None:
+    """Erase whatever is no longer to be kept.
+
+    Args:
+        database: The database.
+        task_queue: The application's queue.
+    """
     await scrubbing.forget_past_spenders(database.pool)
-    days = settings.retention_days
-    if days and (erased := await sweep(database, settings.task_queue, timedelta(days))):
-        log.info("Erased %d runs that ended over %g days ago.", erased, days)
+    if erased := await sweep(database, task_queue):
+        log.info("Erased %d runs whose retention period had passed.", erased)
 
 
-async def sweep(database: Database, task_queue: str, age: timedelta) -> int:
-    """Erase the queue's runs that ended longer ago than `age`, and return how many went."""
-    cutoff: datetime = await database.pool.fetchval("select now() - $1::interval", age)
+async def sweep(database: Database, task_queue: str) -> int:
+    """Erase the runs that ended longer ago than their agent's period, and return how many went.
+
+    Args:
+        database: The database.
+        task_queue: The application's queue.
+    """
+    cutoffs = {(queue, agent): time for queue, agent, time in await database.pool.fetch(_CUTOFFS)}
+    own = {agent: time for (queue, agent), time in cutoffs.items() if queue == task_queue}
+    if not own:
+        return 0
     erased, after = 0, (datetime.min, "")
     kept: set[str] = set()
     while batch := await database.pool.fetch(
         """select created_at, id from runs
            where erased_at is null and created_at >= $1 and (created_at, id) > ($1, $2)
-           and created_at < $3 and status_since < $3 and task_queue = $4
+           and created_at < $3 and status_since < $3 and task_queue = $4 and agent = any($6)
            and status in ('succeeded', 'failed', 'cancelled') order by created_at, id limit $5""",
-        *(*after, cutoff, task_queue, RUNS_AT_ONCE),
+        *(*after, max(own.values()), task_queue, RUNS_AT_ONCE, list(own)),
     ):
         if old := {run["id"] for run in batch} - kept:
             async with database.transaction() as connection:
-                erased += await _erase_unused(connection, old, cutoff, kept)
+                erased += await _erase_unused(connection, old, cutoffs, kept)
         after = (batch[-1]["created_at"], batch[-1]["id"])
     return erased
 
 
 async def _erase_unused(
-    connection: Connection, old: set[str], cutoff: datetime, kept: set[str]
+    connection: Connection,
+    old: set[str],
+    cutoffs: Mapping[tuple[str, str], datetime],
+    kept: set[str],
 ) -> int:
     """Adds to `kept`, so that a sweep walks a long thread once and not for each batch."""
 
+    def is_due(run: Tied) -> bool:
+        cutoff = cutoffs.get((run.task_queue, run.agent))
+        return bool(cutoff and run.status.ended and run.status_since < cutoff and not run.in_doubt)
+
     async def unused(runs: list[Tied]) -> list[str]:
-        used = [r.id for r in runs if not r.status.ended or r.status_since >= cutoff or r.in_doubt]
+        used = [run.id for run in runs if not is_due(run)]
         kept.update(run.id for run in await ties.reach(connection, used, RELATIVES))
         return [run.id for run in runs if run.id not in kept]
 

@@ -26,6 +26,7 @@ class Tied(BaseModel, frozen=True):
     agent: str
     principal: str
     status: RunStatus
+    task_queue: str
     status_since: datetime
     extends: str | None
     forked_from: str | None
@@ -43,6 +44,7 @@ async def reach(db: Queryable, start: Collection[str], ties: str) -> list[Tied]:
                 union select tied.id from reached join runs as here using (id),
                 lateral ({ties}) as tied (id))
             select id, agent, principal, status, status_since, extends, forked_from, parent, undoes,
+                   task_queue,
                    array(select turn || '.' || position from calls
                          where run = id
                          and (overrunning or status = 'unknown' and effect = 'irreversible')

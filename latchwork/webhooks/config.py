@@ -58,11 +58,21 @@ class Table(BaseModel, extra="forbid", frozen=True, str_strip_whitespace=True):
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
+        if not self.events:  # This is how a webhook is removed, so it needs no address.
+            return self
         if (self.url is None) == (self.url_env is None):
             raise ValueError("give one of `url` and `url_env`")
         if self.format == "standard" and not self.secret_env:
             raise ValueError("give `secret_env`, the variable that holds the signing secret")
         return self
+
+    def events_of(self, agent: str) -> tuple[EventName, ...]:
+        """Return the events that the webhook wants of an agent.
+
+        Args:
+            agent: The agent's name.
+        """
+        return self.events if self.agents is None or agent in self.agents else ()
 
 
 @dataclass(frozen=True)
@@ -75,8 +85,15 @@ class Endpoint:
     signer: Webhook | None
 
 
-def read_endpoints() -> list[Endpoint]:
+def read_tables() -> dict[str, Table]:
+    """Return the webhooks' tables by name, with those that only remove a webhook."""
     tables: dict[str, Table] = read_table("webhooks", dict[str, Table], {})
+    return tables
+
+
+def read_endpoints() -> list[Endpoint]:
+    """Return the webhooks that have events to send, with their addresses and secrets."""
+    tables = {name: table for name, table in read_tables().items() if table.events}
     if not tables:
         return []
     if not (public_url := read_table("public_url", Address | None, None)):

@@ -35,8 +35,6 @@ logging.getLogger("httpx2").addFilter(lambda _: not _sending.get())
 async def delivering(
     database: Database, task_queue: str, endpoints: Sequence[Endpoint]
 ) -> AsyncIterator[None]:
-    wanted = [(each.name, each.table.events, each.table.agents) for each in endpoints]
-    await deliveries.subscribe(database, task_queue, wanted)
     async with AsyncExitStack() as exits:
         # Each has its own, so that a receiver which hangs holds up no other.
         for endpoint in endpoints:

@@ -29,7 +29,7 @@ KEPT = {
     "agents": "name definition task_queue",
     "paused_tools": "name paused_by",
     "rate_uses": "name",
-    "webhooks": "task_queue name events agents",
+    "declarations": "task_queue agent kind name worker value",
     "workers": "id task_queue agents version listed",
     "deploys": "task_queue version agents",
     "upkeep": "copy namespace evidence",

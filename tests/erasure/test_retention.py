@@ -1,7 +1,6 @@
 """Erasure by age."""
 
 import asyncio
-from datetime import timedelta
 
 import pytest
 
@@ -9,8 +8,6 @@ from latchwork.store import retention
 from tests.erasure.canaries import ECHO
 from tests.runtime.plans import plan, until
 from tests.runtime.shop import break_down, refund
-
-MONTH = timedelta(days=30)
 
 
 @pytest.fixture
@@ -35,6 +32,7 @@ async def test_old_runs_go_unless_something_in_use_is_tied_to_them(
     async def run(*calls, **options):
         return await latchwork.run(shop.agent, plan(*calls), **options)
 
+    latchwork.settings.retention_days = 30
     in_use = [await run(thread="in use") for _ in range(3)]
     forked, waiting = [await run(thread="forked") for _ in range(2)], await run(refund(420))
     await latchwork.client.wait((await latchwork.client.fork(forked[0].id)).id)
@@ -45,8 +43,8 @@ async def test_old_runs_go_unless_something_in_use_is_tied_to_them(
     await age(*in_use[:2], *forked, waiting, *old, in_doubt)
     monkeypatch.setattr(retention, "RUNS_AT_ONCE", 2)
 
-    assert await retention.sweep(database, "another app's queue", MONTH) == 0
-    sweeps = (retention.sweep(database, latchwork.settings.task_queue, MONTH) for _ in range(3))
+    assert await retention.sweep(database, "another app's queue") == 0
+    sweeps = (retention.sweep(database, latchwork.settings.task_queue) for _ in range(3))
     assert sum(await asyncio.gather(*sweeps)) == len(old)
 
     assert await erased(latchwork) == {each.id for each in old}

@@ -79,7 +79,8 @@ def configure(latchwork, receiver, config, monkeypatch):
         for name, table in tables.items():
             table = {"url": f"{receiver.url}/{name}", "secret_env": "HOOK_SECRET"} | table
             lines.append(f"[webhooks.{name}]")
-            lines += [f"{key} = {json.dumps(value)}" for key, value in table.items() if value]
+            given = {key: value for key, value in table.items() if value is not None}
+            lines += [f"{key} = {json.dumps(value)}" for key, value in given.items()]
         config.write_text("\n".join(lines))
 
     return write

@@ -74,7 +74,7 @@ async def test_a_webhook_gets_only_its_events_and_agents(latchwork, configure, r
     )
     await latchwork.run(GREETER, "Hi")
     assert [row["webhook"] for row in await owed(latchwork)] == ["ours"]
-    configure()
+    configure(ours={"events": [], "url": None, "secret_env": None})
     await latchwork.serve(GREETER)
     await latchwork.run(GREETER, "Hi")
     assert len(await owed(latchwork)) == 1
