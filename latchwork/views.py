@@ -225,7 +225,7 @@ class Schedule(BaseModel):
     time_zone: str
     overlap: Literal["skip", "allow"]
     catch_up: int
-    next_times: list[datetime] | None = Field(description="Null if Temporal does not answer.")
+    next_times: list[datetime] = Field(description="The next 10, or none while it is paused.")
     firings: list[Firing] = Field(description="The last 20, newest first.")
     created_at: datetime
 

@@ -26,7 +26,7 @@ from latchwork.agents.delegation import below
 from latchwork.agents.errors import DeclarationError
 from latchwork.agents.version import version_of
 from latchwork.settings import Settings
-from latchwork.store import bodies, deploys, namespaces, restores, retention
+from latchwork.store import bodies, deploys, firings, namespaces, restores, retention
 from latchwork.store.caps import read_caps
 from latchwork.store.database import UNREACHABLE, Database, open_database
 from latchwork.store.watch import RunWatch
@@ -38,9 +38,10 @@ from latchwork.workflows.on_request import AgentWorkflow
 from latchwork.workflows.polling import Polling
 from latchwork.workflows.readiness import probed
 from latchwork.workflows.run import RunWorkflow
-from latchwork.workflows.schedules import FiringWorkflow
+from latchwork.workflows.schedules import FiringWorkflow, take_over
 
 CANCEL_POLL_SECONDS = 0.25
+TAKE_OVER_SECONDS = 10
 LEAVE_SECONDS = 8
 """For reporting and closing, after the drain. To give up then is as safe as to crash."""
 _STANDS_BY = (
@@ -178,6 +179,14 @@ class Worker:
             erase = partial(retention.enforce, database, settings.task_queue)
             await exits.enter_async_context(
                 repeating(retention.SWEEP_SECONDS, erase, "Cannot erase old runs", at_once=True)
+            )
+            adopt = partial(take_over, database, client)
+            await exits.enter_async_context(
+                repeating(TAKE_OVER_SECONDS, adopt, "Cannot take over old schedules", at_once=True)
+            )
+            fire = partial(firings.fire_due, database, settings.task_queue)
+            await present.enter_async_context(
+                repeating(firings.POLL_SECONDS, fire, "Cannot fire schedules")
             )
             await exits.enter_async_context(Dispatcher(settings, database, client).sweeping())
             await exits.enter_async_context(probed(settings, database, client, self._stop.done))

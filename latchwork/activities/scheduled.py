@@ -1,18 +1,26 @@
-"""The one activity of a schedule's firing."""
+"""The one activity of the workflow that a leftover Temporal Schedule starts."""
 
-import logging
+from temporalio import activity
+from temporalio.service import RPCError, RPCStatusCode
 
 from latchwork.activities.attempt import Attempt
-from latchwork.store import firings
-
-log = logging.getLogger(__name__)
+from latchwork.store import firings, schedules
 
 
 async def fire(attempt: Attempt, command: firings.Fire) -> str:
-    """Answers with the run's id, or one word for why there is none."""
-    firing = await firings.by_clock(attempt.runtime.database, command)
-    if firing is None:
-        return "deleted"
-    if firing.outcome in ("refused", "missed"):
-        log.warning("A firing of %s was %s, and started no run.", command.schedule, firing.outcome)
-    return firing.run or firing.outcome
+    """Delete the Temporal Schedule, and start nothing, since its row fires by itself.
+
+    This finds those that have no row, as after a restore. One whose row is waiting to take over is
+    left to `take_over`, which must first see whether it is paused.
+
+    Args:
+        attempt: This attempt at the activity.
+        command: The firing.
+    """
+    if command.schedule not in await schedules.still_in_temporal(attempt.pool):
+        try:
+            await activity.client().get_schedule_handle(command.schedule).delete()
+        except RPCError as error:
+            if error.status is not RPCStatusCode.NOT_FOUND:
+                raise
+    return "ignored"

@@ -1,7 +1,6 @@
 """The route that erases."""
 
 import asyncio
-import logging
 from contextlib import suppress
 
 from fastapi import APIRouter
@@ -10,14 +9,10 @@ from pydantic import Field
 from latchwork import views
 from latchwork.api.backend import Backend, Caller, Services
 from latchwork.store import erasing
-from latchwork.store.schedules import ScheduleRow
-from latchwork.workflows.schedules import Clock
 
 router = APIRouter(tags=["record"])
-log = logging.getLogger(__name__)
 
 SETTLE_SECONDS = 15
-TEMPORAL_SECONDS = 5
 
 
 class NewErasure(erasing.Subject):
@@ -36,7 +31,6 @@ async def erase(wanted: NewErasure, caller: Caller, backend: Services) -> views.
         backend.dispatcher.deliver_soon(*stopping)
         await _until_ended(backend, stopping)
     gone = await erasing.erase(backend.database, caller, wanted)
-    await _remove_clocks(backend, gone.schedules)
     return gone.view(erased=True)
 
 
@@ -44,14 +38,3 @@ async def _until_ended(backend: Backend, run_ids: list[str]) -> None:
     ends = (backend.watch.until(each, lambda pulse: pulse.status.ended) for each in run_ids)
     with suppress(TimeoutError):
         await asyncio.wait_for(asyncio.gather(*ends), SETTLE_SECONDS)
-
-
-async def _remove_clocks(backend: Backend, schedules: list[ScheduleRow]) -> None:
-    """The erasure stands whatever happens here: a clock with no row starts nothing."""
-    try:
-        async with asyncio.timeout(TEMPORAL_SECONDS):
-            for row in schedules:
-                await Clock(await backend.dispatcher.client(), row).remove()
-    except Exception as error:
-        ids = ", ".join(row.id for row in schedules)
-        log.warning("Temporal may still have the idle schedules %s: %r", ids, error)

@@ -1,35 +1,24 @@
-"""Routes for schedules.
-
-The row is paused first and resumed last, so a request that dies between Postgres and Temporal
-leaves a paused schedule, which the same request mends.
-"""
+"""Routes for schedules."""
 
 import asyncio
-import logging
 import secrets
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from datetime import datetime
+from datetime import UTC, datetime
+from itertools import islice
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Header, HTTPException, Query
-from temporalio.service import RPCError
+from fastapi import APIRouter, Header, Query
 
 from latchwork import views
 from latchwork.api.backend import Backend, Caller, Services
 from latchwork.api.bodies import ExactRoute
 from latchwork.api.parameters import Cursor, Id
-from latchwork.store import definitions, firings, principals, queries, schedules
-from latchwork.store.errors import Conflict, Invalid
-from latchwork.store.principals import Principal
+from latchwork.store import firings, principals, queries, schedules
+from latchwork.store.errors import Conflict
 from latchwork.store.schedules import NewSchedule, ScheduleRow
-from latchwork.workflows.connection import TemporalUnreachable
-from latchwork.workflows.schedules import Clock
 
 router = APIRouter(tags=["schedules"], route_class=ExactRoute)
-log = logging.getLogger(__name__)
 
-TEMPORAL_SECONDS = 4
+TIMES_SHOWN = 10
 
 
 @router.post("/schedules", status_code=201)
@@ -37,21 +26,9 @@ async def create_schedule(new: NewSchedule, caller: Caller, backend: Services) -
     """Start `run` at set times, as the caller. Only the caller and admins see the schedule.
 
     `run` is checked now, and again at each firing against the agent of that day. Its `metadata`
-    gains `schedule` and `due_at`, unless it has them. Times that Temporal itself misses by more
-    than `catch_up` leave no firing, and are counted only in Temporal's UI.
+    gains `schedule` and `due_at`, unless it has them.
     """
-    row = await schedules.create(backend.database, caller, new)
-    try:
-        await _activate(backend, caller, row)
-        if (created := await _view(backend, row)).next_times == []:
-            raise Invalid(f"The time `{row.cron}` never comes.")
-    except (Invalid, HTTPException):
-        with suppress(HTTPException):  # A clock with no row starts nothing.
-            async with _clock(backend, row) as clock:
-                await clock.remove()
-        await schedules.delete(backend.database, caller, row)
-        raise
-    return created
+    return await _view(backend, await schedules.create(backend.database, caller, new))
 
 
 @router.get("/schedules")
@@ -79,19 +56,14 @@ async def get_schedule(id: Id, caller: Caller, backend: Services) -> views.Sched
 async def pause_schedule(id: Id, caller: Caller, backend: Services) -> views.Schedule:
     """The clock starts no more runs. Those under way carry on."""
     row = await schedules.get(backend.pool, caller, id)
-    await schedules.set_paused(backend.database, caller, row, True)
-    with suppress(HTTPException):  # The row is enough: a firing looks at it.
-        async with _clock(backend, row) as clock:
-            await clock.stop()
-    return await _view(backend, row)
+    return await _view(backend, await schedules.set_paused(backend.database, caller, row.id, True))
 
 
 @router.post("/schedules/{id}/resume")
 async def resume_schedule(id: Id, caller: Caller, backend: Services) -> views.Schedule:
     """Times that passed while it was paused are not made up for."""
     row = await schedules.get(backend.pool, caller, id)
-    await _activate(backend, caller, row)
-    return await _view(backend, row)
+    return await _view(backend, await schedules.set_paused(backend.database, caller, row.id, False))
 
 
 @router.post("/schedules/{id}/trigger", status_code=201)
@@ -117,39 +89,15 @@ async def trigger_schedule(
 async def delete_schedule(id: Id, caller: Caller, backend: Services) -> None:
     """Its input and its firings go too. Its runs stay."""
     row = await schedules.get(backend.pool, caller, id)
-    await schedules.set_paused(backend.database, caller, row, True)
-    async with _clock(backend, row) as clock:
-        await clock.remove()
     await schedules.delete(backend.database, caller, row)
 
 
-async def _activate(backend: Backend, caller: Principal, row: ScheduleRow) -> None:
-    _, task_queue = await definitions.current(backend.pool, row.run["agent"])
-    async with _clock(backend, row) as clock:
-        await clock.start(task_queue)
-    await schedules.set_paused(backend.database, caller, row, False)
-
-
 async def _view(backend: Backend, row: ScheduleRow) -> views.Schedule:
-    next_times: list[datetime] | None = [] if row.paused else None
-    if not row.paused:
-        with suppress(HTTPException):
-            async with _clock(backend, row) as clock:
-                next_times = await clock.next_times()
-    status: Literal["active", "paused", "unauthorized"] = "paused" if next_times == [] else "active"
+    times = () if row.paused else row.times_after(datetime.now(UTC))
+    next_times = list(islice(times, TIMES_SHOWN))
+    status: Literal["active", "paused", "unauthorized"] = "paused" if row.paused else "active"
     creator = await principals.find(backend.pool, row.principal)
     if not (creator and creator.can("run")):
         status = "unauthorized"
     recent = await schedules.firings(backend.pool, row)
     return views.Schedule(**vars(row), status=status, next_times=next_times, firings=recent)
-
-
-@asynccontextmanager
-async def _clock(backend: Backend, row: ScheduleRow) -> AsyncIterator[Clock]:
-    try:
-        async with asyncio.timeout(TEMPORAL_SECONDS):
-            yield Clock(await backend.dispatcher.client(), row)
-    except (TemporalUnreachable, RPCError, TimeoutError) as error:
-        log.warning("Cannot reach the clock of %s: %r", row.id, error)
-        detail = "Temporal does not answer. Try again."
-        raise HTTPException(503, detail, {"Retry-After": "1"}) from None

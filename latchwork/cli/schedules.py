@@ -129,7 +129,7 @@ def _print(schedule: "Schedule", as_json: bool) -> None:
     if as_json:
         print_json(schedule)
         return
-    times = [_moment(each, schedule) for each in (schedule.next_times or ())[:_TIMES_SHOWN]]
+    times = [_moment(each, schedule) for each in schedule.next_times[:_TIMES_SHOWN]]
     facts = {
         "schedule": f"{schedule.name} ({schedule.id})",
         "status": schedule.status,
@@ -138,7 +138,7 @@ def _print(schedule: "Schedule", as_json: bool) -> None:
         "when": _rhythm(schedule),
         "overlap": schedule.overlap,
         "catch-up": _duration(schedule.catch_up),
-        "next": "Temporal does not answer." if schedule.next_times is None else ", ".join(times),
+        "next": ", ".join(times),
     }
     for name, value in facts.items():
         if value:

@@ -1,24 +1,37 @@
 """A schedule's firings. Each is recorded once, in the transaction that starts its run."""
 
+import logging
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from pydantic import ValidationError
 
 from latchwork import views
-from latchwork.store import principals, starting
+from latchwork.store import principals, schedules, starting
 from latchwork.store.database import Connection, Database
 from latchwork.store.errors import NotFound, RequestError
 from latchwork.store.schedules import FIRINGS_SHOWN, ScheduleRow
 from latchwork.store.starting import NewRun
-from latchwork.store.unit import select
 from latchwork.text import clean, digest
+
+POLL_SECONDS = 0.5
+log = logging.getLogger(__name__)
+
+# Any queue's workers take a schedule whose agent is gone, so that its refusals are on record.
+# Nothing fires until the database has been checked for a restore, which takes `next_at` back.
+_DUE = """
+    select id from schedules where next_at <= now()
+    and not exists (select from agents where name = run->>'agent' and task_queue <> $1)
+    and not exists (select from upkeep where evidence is not null
+                    or (copy, booted_at) <> (this_copy(), pg_postmaster_start_time()))
+    order by next_at
+"""
 
 
 @dataclass(frozen=True)
 class Fire:
-    """All that Temporal knows of a firing."""
+    """The firing of a leftover Temporal Schedule."""
 
     __stored_as__ = "Fire"
 
@@ -31,39 +44,74 @@ class _NoRun(Exception):
         self.outcome, self.detail = outcome, detail
 
 
-async def by_clock(database: Database, fire: Fire) -> views.Firing | None:
-    """None if the schedule has been deleted."""
-    async with database.transaction() as connection:
-        if not (schedule := await _lock(connection, fire.schedule)):
-            return None
-        key = f"clock:{fire.due_at.timestamp()}"
-        return await _fire(connection, schedule, key, fire.due_at, None)
+async def fire_due(database: Database, task_queue: str) -> None:
+    """Fire the schedules whose time has come. Any number of workers may do so at once.
+
+    Args:
+        database: The database.
+        task_queue: Only the schedules of this queue's agents fire.
+
+    Raises:
+        ExceptionGroup: Some could not be fired. They do not hold up the others, and stay due.
+    """
+    errors = []
+    for (schedule_id,) in await database.pool.fetch(_DUE, task_queue):
+        try:
+            async with database.transaction() as connection:
+                if schedule := await schedules.lock(connection, schedule_id):
+                    await _catch_up(connection, schedule)
+        except Exception as error:
+            errors.append(error)
+    if errors:
+        raise ExceptionGroup("Some schedules did not fire", errors)
 
 
 async def by_hand(database: Database, schedule_id: str, by: str, key: str) -> views.Firing:
     async with database.transaction() as connection:
-        if not (schedule := await _lock(connection, schedule_id)):
+        if not (schedule := await schedules.lock(connection, schedule_id)):
             raise NotFound(f"There is no schedule {schedule_id}.")
         now = await connection.fetchval("select clock_timestamp()")
         return await _fire(connection, schedule, f"hand:{by}:{digest(key)}", now, by)
 
 
-async def _lock(connection: Connection, schedule_id: str) -> ScheduleRow | None:
-    found = await select(connection, ScheduleRow, "id = $1 for no key update", schedule_id)
-    return next(iter(found), None)
+async def _catch_up(connection: Connection, schedule: ScheduleRow) -> None:
+    """Start at most one run for the times that have come, and move `next_at` past them all."""
+    [(now, restored_at)] = await connection.fetch(
+        "select clock_timestamp(), (select restored_at from upkeep)"
+    )
+
+    async def settle(until: datetime, missed: str | None = None) -> None:
+        """If the next time has come by `until`, record it, with or without a run, and move on."""
+        if (due_at := schedule.next_at) and due_at <= until:
+            key = f"clock:{due_at.timestamp()}"
+            firing = await _fire(connection, schedule, key, due_at, None, missed)
+            if firing.outcome in ("refused", "missed"):
+                log.warning("A firing of %s was %s.", schedule.id, firing.outcome)
+            await schedules.go_on_after(connection, schedule, until if missed else due_at)
+
+    if restored_at:
+        await settle(restored_at, "The database was restored, so it may have fired already.")
+    too_late = f"It was too late, since `catch_up` is {schedule.catch_up} s."
+    await settle(now - timedelta(seconds=schedule.catch_up), too_late)
+    await settle(now)
+    await settle(now, "It was late, and one firing catches up for all that are.")
 
 
 async def _fire(
-    connection: Connection, schedule: ScheduleRow, key: str, due_at: datetime, by: str | None
+    connection: Connection,
+    schedule: ScheduleRow,
+    key: str,
+    due_at: datetime,
+    by: str | None,
+    missed: str | None = None,
 ) -> views.Firing:
     sql = "select * from firings where schedule = $1 and key = $2"
     if earlier := await connection.fetchrow(sql, schedule.id, key):
         return views.Firing(**earlier)
-    run, outcome, detail = None, "started", None
+    run, outcome, detail = None, "missed", missed
     try:
-        if by is None:
-            await _require_timely(connection, schedule, due_at)
-        run = await _start(connection, schedule, due_at)
+        if not missed:
+            run, outcome = await _start(connection, schedule, due_at), "started"
     except _NoRun as reason:
         outcome, detail = reason.outcome, clean(reason.detail)
     # Those that started a run are kept, since they are what stops a second one.
@@ -77,21 +125,6 @@ async def _fire(
         *(schedule.id, key, due_at, by, outcome, detail, run, FIRINGS_SHOWN),
     )
     return views.Firing(**record)
-
-
-async def _require_timely(connection: Connection, schedule: ScheduleRow, due_at: datetime) -> None:
-    """Firings queue up while no worker runs. One of them is enough to catch up."""
-    if schedule.paused:
-        raise _NoRun("skipped", "The schedule was paused.")
-    late = (await connection.fetchval("select clock_timestamp()") - due_at).total_seconds()
-    if late > schedule.catch_up:
-        raise _NoRun("missed", f"It was {late:.0f} s late, and `catch_up` is {schedule.catch_up}.")
-    if covering := await connection.fetchval(
-        """select run from (select * from firings where schedule = $1 and outcome = 'started'
-                            order by number desc limit 1) as last where fired_at > $2""",
-        *(schedule.id, due_at),
-    ):
-        raise _NoRun("missed", f"It was late, and {covering} has started since it was due.")
 
 
 async def _start(connection: Connection, schedule: ScheduleRow, due_at: datetime) -> str:

@@ -1,8 +1,11 @@
-"""Schedules: what to start, as whom and when. Temporal is only their clock."""
+"""Schedules: what to start, as whom and when. `firings.py` starts those that are due."""
 
+import logging
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
+from itertools import count
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
@@ -10,21 +13,21 @@ from pydantic import BaseModel, Field, field_validator, model_validator
 from latchwork import views
 from latchwork.decimals import exact_numbers
 from latchwork.redaction import mask
-from latchwork.store import audit, definitions, starting
+from latchwork.store import audit, cron, definitions, starting
 from latchwork.store.database import Connection, Database, Queryable
-from latchwork.store.errors import Conflict, NotFound
+from latchwork.store.errors import Conflict, Invalid, NotFound
 from latchwork.store.principals import Principal
 from latchwork.store.rows import Row, new_id
 from latchwork.store.starting import NewRun
-from latchwork.store.unit import build
+from latchwork.store.unit import build, select
 from latchwork.text import jsonable
 
 FIRINGS_SHOWN = 20
 
 _YEAR = 366 * 24 * 3600
-# Temporal also takes a zone or a comment in the line, which would bypass the other fields.
 _CRON = r"@(hourly|daily|weekly|monthly|yearly)|[\w*/,-]+( [\w*/,-]+){4}"
 _VISIBLE = "('admin' = any($2) or (principal = $1 and 'run' = any($2)))"
+log = logging.getLogger(__name__)
 
 
 class NewSchedule(BaseModel, extra="forbid"):
@@ -52,7 +55,6 @@ class NewSchedule(BaseModel, extra="forbid"):
     @field_validator("time_zone")
     @classmethod
     def _named_zone(cls, zone: str) -> str:
-        # Temporal takes `Local` for the zone of whichever server it happens to run on.
         if zone == "Local" or not re.fullmatch(r"[A-Z][\w+/-]{0,63}", zone, re.ASCII):
             raise ValueError("give an IANA name, such as Europe/Berlin")
         return zone
@@ -82,10 +84,35 @@ class ScheduleRow(Row):
     catch_up: int
     paused: bool
     created_at: datetime
+    next_at: datetime | None = None
+
+    def times_after(self, after: datetime) -> Iterator[datetime]:
+        """Return the schedule's times in order, whether or not it is paused.
+
+        Args:
+            after: Only later times are given.
+        """
+        if not (every := self.every):
+            return cron.times_after(self.cron or "", self.time_zone, after)
+        start = int(self.created_at.timestamp())
+        passed = (int(after.timestamp()) - start) // every
+        return (datetime.fromtimestamp(start + n * every, UTC) for n in count(passed + 1))
+
+    def time_after(self, after: datetime) -> datetime:
+        """Return the first of those times.
+
+        Args:
+            after: The time is later than this.
+
+        Raises:
+            Invalid: There is none.
+        """
+        if (time := next(self.times_after(after), None)) is None:
+            raise Invalid(f"The time `{self.cron}` never comes.")
+        return time
 
 
 async def create(database: Database, principal: Principal, new: NewSchedule) -> ScheduleRow:
-    """It is paused until its clock has been set."""
     principal.require("run", "Creating a schedule")
     name = new.name or new.run.agent
     async with database.transaction() as connection:
@@ -93,7 +120,7 @@ async def create(database: Database, principal: Principal, new: NewSchedule) -> 
         record = await connection.fetchrow(
             """insert into schedules
                    (id, name, principal, run, cron, every, time_zone, overlap, catch_up, paused)
-               values ($1, $2, $3, $4, $5, $6, $7, $8, $9, true)
+               values ($1, $2, $3, $4, $5, $6, $7, $8, $9, false)
                on conflict (principal, name) do nothing returning *""",
             *(new_id("sch"), name, principal.name, await _storable(connection, new.run)),
             *(new.cron, new.every, new.time_zone, new.overlap, new.catch_up),
@@ -103,8 +130,11 @@ async def create(database: Database, principal: Principal, new: NewSchedule) -> 
                 f"{principal.name} already has a schedule named {name}. "
                 "Delete it, or give this one another name."
             )
-        await _audit(connection, record["id"], "created", principal, agent=new.run.agent)
-    return build(ScheduleRow, record)
+        row = build(ScheduleRow, record)
+        await go_on_after(connection, row, row.created_at)
+        await _audit(connection, row.id, "created", principal, agent=new.run.agent)
+        await _audit(connection, row.id, "activated", principal)
+    return row
 
 
 async def get(db: Queryable, principal: Principal, id_or_name: str) -> ScheduleRow:
@@ -127,12 +157,95 @@ async def listing(db: Queryable, principal: Principal, after: int, limit: int) -
     return [build(ScheduleRow, record) for record in records]
 
 
-async def set_paused(database: Database, by: Principal, row: ScheduleRow, paused: bool) -> None:
+async def lock(connection: Connection, schedule_id: str) -> ScheduleRow | None:
+    """Return a schedule, unless it was deleted, and keep it from changing or firing meanwhile.
+
+    Args:
+        connection: It must be in a transaction.
+        schedule_id: The schedule's id.
+    """
+    found = await select(connection, ScheduleRow, "id = $1 for no key update", schedule_id)
+    return next(iter(found), None)
+
+
+async def go_on_after(connection: Connection, row: ScheduleRow, after: datetime | None) -> None:
+    """Set the time at which a schedule fires next.
+
+    Args:
+        connection: It must hold the schedule's lock.
+        row: The schedule, which is changed too.
+        after: It fires at its first time after this. None pauses it.
+    """
+    row.paused, row.next_at = after is None, after and row.time_after(after)
+    sql = "update schedules set paused = $2, next_at = $3 where id = $1"
+    await connection.execute(sql, row.id, row.paused, row.next_at)
+
+
+async def set_paused(
+    database: Database, by: Principal, schedule_id: str, paused: bool
+) -> ScheduleRow:
+    """Pause a schedule, or resume it from now, and return it.
+
+    Args:
+        database: The database.
+        by: Who asks.
+        schedule_id: The schedule's id.
+        paused: What it is to be.
+    """
     async with database.transaction() as connection:
-        sql = "update schedules set paused = $2 where id = $1 and paused <> $2 returning true"
-        if await connection.fetchval(sql, row.id, paused):
+        if not (row := await lock(connection, schedule_id)):
+            raise NotFound(f"There is no schedule {schedule_id}.")
+        if row.paused != paused:
+            now = await connection.fetchval("select clock_timestamp()")
+            await go_on_after(connection, row, None if paused else now)
             await _audit(connection, row.id, "paused" if paused else "activated", by)
-    row.paused = paused
+    return row
+
+
+async def still_in_temporal(db: Queryable) -> list[str]:
+    """Return the ids of the first release's schedules whose Temporal Schedules may still exist.
+
+    Args:
+        db: The database.
+    """
+    return [each for (each,) in await db.fetch("select id from schedules where in_temporal")]
+
+
+async def adopt(database: Database, schedule_id: str, *, paused: bool) -> None:
+    """Let a schedule go on from where its Temporal Schedule left off. This can be repeated.
+
+    Args:
+        database: The database.
+        schedule_id: The schedule's id.
+        paused: Whether Temporal had stopped firing it.
+    """
+    async with database.transaction() as connection:
+        if not (row := await lock(connection, schedule_id)) or row.paused or row.next_at:
+            return
+        # Its audit chain says when it was last resumed. Earlier times are not made up for.
+        since = await connection.fetchval(
+            """select greatest($2, (select max(at) from audit where chain = 'schedule:' || $1), (
+                   select max(due_at) from firings
+                   where schedule = $1 and triggered_by is null and due_at <= now()))""",
+            *(row.id, row.created_at),
+        )
+        try:
+            await go_on_after(connection, row, None if paused else since)
+        except Invalid as fault:
+            log.error("The schedule %s is paused. %s", row.id, fault)
+            await go_on_after(connection, row, None)
+        if row.paused:
+            await audit.append(connection, f"schedule:{row.id}", "schedule.paused", None)
+
+
+async def mark_gone_from_temporal(db: Queryable, schedule_id: str) -> None:
+    """Record that a schedule's Temporal Schedule no longer exists.
+
+    Args:
+        db: The database.
+        schedule_id: The schedule's id.
+    """
+    await db.execute("update schedules set in_temporal = false where id = $1", schedule_id)
 
 
 async def delete(database: Database, by: Principal, row: ScheduleRow) -> None:

@@ -118,7 +118,7 @@ async def test_temporal_goes_away_and_comes_back(site, servers, how):
             accepted = await site.client.start("echo", "Later.")
             cancelled = await site.client.cancel((await site.client.start("awaiting", "no")).id)
             schedule = {"run": {"agent": "echo", "input": "Hi"}, "every": 3600}
-            assert "Temporal" in problem(await site.http.post("/v1/schedules", json=schedule), 503)
+            assert (await site.http.post("/v1/schedules", json=schedule)).status_code == 201
 
         await site.until_ready()
         assert await site.output_of(accepted) == "Later."

@@ -8,7 +8,7 @@ from latchwork import Agent, Scripted, use
 from latchwork.store import scrubbing, ties
 from tests.erasure.canaries import ECHO
 from tests.erasure.catalogue import refusal, sightings, until_someone_waits
-from tests.runtime.plans import Hold, follower, plan, until, until_step
+from tests.runtime.plans import Hold, follower, plan, until_step
 from tests.runtime.shop import break_down, refund
 
 RECALL = Agent("recall", Scripted(lambda it: " ".join(m.text for m in it.messages[::2])))
@@ -166,23 +166,15 @@ async def test_who_may_erase_whose(latchwork):
     assert (last.event, last.actor, last.detail) == ("run.erased", "ann", {"by": "thread"})
 
 
-async def test_a_threads_schedule_goes_with_its_clock(latchwork):
+async def test_a_threads_schedule_goes_with_it(latchwork):
     client = latchwork.client
     await latchwork.serve(ECHO)
     gone, kept = [
         await client.create_schedule("echo", "Hi.", cron="@yearly", name=name, thread=name)
         for name in ("gone", "kept")
     ]
-    temporal = await (await latchwork.backend()).dispatcher.client()
 
     assert (await client.erase(thread="gone")).schedules == [gone.id]
 
     assert [each.id for each in await client.schedules()] == [kept.id]
     assert (await client.audit(f"schedule:{gone.id}"))[-1].event == "schedule.erased"
-    await client.delete_schedule(kept.id)
-
-    async def has_no_clock():
-        looks = [temporal.get_schedule_handle(gone.id).describe()]
-        return isinstance((await asyncio.gather(*looks, return_exceptions=True))[0], Exception)
-
-    await until(has_no_clock)

@@ -4,8 +4,9 @@ import json
 from contextlib import ExitStack
 
 import pytest
+from temporalio.service import RPCError, RPCStatusCode
 
-from tests.release.api import ENDED
+from tests.release.api import ENDED, until
 from tests.release.comparing import assert_all_kept, assert_kept
 from tests.release.releases import RELEASES
 from tests.release.replaying import agents_of, verdict, write_export
@@ -19,6 +20,8 @@ def pytest_generate_tests(metafunc):
     """Each release is loaded once, for all the tests, and has cases of its own."""
     if "case" in metafunc.fixturenames:
         cases = [(release, case) for release in RELEASES for case in release.facts("upgrade")]
+        # This case triggers a Temporal Schedule, and those are now deleted. A test below has it.
+        cases = [(release, case) for release, case in cases if case != "fire a schedule"]
         metafunc.parametrize(("release", "case"), cases, ids=str)
     else:
         metafunc.parametrize("release", RELEASES, ids=str)
@@ -57,6 +60,25 @@ def test_it_goes_as_it_would_have_under_the_release(release, case, upgraded):
     facts = release.program("after").CASES[case](upgraded)
 
     assert_kept(release, "upgrade", {case: facts})
+
+
+def test_schedules_outlive_their_temporal_schedules(release, upgraded):
+    api, site = upgraded.api, upgraded.site
+    yearly = api.get("/schedules/yearly")
+
+    def is_deleted():
+        try:
+            site.call(site.temporal().get_schedule_handle(yearly["id"]).describe)
+        except RPCError as error:
+            return error.status is RPCStatusCode.NOT_FOUND
+        return False
+
+    until(is_deleted)
+
+    statuses = [api.get(f"/schedules/{name}")["status"] for name in ("yearly", "paused")]
+    assert statuses == ["active", "paused"]
+    assert api.post("/schedules/paused/resume")["status"] == "active"
+    assert api.get("/schedules/yearly")["next_times"][0].endswith("-07-01T09:00:00Z")
 
 
 def test_a_run_left_waiting_is_approved_and_finishes(release, upgraded):

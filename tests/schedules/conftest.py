@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from latchwork import Agent, Scripted, tool, use
+from latchwork.store import firings
 
 
 @tool.irreversible
@@ -17,11 +18,7 @@ PAYER = Agent("payer", Scripted([use("pay"), "Done."]), tools=[pay])
 
 @pytest.fixture(autouse=True)
 async def served(latchwork):
-    """Temporal outlasts the test, so its clocks are removed."""
     await latchwork.serve(ECHO, PAYER)
-    yield
-    for schedule in await latchwork.client.schedules():
-        await latchwork.client.delete_schedule(schedule.id)
 
 
 @pytest.fixture
@@ -30,8 +27,17 @@ async def ann(latchwork):
 
 
 @pytest.fixture
-async def temporal(latchwork):
-    return await (await latchwork.backend()).dispatcher.client()
+def fire(latchwork):
+    async def at(schedule, due_at=None):
+        """Make a schedule due, race the worker to fire it, and return its last firing."""
+        database = (await latchwork.backend()).database
+        sql = "update schedules set next_at = coalesce($2, now()) where id = $1 and not paused"
+        await database.pool.execute(sql, schedule.id, due_at)
+        queue = latchwork.settings.task_queue
+        await asyncio.gather(*(firings.fire_due(database, queue) for _ in range(3)))
+        return next(iter((await latchwork.client.schedule(schedule.id)).firings), None)
+
+    return at
 
 
 @pytest.fixture

@@ -1,60 +1,34 @@
 """What happens when a schedule's time comes."""
 
-import asyncio
 import shutil
 from datetime import UTC, datetime, timedelta
 from importlib.resources import files
 from zoneinfo import ZoneInfo
 
 import pytest
-from temporalio.client import ScheduleBackfill
 
 from latchwork import ApiError
 from latchwork.examples import digest
-from latchwork.store import firings
+from latchwork.store import restores
 from latchwork.store.schedules import FIRINGS_SHOWN
 from tests.schedules.conftest import PAYER
-
-
-@pytest.fixture
-def fire(latchwork):
-    """Does what a firing's activity does."""
-
-    async def at(schedule, due_at=None):
-        database = (await latchwork.backend()).database
-        return await firings.by_clock(
-            database, firings.Fire(schedule.id, due_at or datetime.now(UTC))
-        )
-
-    return at
 
 
 async def runs_of(client):
     return [run async for run in client.runs()][::-1]
 
 
-async def test_each_firing_starts_one_run_and_temporal_learns_no_content(ann, temporal, fired):
-    private = {"name": "private-name", "user": "private-user", "metadata": {"a": "private-note"}}
-    schedule = await ann.create_schedule(
-        "echo", "private-text", every=1, overlap="allow", **private
-    )
+async def test_each_firing_starts_one_run(ann, fired):
+    schedule = await ann.create_schedule("echo", "Hi.", every=1, overlap="allow")
     await fired(2, schedule)
     await ann.pause_schedule(schedule.id)
 
     started = [each for each in await fired(2, schedule) if each.run]
     assert [run.id for run in await runs_of(ann)] == [each.run for each in started]
-    assert (await ann.wait(started[0].run)).output == "private-text"
-    described = await temporal.get_schedule_handle(schedule.id).describe()
-    [first, *_] = described.info.recent_actions
-    assert first.scheduled_at in [each.due_at for each in await fired(2, schedule)]
-    firing = temporal.get_workflow_handle(first.action.workflow_id)
-    await firing.result()
-    known = [described.raw_description, *(await firing.fetch_history()).events]
-    everything = b"".join(each.SerializeToString() for each in known)
-    assert (schedule.id.encode() in everything, b"private" in everything) == (True, False)
+    assert (await ann.wait(started[0].run)).output == "Hi."
 
 
-async def test_the_weekly_digest_runs_weekly(latchwork, ann, temporal, fired, tmp_path):
+async def test_the_weekly_digest_runs_weekly(latchwork, ann, fire, tmp_path):
     notes = shutil.copytree(
         files("latchwork.examples.weekly_digest") / "sample_notes", tmp_path / "n"
     )
@@ -66,14 +40,9 @@ async def test_the_weekly_digest_runs_weekly(latchwork, ann, temporal, fired, tm
     assert {(each.weekday(), each.hour) for each in mondays} == {(0, 9)}
     assert mondays[1] - mondays[0] == timedelta(weeks=1)
 
-    # Temporal acts as if the first of those times had come.
-    minute, monday = timedelta(minutes=1), schedule.next_times[0]
-    await temporal.get_schedule_handle(schedule.id).backfill(
-        ScheduleBackfill(monday - minute, monday + minute)
-    )
+    firing = await fire(schedule)
 
-    [firing] = await fired(1, schedule)
-    assert (firing.due_at, (await ann.wait(firing.run)).status) == (monday, "waiting")
+    assert (await ann.wait(firing.run)).status == "waiting"
     await latchwork.client.approve((await ann.approvals())[0].id)
     assert (await ann.wait(firing.run)).status == "succeeded"
     assert any(each.read_text().startswith("# Weekly digest") for each in notes.rglob("*.md"))
@@ -83,7 +52,7 @@ async def test_a_firing_that_is_tried_again_starts_no_second_run(ann, fire):
     schedule = await ann.create_schedule("echo", "Hi.", cron="@yearly", overlap="allow")
     due_at = datetime.now(UTC)
 
-    attempts = await asyncio.gather(*(fire(schedule, due_at) for _ in range(5)))
+    attempts = [await fire(schedule, due_at) for _ in range(5)]
 
     [run] = await runs_of(ann)
     assert [each.run for each in attempts] == [run.id] * 5
@@ -107,24 +76,29 @@ async def test_a_run_that_has_not_ended_holds_back_the_next(ann, fire):
 
 
 async def test_after_an_outage_one_run_catches_up_if_it_is_not_too_late(ann, fire):
-    schedule = await ann.create_schedule("echo", "Hi.", cron="@yearly", overlap="allow")
-    now = datetime.now(UTC)
+    schedule = await ann.create_schedule("echo", "Hi.", every=7200, overlap="allow", catch_up=18000)
+    start, hour = schedule.created_at.replace(microsecond=0), timedelta(hours=1)
 
-    queued = [await fire(schedule, now - timedelta(hours=ago)) for ago in (7, 5, 3, 1)]
+    await fire(schedule, start - 12 * hour)
 
-    assert [each.outcome for each in queued] == ["missed", "started", "missed", "missed"]
-    assert "`catch_up` is 21600" in queued[0].detail
-    assert queued[1].run in queued[2].detail
-    assert (await fire(schedule)).outcome == "started"
+    found = (await ann.schedule("echo")).firings[::-1]
+    assert [(each.outcome, (start - each.due_at) / hour) for each in found] == [
+        ("missed", 12),
+        ("started", 4),
+        ("missed", 2),
+    ]
+    assert "`catch_up` is 18000" in found[0].detail
+    assert len(await runs_of(ann)) == 1
 
 
-async def test_a_queued_firing_heeds_a_pause_and_a_deletion(ann, fire):
+async def test_a_time_before_a_restore_does_not_fire_again(latchwork, ann, fire):
     schedule = await ann.create_schedule("echo", "Hi.", cron="@yearly")
+    await restores.declare((await latchwork.backend()).database, "a test says so")
 
-    await ann.pause_schedule("echo")
-    assert (await fire(schedule)).outcome == "skipped"
-    await ann.delete_schedule("echo")
-    assert (await fire(schedule), await runs_of(ann)) == (None, [])
+    firing = await fire(schedule, schedule.created_at)
+
+    assert (firing.outcome, await runs_of(ann)) == ("missed", [])
+    assert (await fire(schedule)).outcome == "started"
 
 
 async def test_a_revoked_creator_or_a_lost_agent_starts_nothing_and_says_so(latchwork, ann, fire):

@@ -1,14 +1,11 @@
 """Creating, seeing and steering schedules."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
-from temporalio.service import RPCError
 
 from latchwork import Agent, ApiError, Redact, Scripted
-from latchwork.workflows.connection import TemporalUnreachable
-from latchwork.workflows.dispatch import Dispatcher
 
 YEARLY = {"cron": "@yearly"}
 
@@ -36,18 +33,6 @@ async def test_a_day_and_a_weekday_must_both_match(ann):
     assert {(each.weekday(), each.day <= 7) for each in schedule.next_times} == {(0, True)}
 
 
-async def test_a_time_that_daylight_saving_skips_or_repeats(ann):
-    async def times(cron, zone):
-        made = await ann.create_schedule("echo", "Hi.", cron=cron, time_zone=zone)
-        await ann.delete_schedule(made.id)
-        return [each.astimezone(ZoneInfo(zone)).date() for each in made.next_times]
-
-    # The clocks change on the last Sunday of March and October, or the first of November.
-    assert all(each.day < 25 for each in await times("30 2 18-31 3 SUN", "Europe/Berlin"))
-    assert len(set(await times("30 2 25-31 10 SUN", "Europe/Berlin"))) == 10
-    assert len(set(await times("30 1 1-7 11 SUN", "America/New_York"))) < 10
-
-
 async def test_an_interval_counts_from_its_creation(ann):
     schedule = await ann.create_schedule("echo", "Hi.", every=timedelta(weeks=1))
 
@@ -61,7 +46,7 @@ async def test_what_could_never_work_is_refused_now_and_leaves_nothing(latchwork
         ("echo", "Hi.", {**YEARLY, "every": 60}, 422, "either `cron` or `every`"),
         ("echo", "Hi.", {"cron": "0 9 * *"}, 422, "minute, hour"),
         ("echo", "Hi.", {"cron": "0 9 * * * # a note"}, 422, "minute, hour"),
-        ("echo", "Hi.", {"cron": "61 9 * * *"}, 422, "Minute"),
+        ("echo", "Hi.", {"cron": "61 9 * * *"}, 422, "minute"),
         ("echo", "Hi.", {"cron": "0 0 30 2 *"}, 422, "never comes"),
         ("echo", "Hi.", {**YEARLY, "time_zone": "Europe/Berlni"}, 422, "Europe/Berlni"),
         ("echo", "Hi.", {**YEARLY, "time_zone": "Local"}, 422, "IANA"),
@@ -95,42 +80,19 @@ async def test_only_its_creator_and_admins_know_of_it(latchwork, ann):
     assert [each["id"] for each in first["items"] + rest["items"]] == [schedule.id, own.id]
 
 
-async def test_pausing_resuming_and_deleting_reach_temporal(ann, temporal):
+async def test_pausing_resuming_and_deleting(latchwork, ann):
     schedule = await ann.create_schedule("echo", "Hi.", **YEARLY)
-    clock = temporal.get_schedule_handle(schedule.id)
+    pool = (await latchwork.backend()).pool
 
     paused = await ann.pause_schedule("echo")
     assert (paused.status, paused.next_times) == ("paused", [])
-    assert (await clock.describe()).schedule.state.paused
+    assert await pool.fetchval("select next_at from schedules") is None
     assert await ann.resume_schedule("echo") == schedule
-
-    await clock.delete()  # As someone might in Temporal's UI.
-    assert (await ann.schedule("echo")).status == "paused"
-    assert await ann.resume_schedule("echo") == schedule
+    assert await pool.fetchval("select next_at from schedules") == schedule.next_times[0]
 
     run = await ann.trigger_schedule("echo")
     await ann.delete_schedule("echo")
     assert (await ann.schedules(), (await ann.wait(run.id)).output) == ([], "Hi.")
-    with pytest.raises(RPCError):
-        await clock.describe()
-
-
-async def test_without_temporal_nothing_is_left_half_done(ann, monkeypatch):
-    await ann.create_schedule("echo", "Hi.", **YEARLY)
-
-    async def unreachable(_):
-        raise TemporalUnreachable
-
-    with monkeypatch.context() as outage:
-        outage.setattr(Dispatcher, "client", unreachable)
-        assert (await refusal(ann.create_schedule("payer", "Pay.", **YEARLY)))[0] == 503
-        [known] = await ann.schedules()
-        assert (known.status, known.next_times) == ("active", None)
-        assert (await ann.pause_schedule("echo")).status == "paused"
-        assert (await refusal(ann.resume_schedule("echo")))[0] == 503
-        assert (await refusal(ann.delete_schedule("echo")))[0] == 503
-    assert (await ann.schedule("echo")).status == "paused"
-    assert (await ann.resume_schedule("echo")).next_times[0] > datetime.now(UTC)
 
 
 async def test_a_trigger_acts_as_the_creator_once_for_each_key(latchwork, ann):

@@ -39,3 +39,15 @@ begin
         select from approvals where id = new.detail->>'approval' and created_at = new.created_at);
     return null;
 end $$;
+
+alter table schedules
+    -- When it fires next. It is null while the schedule is paused, and until a worker has taken
+    -- over from its Temporal Schedule.
+    add next_at timestamptz,
+    -- The first release made a Temporal Schedule for it, which has yet to be deleted.
+    add in_temporal boolean not null default true;
+
+alter table schedules alter in_temporal set default false;
+
+create index on schedules (next_at);
+create index on schedules (id) where in_temporal;
