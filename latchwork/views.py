@@ -34,12 +34,12 @@ class Stop(BaseModel):
 class Incident(BaseModel):
     run: str
     agent: str
-    status: Literal["halted", "failed", "overrunning"]
+    status: Literal["halted", "failed", "overrunning", "expired", "blocking"]
     reason: str
     detail: str | None
     created_at: datetime
-    call: str | None = Field(None, description="The call that ran on past its timeout.")
-    open: bool = Field(description="The run is still halted by it, or the call still runs.")
+    call: str | None = Field(None, description="The call that overran, or whose approval expired.")
+    open: bool = Field(description="The run is still halted or blocking, or the call still runs.")
 
 
 class Usage(BaseModel):

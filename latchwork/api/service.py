@@ -52,7 +52,7 @@ async def resume_tool(name: Id, caller: Caller, backend: Services) -> None:
 async def list_incidents(
     caller: Caller, backend: Services, cursor: Cursor = None, limit: Limit = 50
 ) -> views.Page[views.Incident]:
-    """Each time that a run which the caller may see halted or failed, newest first."""
+    """Halts, failures, overruns, expired approvals and skipped firings, newest first."""
     return await queries.incidents(backend.pool, caller, cursor or 0, limit)
 
 

@@ -58,7 +58,7 @@ def incidents(
     limit: Annotated[int, typer.Option(min=1, help="The most to list.")] = 20,
     as_json: AsJson = False,
 ) -> None:
-    """List the times that runs halted or failed or calls overran, newest first."""
+    """List halts, failures, overruns, expired approvals and skipped firings, newest first."""
 
     async def newest(client: "Client") -> list["Incident"]:
         found = []

@@ -23,7 +23,7 @@ _STATUS_STYLES = {
     **dict.fromkeys(("waiting", "pending", "halted", "stale", "unknown", "refused"), "yellow"),
     **dict.fromkeys(("unconfirmed", "overrunning", "withdrawn"), "yellow"),
     **dict.fromkeys(("failed", "error", "rejected", "expired", "cancelled", "revoked"), "red"),
-    **dict.fromkeys(("skipped", "missed", "unauthorized"), "yellow"),
+    **dict.fromkeys(("skipped", "missed", "blocking", "unauthorized"), "yellow"),
 }
 
 

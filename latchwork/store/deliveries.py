@@ -1,4 +1,4 @@
-"""Webhooks that have yet to arrive. A trigger on `steps` adds them; they hold no content."""
+"""Webhooks that have yet to arrive. A step or a skipped firing adds them, with no content."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -21,6 +21,8 @@ class Delivery:
     dry_run: bool
     reason: str | None
     detail: str | None
+    schedule: str | None
+    """The schedule that the run has kept from firing."""
     approval: dict[str, Any] | None
     definitions: list[str]
     """The digests of the definitions of the run and of its ancestors."""
@@ -38,8 +40,8 @@ async def claim(
            ), claimed as (
                update deliveries set tries = tries + 1, due_at = now() + make_interval(secs => $3)
                where id in (select id from due) returning *)
-           select claimed.id, tries, event, steps.created_at as happened_at, claimed.run, agent,
-                  thread, end_user as "user", dry_run,
+           select claimed.id, tries, event, claimed.run, claimed.schedule, agent, thread, dry_run,
+                  end_user as "user", coalesce(steps.created_at, skips.created_at) as happened_at,
                   case when kind = 'run' and steps.status <> 'succeeded' then name end as reason,
                   case when kind = 'run' then text end as detail, (
                       select to_json(approval) from (
@@ -53,8 +55,9 @@ async def claim(
                       select definition from family
                   ) as definitions
            from claimed join runs on runs.id = claimed.run
-           join steps on (steps.run, steps.number) = (claimed.run, claimed.step)
-           order by steps.created_at, steps.number""",
+           left join steps on (steps.run, steps.number) = (claimed.run, claimed.step)
+           left join skips on (skips.run, skips.schedule) = (claimed.run, claimed.schedule)
+           order by happened_at, steps.number""",
         *(task_queue, webhook, seconds, limit),
     )
     return [Delivery(**record) for record in records]

@@ -10,9 +10,10 @@ from pydantic import ValidationError
 from latchwork import views
 from latchwork.store import principals, schedules, starting
 from latchwork.store.database import Connection, Database
-from latchwork.store.errors import NotFound, RequestError
+from latchwork.store.errors import Conflict, NotFound, RequestError
 from latchwork.store.schedules import FIRINGS_SHOWN, ScheduleRow
 from latchwork.store.starting import NewRun
+from latchwork.store.sweeps import OPEN
 from latchwork.text import clean, digest
 
 POLL_SECONDS = 0.5
@@ -40,8 +41,8 @@ class Fire:
 
 
 class _NoRun(Exception):
-    def __init__(self, outcome: str, detail: str) -> None:
-        self.outcome, self.detail = outcome, detail
+    def __init__(self, outcome: str, detail: str, blocked_by: str | None = None) -> None:
+        self.outcome, self.detail, self.blocked_by = outcome, detail, blocked_by
 
 
 async def fire_due(database: Database, task_queue: str) -> None:
@@ -114,6 +115,8 @@ async def _fire(
             run, outcome = await _start(connection, schedule, due_at), "started"
     except _NoRun as reason:
         outcome, detail = reason.outcome, clean(reason.detail)
+        if reason.blocked_by and by is None:  # Whoever triggers it is told in the answer.
+            await _report_skip(connection, schedule, reason.blocked_by)
     # Those that started a run are kept, since they are what stops a second one.
     record: Any = await connection.fetchrow(
         """with forgotten as (
@@ -127,6 +130,26 @@ async def _fire(
     return views.Firing(**record)
 
 
+async def _report_skip(connection: Connection, schedule: ScheduleRow, run_id: str) -> None:
+    """Open an incident and queue its webhooks, unless this run has blocked the schedule before."""
+    await connection.execute(
+        """with skip as (
+               insert into skips (run, schedule) values ($1, $2) on conflict do nothing returning *)
+           insert into deliveries (task_queue, webhook, event, run, schedule)
+           select task_queue, webhook, $3, run, schedule from skip, subscribers($1, $3)""",
+        *(run_id, schedule.id, "schedule.skipped"),
+    )
+
+
+async def _open_run_on_thread(connection: Connection, schedule: ScheduleRow) -> str | None:
+    run_id: str | None = await connection.fetchval(
+        f"""select id from runs where principal = $1 and end_user is not distinct from $2
+            and thread = $3 and not dry_run and {OPEN} limit 1""",
+        *(schedule.principal, schedule.run.get("user"), schedule.run.get("thread")),
+    )
+    return run_id
+
+
 async def _start(connection: Connection, schedule: ScheduleRow, due_at: datetime) -> str:
     if not (creator := await principals.find(connection, schedule.principal)):
         raise _NoRun("refused", f"{schedule.principal}, who created the schedule, was revoked.")
@@ -137,12 +160,16 @@ async def _start(connection: Connection, schedule: ScheduleRow, due_at: datetime
             schedule.id,
         )
     ):
-        raise _NoRun("skipped", f"{unfinished['id']} was still {unfinished['status']}.")
+        run_id, status = unfinished
+        raise _NoRun("skipped", f"{run_id} was still {status}.", run_id)
     origin = {"schedule": schedule.id, "due_at": due_at.isoformat()}
     try:
         new = NewRun(**schedule.run | {"metadata": origin | schedule.run["metadata"]})
         async with connection.transaction():
             run_id, _ = await starting.accept(connection, creator, new)
+    except Conflict as busy:
+        blocked_by = await _open_run_on_thread(connection, schedule)
+        raise _NoRun("refused", str(busy), blocked_by) from None
     except (RequestError, ValidationError) as error:
         raise _NoRun("refused", str(error)) from None
     # No request waits to deliver it, so the next sweep does.

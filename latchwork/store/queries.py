@@ -24,8 +24,19 @@ SEES_RUN = f"""({OWN_OR_ADMIN} or exists (
     'approve' = any($2) and runs.status in ('succeeded', 'failed', 'cancelled')
     and exists (select from reviews where run = runs.id)))"""
 
-IS_INCIDENT = """(kind = 'run' and steps.status in ('halted', 'failed')
-    or kind = 'guard' and name = 'overrun')"""
+# It has `run` and `happened_at`, and is joined to `runs`.
+INCIDENTS = """(
+    select run, created_at as happened_at, turn, position, text as detail,
+           coalesce(status, 'overrunning') as state,
+           case kind when 'approval' then 'approval_expired' else name end as reason
+    from steps where kind = 'run' and status in ('halted', 'failed')
+    or kind = 'guard' and name = 'overrun' or kind = 'approval' and status = 'expired'
+    union all
+    select run, created_at, null, null,
+           format('The schedule %s did not fire, since this run had not ended.', schedule),
+           'blocking', 'schedule_skipped'
+    from skips
+) as incidents"""
 
 # The steps that are part of the conversation as its end user knows it.
 _SAID = """(kind in ('input', 'question') or steps.status = 'aside'
@@ -153,14 +164,16 @@ async def incidents(
     db: Queryable, principal: Principal, after: int, limit: int
 ) -> views.Page[views.Incident]:
     records = await db.fetch(
-        f"""select row_number() over (order by steps.created_at desc) as number, run, agent,
-                   coalesce(steps.status, 'overrunning') as status, name as reason, text as detail,
-                   steps.created_at, steps.turn || '.' || position as call,
-                   coalesce(overrunning, runs.status = 'halted' and status_since = steps.created_at)
-                   as open
-            from steps left join calls using (run, turn, position) join runs on runs.id = run
-            where {IS_INCIDENT} and {SEES_RUN}
-            order by steps.created_at desc offset $3 limit $4""",
+        f"""select row_number() over (order by happened_at desc) as number, run, agent, reason,
+                   state as status, detail, happened_at as created_at,
+                   incidents.turn || '.' || position as call,
+                   case state
+                       when 'halted' then runs.status = 'halted' and status_since = happened_at
+                       when 'overrunning' then overrunning
+                       when 'blocking' then runs.status in ('running', 'waiting', 'halted')
+                   end is true as open
+            from {INCIDENTS} left join calls using (run, turn, position) join runs on runs.id = run
+            where {SEES_RUN} order by happened_at desc offset $3 limit $4""",
         *(principal.name, list(principal.permissions), after, limit + 1),
     )
     return _page(records, limit, lambda record: views.Incident(**record))

@@ -12,7 +12,7 @@ from latchwork.machine.call import Effect
 from latchwork.store import definitions
 from latchwork.store.database import Queryable
 from latchwork.store.principals import Principal
-from latchwork.store.queries import IS_INCIDENT, SEES_RUN
+from latchwork.store.queries import INCIDENTS, SEES_RUN
 
 
 class Child(BaseModel):
@@ -74,10 +74,9 @@ async def first_step_of(db: Queryable, run_id: str, turn: int) -> int | None:
 async def incidents_by_day(db: Queryable, principal: Principal, since: date) -> Counter[date]:
     """The number of incidents in the runs that the principal may see, by day in UTC."""
     records = await db.fetch(
-        f"""select (steps.created_at at time zone 'utc')::date as day, count(*)
-            from steps join runs on runs.id = steps.run
-            where {IS_INCIDENT} and {SEES_RUN}
-            and steps.created_at >= $3::date::timestamp at time zone 'utc' group by day""",
+        f"""select (happened_at at time zone 'utc')::date as day, count(*)
+            from {INCIDENTS} join runs on runs.id = incidents.run where {SEES_RUN}
+            and happened_at >= $3::date::timestamp at time zone 'utc' group by day""",
         *(principal.name, list(principal.permissions), since),
     )
     return Counter({record["day"]: record["count"] for record in records})

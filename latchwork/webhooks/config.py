@@ -20,6 +20,7 @@ EventName = Literal[
     "run.succeeded",
     "run.failed",
     "run.cancelled",
+    "schedule.skipped",
 ]
 
 LONGEST_DELAY = 24 * 3600

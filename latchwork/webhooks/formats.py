@@ -14,6 +14,7 @@ _HEADLINES = {
     "run.succeeded": "Run succeeded",
     "run.failed": "Run failed",
     "run.cancelled": "Run cancelled",
+    "schedule.skipped": "Schedule skipped",
 }
 _SLACK_CHARACTERS = 3000
 
@@ -22,6 +23,8 @@ def standard(delivery: Delivery, console: str) -> dict[str, Any]:
     data = {name: getattr(delivery, name) for name in ("run", "agent", "thread", "user", "dry_run")}
     if delivery.approval:
         data["approval"] = delivery.approval
+    elif delivery.schedule:
+        data["schedule"] = delivery.schedule
     else:
         data |= {"reason": delivery.reason, "detail": delivery.detail}
     data["url"] = _link(delivery, console)
@@ -41,6 +44,8 @@ def slack(delivery: Delivery, console: str) -> dict[str, Any]:
             action += f" · expires {_in_local_time(approval['expires_at'])}"
         else:
             headline = f"Approval requested, and since {approval['status']}"
+    elif delivery.schedule:
+        lines = [f"The schedule {delivery.schedule} starts no run until this one has ended."]
     else:
         lines = [": ".join(filter(None, (delivery.reason, delivery.detail)))]
     return {

@@ -2,14 +2,18 @@
 
 from datetime import timedelta
 
+import pytest
 from temporalio import client
 from temporalio.service import RPCError
 
 from latchwork.workflows.schedules import FiringWorkflow
-from tests.runtime.plans import until
-from tests.schedules.conftest import ECHO, ann, fire, fired
+from tests.runtime.plans import plan, until, until_ended
+from tests.runtime.shop import Shop, refund
+from tests.schedules.conftest import ECHO, PAYER, ann, fire, fired
+from tests.webhooks.conftest import config, configure, receiver
+from tests.webhooks.test_delivery import until_nothing_is_owed
 
-__all__ = ["ann", "fire", "fired"]
+__all__ = ["ann", "config", "configure", "fire", "fired", "receiver"]
 
 
 async def leave_in_temporal(latchwork, schedule_id, *, paused=False):
@@ -65,3 +69,40 @@ async def test_a_schedule_takes_over_from_temporal_and_fires_each_time_once(latc
     assert caught_up.due_at == times[behind.id] + timedelta(hours=2)
     assert [run.id async for run in ann.runs()] == [caught_up.run]
     assert [each.status for each in await ann.schedules()] == ["active"] * 2 + ["paused"] * 2
+
+
+async def incidents(viewer):
+    return [(each.run, each.reason, each.open) async for each in viewer.incidents()]
+
+
+@pytest.mark.parametrize(
+    ("options", "format"), [({}, "standard"), ({"overlap": "allow", "thread": "t"}, "slack")]
+)
+async def test_a_skipped_firing_is_told_once_for_each_run_that_blocks_it(
+    latchwork, ann, fire, configure, receiver, options, format
+):
+    configure(ops={"events": ["schedule.skipped"], "format": format})
+    await latchwork.serve(PAYER)
+    schedule = await ann.create_schedule("payer", "Pay.", cron="@yearly", **options)
+    earlier = []
+
+    for _ in range(2):
+        run = await ann.wait((await fire(schedule)).run)
+        assert [(await fire(schedule)).run for _ in range(3)] == [None] * 3
+        told = (await receiver.next()).body.decode()
+        assert (run.id in told, schedule.id in told) == (True, True)
+        assert await incidents(ann) == [(run.id, "schedule_skipped", True), *earlier]
+        earlier = [(run.id, "schedule_skipped", False)]
+        await until_nothing_is_owed(latchwork)
+        await ann.cancel(run.id)
+        await until_ended(latchwork, run)
+
+    assert await incidents(await latchwork.client_for("bob", "run")) == []
+
+
+async def test_an_approval_that_expired_is_an_incident(latchwork):
+    run = await latchwork.run(Shop(expires=0.2).agent, plan(refund(420)))
+
+    await until_ended(latchwork, run)
+
+    assert await incidents(latchwork.client) == [(run.id, "approval_expired", False)]

@@ -20,6 +20,7 @@ KEPT = {
     "charges": "id run agent principal model stage",
     "reviews": "run verdict reviewed_by",
     "copies": "source run",
+    "skips": "run schedule",
     "outbox": "run action",
     "audit": "chain event actor detail digests hash",
     "audit_heads": "chain head",

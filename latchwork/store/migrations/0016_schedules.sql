@@ -51,3 +51,20 @@ alter table schedules alter in_temporal set default false;
 
 create index on schedules (next_at);
 create index on schedules (id) where in_temporal;
+
+-- A run that has kept a schedule from firing, and when it first did. The incident outlasts the
+-- schedule, so that is no foreign key.
+create table skips (
+    run text not null references runs,
+    schedule text not null,
+    created_at timestamptz not null default clock_timestamp(),
+    primary key (run, schedule)
+);
+
+create index on steps (created_at) where kind = 'approval' and status = 'expired';
+
+-- A delivery tells of either a step or a skip.
+alter table deliveries
+    alter step drop not null,
+    add schedule text,
+    add foreign key (run, schedule) references skips on delete cascade;
