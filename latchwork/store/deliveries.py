@@ -1,14 +1,10 @@
-"""Webhooks that have yet to arrive. A trigger on `steps` adds them; they hold no content."""
+"""Webhooks that have yet to arrive. A step or a skipped firing adds them, with no content."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from latchwork.store.database import Database, Queryable, take_turns
-
-Subscription = tuple[str, Sequence[str], Sequence[str] | None]
-"""A webhook's name, its events, and its agents if it is not for all."""
+from latchwork.store.database import Queryable
 
 
 @dataclass(frozen=True)
@@ -25,18 +21,12 @@ class Delivery:
     dry_run: bool
     reason: str | None
     detail: str | None
+    schedule: str | None
+    """The schedule that the run has kept from firing."""
     approval: dict[str, Any] | None
-
-
-async def subscribe(database: Database, task_queue: str, wanted: Iterable[Subscription]) -> None:
-    """Replace the queue's webhooks. Deliveries to one that is gone wait for it to come back."""
-    async with database.transaction() as connection:
-        await take_turns(connection, "webhooks", task_queue)
-        await connection.execute("delete from webhooks where task_queue = $1", task_queue)
-        await connection.executemany(
-            "insert into webhooks (task_queue, name, events, agents) values ($1, $2, $3, $4)",
-            [(task_queue, *each) for each in wanted],
-        )
+    definitions: list[str]
+    """The digests of the definitions of the run and of its ancestors."""
+    salt: str = field(repr=False)
 
 
 async def claim(
@@ -50,17 +40,24 @@ async def claim(
            ), claimed as (
                update deliveries set tries = tries + 1, due_at = now() + make_interval(secs => $3)
                where id in (select id from due) returning *)
-           select claimed.id, tries, event, steps.created_at as happened_at, claimed.run, agent,
-                  thread, end_user as "user", dry_run,
+           select claimed.id, tries, event, claimed.run, claimed.schedule, agent, thread, dry_run,
+                  end_user as "user", coalesce(steps.created_at, skips.created_at) as happened_at,
                   case when kind = 'run' and steps.status <> 'succeeded' then name end as reason,
                   case when kind = 'run' then text end as detail, (
                       select to_json(approval) from (
-                          select id, tool, summary, note, permission, status, expires_at
+                          select id, tool, summary, note, cause, permission, status, expires_at
                           from approvals where id = detail->>'approval') as approval
-                  ) as approval
+                  ) as approval, salt, array(
+                      with recursive family (definition, parent) as (
+                          select runs.definition, runs.parent
+                          union all select above.definition, above.parent
+                          from runs as above join family on above.id = family.parent)
+                      select definition from family
+                  ) as definitions
            from claimed join runs on runs.id = claimed.run
-           join steps on (steps.run, steps.number) = (claimed.run, claimed.step)
-           order by steps.created_at, steps.number""",
+           left join steps on (steps.run, steps.number) = (claimed.run, claimed.step)
+           left join skips on (skips.run, skips.schedule) = (claimed.run, claimed.schedule)
+           order by happened_at, steps.number""",
         *(task_queue, webhook, seconds, limit),
     )
     return [Delivery(**record) for record in records]

@@ -1,24 +1,38 @@
 """A schedule's firings. Each is recorded once, in the transaction that starts its run."""
 
+import logging
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from pydantic import ValidationError
 
 from latchwork import views
-from latchwork.store import principals, starting
+from latchwork.store import principals, schedules, starting
 from latchwork.store.database import Connection, Database
-from latchwork.store.errors import NotFound, RequestError
+from latchwork.store.errors import Conflict, NotFound, RequestError
 from latchwork.store.schedules import FIRINGS_SHOWN, ScheduleRow
 from latchwork.store.starting import NewRun
-from latchwork.store.unit import select
+from latchwork.store.sweeps import OPEN
 from latchwork.text import clean, digest
+
+POLL_SECONDS = 0.5
+log = logging.getLogger(__name__)
+
+# Any queue's workers take a schedule whose agent is gone, so that its refusals are on record.
+# Nothing fires until the database has been checked for a restore, which takes `next_at` back.
+_DUE = """
+    select id from schedules where next_at <= now()
+    and not exists (select from agents where name = run->>'agent' and task_queue <> $1)
+    and not exists (select from upkeep where evidence is not null
+                    or (copy, booted_at) <> (this_copy(), pg_postmaster_start_time()))
+    order by next_at
+"""
 
 
 @dataclass(frozen=True)
 class Fire:
-    """All that Temporal knows of a firing."""
+    """The firing of a leftover Temporal Schedule."""
 
     __stored_as__ = "Fire"
 
@@ -27,45 +41,82 @@ class Fire:
 
 
 class _NoRun(Exception):
-    def __init__(self, outcome: str, detail: str) -> None:
-        self.outcome, self.detail = outcome, detail
+    def __init__(self, outcome: str, detail: str, blocked_by: str | None = None) -> None:
+        self.outcome, self.detail, self.blocked_by = outcome, detail, blocked_by
 
 
-async def by_clock(database: Database, fire: Fire) -> views.Firing | None:
-    """None if the schedule has been deleted."""
-    async with database.transaction() as connection:
-        if not (schedule := await _lock(connection, fire.schedule)):
-            return None
-        key = f"clock:{fire.due_at.timestamp()}"
-        return await _fire(connection, schedule, key, fire.due_at, None)
+async def fire_due(database: Database, task_queue: str) -> None:
+    """Fire the schedules whose time has come. Any number of workers may do so at once.
+
+    Args:
+        database: The database.
+        task_queue: Only the schedules of this queue's agents fire.
+
+    Raises:
+        ExceptionGroup: Some could not be fired. They do not hold up the others, and stay due.
+    """
+    errors = []
+    for (schedule_id,) in await database.pool.fetch(_DUE, task_queue):
+        try:
+            async with database.transaction() as connection:
+                if schedule := await schedules.lock(connection, schedule_id):
+                    await _catch_up(connection, schedule)
+        except Exception as error:
+            errors.append(error)
+    if errors:
+        raise ExceptionGroup("Some schedules did not fire", errors)
 
 
 async def by_hand(database: Database, schedule_id: str, by: str, key: str) -> views.Firing:
     async with database.transaction() as connection:
-        if not (schedule := await _lock(connection, schedule_id)):
+        if not (schedule := await schedules.lock(connection, schedule_id)):
             raise NotFound(f"There is no schedule {schedule_id}.")
         now = await connection.fetchval("select clock_timestamp()")
         return await _fire(connection, schedule, f"hand:{by}:{digest(key)}", now, by)
 
 
-async def _lock(connection: Connection, schedule_id: str) -> ScheduleRow | None:
-    found = await select(connection, ScheduleRow, "id = $1 for no key update", schedule_id)
-    return next(iter(found), None)
+async def _catch_up(connection: Connection, schedule: ScheduleRow) -> None:
+    """Start at most one run for the times that have come, and move `next_at` past them all."""
+    [(now, restored_at)] = await connection.fetch(
+        "select clock_timestamp(), (select restored_at from upkeep)"
+    )
+
+    async def settle(until: datetime, missed: str | None = None) -> None:
+        """If the next time has come by `until`, record it, with or without a run, and move on."""
+        if (due_at := schedule.next_at) and due_at <= until:
+            key = f"clock:{due_at.timestamp()}"
+            firing = await _fire(connection, schedule, key, due_at, None, missed)
+            if firing.outcome in ("refused", "missed"):
+                log.warning("A firing of %s was %s.", schedule.id, firing.outcome)
+            await schedules.go_on_after(connection, schedule, until if missed else due_at)
+
+    if restored_at:
+        await settle(restored_at, "The database was restored, so it may have fired already.")
+    too_late = f"It was too late, since `catch_up` is {schedule.catch_up} s."
+    await settle(now - timedelta(seconds=schedule.catch_up), too_late)
+    await settle(now)
+    await settle(now, "It was late, and one firing catches up for all that are.")
 
 
 async def _fire(
-    connection: Connection, schedule: ScheduleRow, key: str, due_at: datetime, by: str | None
+    connection: Connection,
+    schedule: ScheduleRow,
+    key: str,
+    due_at: datetime,
+    by: str | None,
+    missed: str | None = None,
 ) -> views.Firing:
     sql = "select * from firings where schedule = $1 and key = $2"
     if earlier := await connection.fetchrow(sql, schedule.id, key):
         return views.Firing(**earlier)
-    run, outcome, detail = None, "started", None
+    run, outcome, detail = None, "missed", missed
     try:
-        if by is None:
-            await _require_timely(connection, schedule, due_at)
-        run = await _start(connection, schedule, due_at)
+        if not missed:
+            run, outcome = await _start(connection, schedule, due_at), "started"
     except _NoRun as reason:
         outcome, detail = reason.outcome, clean(reason.detail)
+        if reason.blocked_by and by is None:  # Whoever triggers it is told in the answer.
+            await _report_skip(connection, schedule, reason.blocked_by)
     # Those that started a run are kept, since they are what stops a second one.
     record: Any = await connection.fetchrow(
         """with forgotten as (
@@ -79,19 +130,24 @@ async def _fire(
     return views.Firing(**record)
 
 
-async def _require_timely(connection: Connection, schedule: ScheduleRow, due_at: datetime) -> None:
-    """Firings queue up while no worker runs. One of them is enough to catch up."""
-    if schedule.paused:
-        raise _NoRun("skipped", "The schedule was paused.")
-    late = (await connection.fetchval("select clock_timestamp()") - due_at).total_seconds()
-    if late > schedule.catch_up:
-        raise _NoRun("missed", f"It was {late:.0f} s late, and `catch_up` is {schedule.catch_up}.")
-    if covering := await connection.fetchval(
-        """select run from (select * from firings where schedule = $1 and outcome = 'started'
-                            order by number desc limit 1) as last where fired_at > $2""",
-        *(schedule.id, due_at),
-    ):
-        raise _NoRun("missed", f"It was late, and {covering} has started since it was due.")
+async def _report_skip(connection: Connection, schedule: ScheduleRow, run_id: str) -> None:
+    """Open an incident and queue its webhooks, unless this run has blocked the schedule before."""
+    await connection.execute(
+        """with skip as (
+               insert into skips (run, schedule) values ($1, $2) on conflict do nothing returning *)
+           insert into deliveries (task_queue, webhook, event, run, schedule)
+           select task_queue, webhook, $3, run, schedule from skip, subscribers($1, $3)""",
+        *(run_id, schedule.id, "schedule.skipped"),
+    )
+
+
+async def _open_run_on_thread(connection: Connection, schedule: ScheduleRow) -> str | None:
+    run_id: str | None = await connection.fetchval(
+        f"""select id from runs where principal = $1 and end_user is not distinct from $2
+            and thread = $3 and not dry_run and {OPEN} limit 1""",
+        *(schedule.principal, schedule.run.get("user"), schedule.run.get("thread")),
+    )
+    return run_id
 
 
 async def _start(connection: Connection, schedule: ScheduleRow, due_at: datetime) -> str:
@@ -104,12 +160,16 @@ async def _start(connection: Connection, schedule: ScheduleRow, due_at: datetime
             schedule.id,
         )
     ):
-        raise _NoRun("skipped", f"{unfinished['id']} was still {unfinished['status']}.")
+        run_id, status = unfinished
+        raise _NoRun("skipped", f"{run_id} was still {status}.", run_id)
     origin = {"schedule": schedule.id, "due_at": due_at.isoformat()}
     try:
         new = NewRun(**schedule.run | {"metadata": origin | schedule.run["metadata"]})
         async with connection.transaction():
             run_id, _ = await starting.accept(connection, creator, new)
+    except Conflict as busy:
+        blocked_by = await _open_run_on_thread(connection, schedule)
+        raise _NoRun("refused", str(busy), blocked_by) from None
     except (RequestError, ValidationError) as error:
         raise _NoRun("refused", str(error)) from None
     # No request waits to deliver it, so the next sweep does.
