@@ -12,27 +12,46 @@ from latchwork.api.events_reader import ID_PATTERN, Position
 from latchwork.api.parameters import Id
 from latchwork.events import Event, View
 from latchwork.store import queries
+from latchwork.store.disclosure import Disclosure
 from latchwork.store.errors import Invalid, NotFound
+from latchwork.store.rows import RunRow
 
 router = APIRouter(tags=["streams"])
 
 
-def permit_for(request: Request, backend: Backend, run_id: str) -> Permit:
+def permit_for(
+    request: Request, backend: Backend, run_id: str, disclosure: Disclosure | None = None
+) -> Permit:
+    """Return the check that a stream repeats while it is open.
+
+    Args:
+        request: The reader's request.
+        backend: The API's connections.
+        run_id: The run that is streamed.
+        disclosure: What the stream shows, if more than the least. It ends when that changes.
+    """
+
     async def permit() -> bool:
         try:
-            await queries.run_row(backend.pool, await identify(request), run_id)
+            caller = await identify(request)
+            run = await queries.run_row(backend.pool, caller, run_id)
         except (HTTPException, NotFound):
             return False
-        return True
+        return disclosure in (None, Disclosure.to(caller, run))
 
     return permit
 
 
-# A dependency, since what the stream itself raises comes after its status line.
+# These are dependencies, since what the stream itself raises comes after its status line.
+async def _visible_run(id: Id, caller: Caller, backend: Services) -> RunRow:
+    return await queries.run_row(backend.pool, caller, id)
+
+
+VisibleRun = Annotated[RunRow, Depends(_visible_run)]
+
+
 async def _position(
-    id: Id,
-    caller: Caller,
-    backend: Services,
+    run: VisibleRun,
     response: Response,
     after: Annotated[
         str, Query(pattern=ID_PATTERN, description="An event's id, or a step's number.")
@@ -41,10 +60,9 @@ async def _position(
         str | None, Header(pattern=f"^$|{ID_PATTERN}", description="Overrides `after`.")
     ] = None,
 ) -> Position:
-    run = await queries.run_row(backend.pool, caller, id)
     position = Position.parse(last_event_id or after)
     if position.step > run.last_step:
-        raise Invalid(f"{id} has no event {position}. Its last step is {run.last_step}.")
+        raise Invalid(f"{run.id} has no event {position}. Its last step is {run.last_step}.")
     if run.status.ended and position.rested and position.step == run.last_step:
         response.status_code = 204  # Which tells a browser to stop reconnecting.
     return position
@@ -56,7 +74,8 @@ async def _position(
     responses={204: {"description": "The reader has had the `end` event."}},
 )
 async def stream_events(
-    id: Id,
+    run: VisibleRun,
+    caller: Caller,
     request: Request,
     response: Response,
     backend: Services,
@@ -66,7 +85,11 @@ async def stream_events(
     """Steps, and text as it is generated, until the run ends."""
     if response.status_code == 204:
         return
-    permit = permit_for(request, backend, id)
-    async for event in backend.streams.follow(id, permit, after=position, view=view):
+    disclosure = Disclosure.to(caller, run)
+    permit = permit_for(request, backend, run.id, disclosure)
+    events = backend.streams.follow(
+        run.id, permit, after=position, view=view, disclosure=disclosure
+    )
+    async for event in events:
         # The annotation above documents the data, and this adds its name and id.
         yield ServerSentEvent(data=event, event=event.type, id=event.id)  # type: ignore[misc]

@@ -10,6 +10,7 @@ from latchwork.api.events_reader import Position, Reader
 from latchwork.events import Event, View
 from latchwork.store import events
 from latchwork.store.database import Database, insist
+from latchwork.store.disclosure import Disclosure
 from latchwork.store.errors import NotFound
 from latchwork.store.events import Stretch
 from latchwork.store.watch import Pulse, RunWatch
@@ -67,10 +68,17 @@ class Hub:
             self._waits.discard(wait)
 
     async def follow(
-        self, run_id: str, permit: Permit, *, after: Position, view: View = "full"
+        self,
+        run_id: str,
+        permit: Permit,
+        *,
+        after: Position,
+        view: View = "full",
+        disclosure: Disclosure | None = None,
     ) -> AsyncGenerator[Event]:
         """The events until the run ends. The caller has just checked that it may be read."""
-        reader, permitted_at = Reader(run_id, view, after), time.monotonic()
+        reader = Reader(run_id, view, after, disclosure or Disclosure())
+        permitted_at = time.monotonic()
         with suppress(NotFound):  # The run was erased.
             while True:
                 async with self.waiting():

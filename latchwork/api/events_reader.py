@@ -16,6 +16,7 @@ from latchwork.events import (
 )
 from latchwork.machine.run import RunStatus
 from latchwork.store.deltas import Delta
+from latchwork.store.disclosure import Disclosure
 from latchwork.store.events import Recorded, Stretch
 from latchwork.views import Step
 
@@ -45,7 +46,8 @@ class Position:
 
 
 class Reader:
-    def __init__(self, run_id: str, view: View, position: Position) -> None:
+    def __init__(self, run_id: str, view: View, position: Position, disclosure: Disclosure) -> None:
+        self._disclosure = disclosure
         self._run_id = run_id
         self._view = view
         self.position = position
@@ -75,7 +77,7 @@ class Reader:
             yield TextEvent(id=self._id, attempt=delta.attempt, text=delta.text)
 
     def _step(self, recorded: Recorded) -> Iterator[Event]:
-        step = recorded.step
+        step = self._disclosure.step(recorded.step)
         attempt = step.detail.get("attempt") if step.kind == "model" else None
         if attempt != self.position.attempt:
             if _follows_every_attempt(step):

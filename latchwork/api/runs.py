@@ -96,7 +96,8 @@ async def cancel_run(id: Id, caller: Caller, backend: Services) -> views.Run:
 async def resume_run(
     id: Id, caller: Caller, backend: Services, body: Resumption | None = None
 ) -> views.Run:
-    """Continue a halted run from where it stopped. On any other run, only record `outcomes`."""
+    """Continue a halted run from where it stopped. On any other run, only record `outcomes`.
+    The outcome of a call that needs approval takes the permission of its approvers."""
     body = body or Resumption()
     woken = await steering.resume(backend.database, caller, id, body.budget, body.outcomes)
     backend.dispatcher.deliver_soon(*woken)

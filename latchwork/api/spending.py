@@ -34,5 +34,6 @@ async def get_usage(
 async def get_request(
     id: Id, number: Annotated[int, Path(ge=1, lt=2**31)], caller: Caller, backend: Services
 ) -> views.SentRequest:
-    """The exact request that a step sent, rebuilt from stored parts and checked by its hash."""
+    """The exact request that a step sent, rebuilt from stored parts and checked by its hash.
+    It holds the whole thread, so it is for the run's starter or an admin."""
     return await rebuilding.sent_request(backend.pool, caller, id, number)

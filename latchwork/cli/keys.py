@@ -26,7 +26,10 @@ def create(
     name: Name,
     can: Annotated[
         list[str],
-        typer.Option(metavar="A,B", help="run, approve, budget, override, erase, admin, or yours."),
+        typer.Option(
+            metavar="A,B",
+            help="run, approve, budget, override, erase, latchwork:debug, admin, or yours.",
+        ),
     ],
 ) -> None:
     """Print a new key. Only its hash is stored, so it cannot be shown again."""

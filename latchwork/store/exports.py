@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from latchwork.agents.definition import Definition
 from latchwork.store import definitions, steering
 from latchwork.store.database import Database, Queryable
+from latchwork.store.disclosure import Disclosure
 from latchwork.store.observations import ObservationRow
 from latchwork.store.principals import Principal
 from latchwork.store.rows import (
@@ -73,7 +74,8 @@ class Export(BaseModel):
 
 async def export(database: Database, principal: Principal, run_id: str) -> Export:
     """Not for approvers, since it holds the whole thread."""
-    await steering.require_control(database, principal, run_id, "Exporting")
+    exported = await steering.require_control(database, principal, run_id, "Exporting")
+    disclosure = Disclosure.to(principal, exported)
     async with database.transaction() as db:
         await db.execute("set transaction isolation level repeatable read, read only")
         runs = await select(db, RunRow, _RELATED, run_id)
@@ -87,6 +89,8 @@ async def export(database: Database, principal: Principal, run_id: str) -> Expor
         }
         pinned |= {each for epoch in epochs for each in epoch.tools.values()}
         people = {run.principal for run in runs} | {each.decided_by or "" for each in approvals}
+        steps = await select(db, StepRow, "run = any($1) order by run, number", ids)
+        observations = await select(db, ObservationRow, "run = $1 order by id", run_id)
         return Export(
             format="latchwork-export",
             version=VERSION,
@@ -95,13 +99,13 @@ async def export(database: Database, principal: Principal, run_id: str) -> Expor
             children=list(map(_shareable, children)),
             definitions={each: await definitions.get(db, each) for each in sorted(pinned - {""})},
             permissions=await _permissions(db, people),
-            steps=await select(db, StepRow, "run = any($1) order by run, number", ids),
+            steps=[replace(step, detail=disclosure.detail(step.detail)) for step in steps],
             messages=await select(db, MessageRow, "run = any($1) order by number, run", ids),
             calls=calls,
             results=await select(db, ResultRow, "run = any($1) order by run, message", ids),
             approvals=approvals,
             epochs=epochs,
-            observations=await select(db, ObservationRow, "run = $1 order by id", run_id),
+            observations=list(map(disclosure.observation, observations)),
         )
 
 

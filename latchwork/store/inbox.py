@@ -16,9 +16,11 @@ Kind = Literal["approval", "unknown", "overrun", "question", "halted", "review"]
 MOST_COUNTED = 1000
 """Every page shows a count, so counting stops here."""
 
-_CALLS = f"""
-    select id, runs.id, agent, end_user, input, {{since}}, tool, {{text}}
-    from calls join runs on runs.id = calls.run where ({OWN_OR_ADMIN})"""
+_CALLS = """
+    select id, runs.id, agent, end_user, input, {since}, tool, {text}
+    from calls join runs on runs.id = calls.run where"""
+_APPROVES_CALL = """exists (select from approvals where permission = any($2)
+    and (run, turn, position) = (calls.run, calls.turn, calls.position))"""
 
 # Each yields an item's fields, for the principal whose name is $1 and permissions $2.
 _WAITING: dict[Kind, str] = {
@@ -27,11 +29,12 @@ _WAITING: dict[Kind, str] = {
         from approvals join runs on runs.id = approvals.run
         where approvals.status = 'pending' and {SEES_APPROVAL}""",
     "unknown": _CALLS.format(since="started_at", text="arguments::text")
-    + f""" and effect = 'irreversible' and erased_at is null
+    + f""" ({OWN_OR_ADMIN} or {_APPROVES_CALL}) and effect = 'irreversible' and erased_at is null
         and (calls.status = 'unknown' or calls.status = 'unconfirmed' and not {SUPERSEDED})""",
-    "overrun": _CALLS.format(since="started_at", text="arguments::text") + " and overrunning",
+    "overrun": _CALLS.format(since="started_at", text="arguments::text")
+    + f" ({OWN_OR_ADMIN}) and overrunning",
     "question": _CALLS.format(since="status_since", text="arguments->>'question'")
-    + " and calls.status = 'awaiting' and tool = 'ask_user'",
+    + f" ({OWN_OR_ADMIN}) and calls.status = 'awaiting' and tool = 'ask_user'",
     "halted": f"""
         select id, id, agent, end_user, input, status_since, coalesce(stop_reason, status),
                stop_detail

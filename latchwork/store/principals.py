@@ -14,6 +14,8 @@ from latchwork.store.errors import Conflict, Forbidden, Invalid, NotFound
 
 KEY_PREFIX = "lw_"
 PERMISSION = r"[\w.:/-]{1,200}"
+DEBUG = "latchwork:debug"
+"""The permission to read tracebacks and the messages of exceptions."""
 _VOUCHED = "principals.key_hash is null and principals.revoked_at is null"
 
 
@@ -26,6 +28,14 @@ class Principal:
 
     def can(self, permission: str) -> bool:
         return permission in self.permissions or "admin" in self.permissions
+
+    def controls(self, starter: str) -> bool:
+        """Return whether this principal may steer a run, and read all of its thread.
+
+        Args:
+            starter: The name of the principal who started the run.
+        """
+        return self.can("admin") or (self.name == starter and self.can("run"))
 
     def require(self, permission: str, doing: str) -> None:
         if not self.can(permission):

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from latchwork import views
 from latchwork.machine.run import RunStatus
 from latchwork.store.database import Queryable
+from latchwork.store.disclosure import Disclosure
 from latchwork.store.errors import NotFound
 from latchwork.store.ledger import UNUSED
 from latchwork.store.principals import Principal
@@ -18,9 +19,13 @@ T = TypeVar("T")
 # Each takes the principal's name as $1 and its permissions as $2.
 OWN_OR_ADMIN = "'admin' = any($2) or (runs.principal = $1 and 'run' = any($2))"
 SEES_APPROVAL = f"({OWN_OR_ADMIN} or approvals.permission = any($2))"
+# A call that a rule approved waits on its approvers too, once its outcome is in doubt.
 SEES_RUN = f"""({OWN_OR_ADMIN} or exists (
     select from approvals where run = runs.id and permission = any($2)
-    and decided_by is distinct from 'rule:auto_approve') or (
+    and (decided_by is distinct from 'rule:auto_approve' or exists (
+        select from steps as doubt where doubt.status in ('unknown', 'unconfirmed')
+        and (doubt.run, doubt.turn, doubt.position)
+            = (approvals.run, approvals.turn, approvals.position)))) or (
     'approve' = any($2) and runs.status in ('succeeded', 'failed', 'cancelled')
     and exists (select from reviews where run = runs.id)))"""
 
@@ -118,11 +123,11 @@ async def family(db: Queryable, run_id: str) -> list[str]:
 async def steps(
     db: Queryable, principal: Principal, run_id: str, after: int, limit: int
 ) -> views.Page[views.Step]:
-    await run_row(db, principal, run_id)
+    disclosure = Disclosure.to(principal, await run_row(db, principal, run_id))
     records = await db.fetch(
         f"{STEPS} and steps.number > $2 order by steps.number limit $3", run_id, after, limit + 1
     )
-    return _page(records, limit, lambda record: views.Step(**record))
+    return _page(records, limit, lambda record: disclosure.step(views.Step(**record)))
 
 
 async def thread_messages(

@@ -10,12 +10,13 @@ from latchwork.agents.budget import Budget
 from latchwork.machine.call import CallStatus
 from latchwork.machine.run import MENDED_BY_A_DEPLOY, RunStatus, StopReason
 from latchwork.store import approvals, definitions, locks, queries
-from latchwork.store.database import Database
+from latchwork.store.database import Database, Queryable
 from latchwork.store.errors import Conflict, Forbidden, Invalid
 from latchwork.store.ledger import Ledger, Result, is_in_doubt, lock, open_ledger
 from latchwork.store.principals import Principal
-from latchwork.store.rows import ApprovalStatus, CallRow
+from latchwork.store.rows import ApprovalRow, ApprovalStatus, CallRow, RunRow
 from latchwork.store.starting import changed_budget
+from latchwork.store.unit import select
 from latchwork.text import as_text
 
 
@@ -67,16 +68,25 @@ async def resume(
     budget: Budget | None,
     outcomes: Mapping[str, Outcome],
 ) -> list[str]:
-    """Resume a halted run, or only record outcomes on any other. Returns the runs to wake."""
-    await require_control(database, principal, run_id, "Resuming")
+    """Resume a halted run, or only record outcomes on any other. Returns the runs to wake.
+
+    A call's approvers may give its outcome in a run that is not theirs. That resumes the run only
+    if it could not have gone on without their word.
+    """
+    run = await queries.run_row(database.pool, principal, run_id)
+    if budget or not outcomes:
+        await require_control(database, principal, run_id, "Resuming")
+    run.require_content()
     async with open_ledger(database, run_id) as ledger:
         halted = ledger.run.status is RunStatus.HALTED
         if not halted and (budget or not outcomes):
             raise Conflict(f"{run_id} is {ledger.run.status}. Only a halted run can be resumed.")
+        is_held_by_a_doubt = any(map(_needs_word, await ledger.calls_in_doubt()))
+        resumes = halted and (is_held_by_a_doubt or principal.controls(run.principal))
         await _resolve(ledger, principal, outcomes)
         if outcomes:
             await locks.promise_to_wake(ledger.connection)
-        children = await _release(ledger, principal, budget) if halted else []
+        children = await _release(ledger, principal, budget) if resumes else []
         ledger.wake()
     return [run_id, *children, *(await locks.wake_blocked(database) if outcomes else ())]
 
@@ -107,6 +117,40 @@ async def go_on_after_late_result(ledger: Ledger) -> None:
     ledger.wake()
 
 
+async def why_not_settle(
+    db: Queryable, principal: Principal, run: RunRow, call: CallRow
+) -> str | None:
+    """Return why a principal may not give the outcome of a call in doubt, or None if it may.
+
+    To say that a payment did not happen lets it be made again, and to say that it did closes the
+    matter. So an outcome is for those who could have approved the call.
+
+    Args:
+        db: The database.
+        principal: Someone who may see the run.
+        run: The call's run.
+        call: The call.
+    """
+    if principal.can("admin"):
+        return None
+    settling = f"Giving the outcome of {call.tool} (call {call.label})"
+    where = "(run, turn, position) = ($1, $2, $3) order by number desc limit 1"
+    for approval in await select(db, ApprovalRow, where, call.run, call.turn, call.position):
+        if not principal.can(approval.permission):
+            needed = approval.permission
+            return f"{settling} takes the permission {needed!r}, which {principal.name} lacks."
+        if principal.name in approval.barred:
+            return f"{settling} is for its approvers, and {principal.name} is barred from those."
+        return None
+    # A restore can put a call in doubt before its approvers have been worked out.
+    tool = call.definition and (await definitions.get(db, call.definition)).tools.get(call.tool)
+    if tool and tool.approval:
+        return f"{settling} takes an admin, since its approvers are not on record."
+    if not principal.controls(run.principal):
+        return f"{settling} is for the principal who started the run, or an admin."
+    return None
+
+
 async def _resolve(ledger: Ledger, principal: Principal, outcomes: Mapping[str, Outcome]) -> None:
     unknown = {call.label: call for call in await ledger.calls_in_doubt()}
     for label, outcome in outcomes.items():
@@ -115,6 +159,8 @@ async def _resolve(ledger: Ledger, principal: Principal, outcomes: Mapping[str, 
                 f"Call {label!r} is not in doubt. Those that are: {', '.join(unknown) or 'none'}."
             )
         call = unknown[label]
+        if refusal := await why_not_settle(ledger.connection, principal, ledger.run, call):
+            raise Forbidden(refusal)
         if outcome.happened:
             ledger.run.tool_calls += not call.counted
             call.counted = True
@@ -179,9 +225,18 @@ def _go_on(ledger: Ledger, said: str, **detail: Any) -> None:
 
 async def require_control(
     database: Database, principal: Principal, run_id: str, doing: str
-) -> None:
+) -> RunRow:
+    """Return a run that the principal may steer, and that has not been erased.
+
+    Args:
+        database: The database.
+        principal: Who is asking.
+        run_id: The run.
+        doing: How a refusal begins, such as "Cancelling".
+    """
     run = await queries.run_row(database.pool, principal, run_id)
     if run.principal != principal.name and not principal.can("admin"):
         raise Forbidden(f"{doing} a run is for the principal who started it, or an admin.")
     principal.require("run", f"{doing} a run")
     run.require_content()
+    return run

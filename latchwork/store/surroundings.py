@@ -9,10 +9,12 @@ from pydantic import BaseModel
 from latchwork import views
 from latchwork.agents.definition import ToolDefinition
 from latchwork.machine.call import Effect
-from latchwork.store import definitions
+from latchwork.store import definitions, steering
 from latchwork.store.database import Queryable
 from latchwork.store.principals import Principal
 from latchwork.store.queries import IS_INCIDENT, SEES_RUN
+from latchwork.store.rows import CallRow, RunRow
+from latchwork.store.unit import select
 
 
 class Child(BaseModel):
@@ -63,6 +65,18 @@ async def tool_of(db: Queryable, approval: views.Approval) -> ToolDefinition:
     sql = "select definition from calls where run = $1 and turn || '.' || position = $2"
     digest = await db.fetchval(sql, approval.run, approval.call)
     return (await definitions.get(db, digest)).tools[approval.tool]
+
+
+async def doubts(db: Queryable, principal: Principal, run: RunRow) -> dict[str, str | None]:
+    """Return each call in doubt by its label, with why the principal may not settle it, or None.
+
+    Args:
+        db: The database.
+        principal: Someone who may see the run.
+        run: The run.
+    """
+    calls = await select(db, CallRow, "run = $1 and status in ('unknown', 'unconfirmed')", run.id)
+    return {call.label: await steering.why_not_settle(db, principal, run, call) for call in calls}
 
 
 async def first_step_of(db: Queryable, run_id: str, turn: int) -> int | None:

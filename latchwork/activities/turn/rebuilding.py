@@ -11,7 +11,7 @@ from latchwork.gateway import Model, Request, render
 from latchwork.redaction import Redactor
 from latchwork.store import definitions, queries, transcripts
 from latchwork.store.database import Queryable
-from latchwork.store.errors import NotFound
+from latchwork.store.errors import Forbidden, NotFound
 from latchwork.store.principals import Principal
 from latchwork.store.rows import EpochRow, RequestPartRow, RunRow, StepRow
 from latchwork.store.unit import select
@@ -22,7 +22,10 @@ from latchwork.transcript import ToolSpec
 async def sent_request(
     db: Queryable, principal: Principal, run_id: str, number: int
 ) -> views.SentRequest:
+    """A request holds the thread's earlier runs, so an approver may not read it."""
     run = await queries.run_row(db, principal, run_id)
+    if not principal.controls(run.principal):
+        raise Forbidden("A run's requests are for the principal who started it, or an admin.")
     run.require_content()
     steps = await select(db, StepRow, "run = $1 and number = $2 and kind = 'model'", run_id, number)
     if not steps or "request" not in (detail := steps[0].detail):
