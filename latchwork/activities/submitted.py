@@ -1,4 +1,8 @@
-"""Starting a run for someone's own workflow, and reading how it ended."""
+"""Starting a run for someone's own workflow, and reading how it ended.
+
+Any workflow in the Temporal namespace can call these activities, and none shows a key. So they act
+only for principals that were granted `latchwork:workflows`.
+"""
 
 from dataclasses import asdict
 from typing import Any
@@ -12,19 +16,21 @@ from latchwork.agents.parameters import InvalidValue
 from latchwork.store import definitions, principals, queries, starting
 from latchwork.store.errors import RequestError
 from latchwork.store.glances import glance
-from latchwork.store.principals import Principal
+from latchwork.store.principals import WORKFLOWS, Principal
 from latchwork.store.submitting import Fetch, Submit
 
 _SYSTEM = Principal("", {"admin"})
 
 
 async def submit(attempt: Attempt, command: Submit) -> dict[str, Any]:
-    if (principal := await principals.find(attempt.pool, command.principal)) is None:
-        return {"refused": f"There is no principal named {command.principal!r}, or it was revoked."}
-    key = f"temporal:{activity.info().workflow_run_id}"
+    if (principal := await _granted(attempt, command.principal)) is None:
+        return {
+            "refused": f"A workflow cannot act as {command.principal!r}. That takes a principal "
+            f"that exists, is not revoked, and has the permission {WORKFLOWS!r}."
+        }
     try:
         new = starting.NewRun.model_validate(command.request)
-        run_id, _ = await starting.start(attempt.runtime.database, principal, new, key)
+        run_id, _ = await starting.start(attempt.runtime.database, principal, new, _own_key())
     except ValidationError as error:
         return {"refused": str(InvalidValue.of(error))}
     except RequestError as error:
@@ -36,4 +42,18 @@ async def submit(attempt: Attempt, command: Submit) -> dict[str, Any]:
 
 async def fetch(attempt: Attempt, command: Fetch) -> dict[str, Any]:
     run = await queries.run(attempt.pool, _SYSTEM, command.run)
+    # A workflow learns how its own run ended even if the grant has been taken away since.
+    own = await queries.run_with_key(attempt.pool, run.principal, _own_key())
+    if not ((own and own.id == run.id) or await _granted(attempt, run.principal)):
+        return {"refused": f"This workflow did not start {run.id}, and may not read it."}
     return run.model_dump(mode="json", include={"id", "status", "output", "stop", "usage"})
+
+
+async def _granted(attempt: Attempt, name: str) -> Principal | None:
+    principal = await principals.find(attempt.pool, name)
+    return principal if principal and principal.can(WORKFLOWS) else None
+
+
+def _own_key() -> str:
+    """Return the idempotency key of the one run that the calling workflow starts."""
+    return f"temporal:{activity.info().workflow_run_id}"

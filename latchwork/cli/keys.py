@@ -28,7 +28,8 @@ def create(
         list[str],
         typer.Option(
             metavar="A,B",
-            help="run, approve, budget, override, erase, latchwork:debug, admin, or yours.",
+            help="run, approve, budget, override, erase, latchwork:debug, latchwork:workflows, "
+            "admin, or yours.",
         ),
     ],
 ) -> None:

@@ -16,6 +16,8 @@ KEY_PREFIX = "lw_"
 PERMISSION = r"[\w.:/-]{1,200}"
 DEBUG = "latchwork:debug"
 """The permission to read tracebacks and the messages of exceptions."""
+WORKFLOWS = "latchwork:workflows"
+"""Lets Temporal workflows act as its holder. They show no key, so `admin` does not imply it."""
 _VOUCHED = "principals.key_hash is null and principals.revoked_at is null"
 
 
@@ -27,7 +29,8 @@ class Principal:
     """When an issuer or a host application stated these permissions. A key's do not age."""
 
     def can(self, permission: str) -> bool:
-        return permission in self.permissions or "admin" in self.permissions
+        is_implied = "admin" in self.permissions and permission != WORKFLOWS
+        return permission in self.permissions or is_implied
 
     def controls(self, starter: str) -> bool:
         """Return whether this principal may steer a run, and read all of its thread.

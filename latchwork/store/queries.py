@@ -11,7 +11,7 @@ from latchwork.store.errors import NotFound
 from latchwork.store.ledger import UNUSED
 from latchwork.store.principals import Principal
 from latchwork.store.rows import RunRow
-from latchwork.store.unit import build
+from latchwork.store.unit import build, select
 from latchwork.store.workers import UNSERVED
 
 T = TypeVar("T")
@@ -76,6 +76,18 @@ _APPROVALS = f"""
 async def run_row(db: Queryable, principal: Principal, run_id: str) -> RunRow:
     sql = f"select * from runs where {SEES_RUN} and id = $3"
     return build(RunRow, await _one(db, principal, sql, "run", run_id))
+
+
+async def run_with_key(db: Queryable, principal: str, key: str) -> RunRow | None:
+    """Return the run that an idempotency key started, even if it has been erased.
+
+    Args:
+        db: The database.
+        principal: The name of the key's owner.
+        key: The idempotency key.
+    """
+    where = "principal = $1 and (idempotency_key = $2 or erased_key = name_digest($2))"
+    return next(iter(await select(db, RunRow, where, principal, key)), None)
 
 
 async def run(db: Queryable, principal: Principal, run_id: str) -> views.Run:

@@ -25,10 +25,6 @@ class AgentWorkflow:
     async def run(self, request: dict[str, Any]) -> dict[str, Any]:
         body = {name: value for name, value in request.items() if name != "principal"}
         accepted = await _execute(Submit(str(request.get("principal", "")), body))
-        if "refused" in accepted:
-            raise ApplicationError(
-                accepted["refused"], type=names.REFUSED_ERROR, non_retryable=True
-            )
         launch = Launch(**accepted["launch"])
         setup = Setup(RunState(launch.ceilings), launch.model)
         # If the outbox was quicker, or the run loses its workflow, it is polled.
@@ -47,4 +43,6 @@ async def _execute(command: Submit | Fetch) -> dict[str, Any]:
         start_to_close_timeout=timedelta(seconds=30),
         retry_policy=RetryPolicy(maximum_interval=timedelta(seconds=10)),
     )
+    if "refused" in answer:
+        raise ApplicationError(answer["refused"], type=names.REFUSED_ERROR, non_retryable=True)
     return answer

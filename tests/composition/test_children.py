@@ -176,7 +176,8 @@ async def test_a_teams_own_workflow_awaits_a_run(latchwork):
     paid, queue = [], latchwork.settings.task_queue
     await latchwork.serve(payer(paid))
     temporal = await (await latchwork.backend()).dispatcher.client()
-    request = {"principal": "tester", "agent": "payer", "input": {"amount": 420}}
+    await latchwork.client_for("billing", "run", "latchwork:workflows")
+    request = {"principal": "billing", "agent": "payer", "input": {"amount": 420}}
 
     def start(name, body):
         return temporal.start_workflow(
