@@ -69,7 +69,9 @@ BLANKED: dict[str, dict[str, str]] = {
         "stop_detail": f"case when stop_detail is not null then {_MARK} end",
         "erased_key": "name_digest(idempotency_key)",
         **dict.fromkeys(("metadata", "seen"), "'{}'"),
-        **dict.fromkeys(("salt", "request_digest"), "''"),
+        # This tells a repeat from another request, but confirms no guess without the key.
+        "request_digest": "coalesce(name_digest(idempotency_key || request_digest), '')",
+        "salt": "''",
         **dict.fromkeys(("thread", "idempotency_key", "untrusted", "memo", "epoch"), "null"),
         "audit_salt": "null",
     },

@@ -11,7 +11,7 @@ from latchwork.agents.definition import Definition
 from latchwork.agents.parameters import InvalidValue, check_against
 from latchwork.attachment import Attachment
 from latchwork.decimals import ExactJson, exact_numbers
-from latchwork.store import definitions
+from latchwork.store import definitions, queries
 from latchwork.store.database import Connection, Database, take_turns
 from latchwork.store.errors import Conflict, Invalid
 from latchwork.store.ledger import Ledger
@@ -55,12 +55,7 @@ async def accept(
     """The same, in the caller's transaction."""
     principal.require("run", "Starting a run")
     request_digest = digest(jsonable(new.model_dump(exclude_unset=True)))
-    if earlier := await _started_before(connection, principal, idempotency_key):
-        if earlier.request_digest != request_digest and not earlier.erased_at:
-            raise Invalid(
-                f"This Idempotency-Key started {earlier.id} with another body. "
-                "Use a new key for a new request."
-            )
+    if earlier := await _started_before(connection, principal, idempotency_key, request_digest):
         return earlier.id, False
     pinned, task_queue = await definitions.current(connection, new.agent)
     definition = await definitions.get(connection, pinned)
@@ -140,13 +135,28 @@ def changed_budget(
 
 
 async def _started_before(
-    connection: Connection, principal: Principal, key: str | None
+    connection: Connection, principal: Principal, key: str | None, request_digest: str
 ) -> RunRow | None:
+    """Return the run that this very request started before. Raises if its key started another."""
     if key is None:
         return None
     await take_turns(connection, "idempotency", principal.name, key)
-    where = "principal = $1 and (idempotency_key = $2 or erased_key = name_digest($2))"
-    return next(iter(await select(connection, RunRow, where, principal.name, key)), None)
+    if (earlier := await queries.run_with_key(connection, principal.name, key)) is None:
+        return None
+    if earlier.erased_at:
+        if not earlier.request_digest:  # The first release's erasures kept none.
+            raise Conflict(
+                f"This Idempotency-Key started {earlier.id}, which was erased, so the bodies "
+                "cannot be compared. Nothing was started. Use a new key for a new request."
+            )
+        # An erasure hashes the digest again with the key, in `scrubbing.BLANKED`.
+        request_digest = await connection.fetchval("select name_digest($1)", key + request_digest)
+    if earlier.request_digest != request_digest:
+        raise Invalid(
+            f"This Idempotency-Key started {earlier.id} with another body. "
+            "Use a new key for a new request."
+        )
+    return earlier
 
 
 async def _head_of_thread(
