@@ -27,8 +27,9 @@ class NewErasure(erasing.Subject):
 
 @router.post("/erasures")
 async def erase(wanted: NewErasure, caller: Caller, backend: Services) -> views.Erasure:
-    """Erase a run, a thread or a user for good, with every run that holds a copy. While one of
-    those is open or has an irreversible call in doubt, the answer is 409 and nothing is erased."""
+    """Erase a run, a thread or a user for good, with its owner's runs that hold a copy. While one
+    of those is open or has an irreversible call in doubt, the answer is 409 and nothing is erased.
+    In another owner's run, only the copy is blanked."""
     if wanted.preview:
         return (await erasing.preview(backend.database, caller, wanted)).view(erased=False)
     if wanted.cancel:

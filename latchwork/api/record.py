@@ -62,7 +62,8 @@ async def list_audit_entries(
 ) -> views.Page[views.AuditEntry]:
     """One chain, in order: of a run that the caller may see or, for an admin, any.
 
-    - A run's id: `run.started`, `.resumed`, `.stopped`, `.erased`; `budget.changed`;
+    - A run's id: `run.started`, `.resumed`, `.stopped`, `.erased`, `.copy_erased`;
+      `budget.changed`;
       `approval.approved`, `.vote`, `.rejected`, `.withdrawn`, `.expired`, `.stale`, `.cancelled`;
       `mutation.started` (each try), `.succeeded`, `.failed`, `.refused`, `.unknown`, `.postponed`,
       `.unconfirmed`, `.late_result`, `.overran`, `.released`.

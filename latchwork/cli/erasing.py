@@ -28,7 +28,7 @@ def erase(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Erase a run, a thread or a user for good, with every run that holds a copy."""
+    """Erase a run, a thread or a user for good, with its owner's runs that hold a copy."""
     if (run is None) == (thread is None and user is None):
         raise CommandError("Give either a run's id, or --thread, --user or both.")
     if not (preview or yes or terminal.is_interactive()):

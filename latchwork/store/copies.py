@@ -2,6 +2,13 @@
 
 from latchwork.store.database import Connection
 
+SAME_OWNER = """(select (giver.principal, giver.end_user)
+                        is not distinct from (taker.principal, taker.end_user)
+                 from runs as giver, runs as taker
+                 where giver.id = copies.source and taker.id = copies.run)"""
+"""Whether a row of `copies` joins two runs of one principal and user. Only the first release gave
+a business key's result to other owners."""
+
 
 async def claim(connection: Connection, source: str, run_id: str) -> bool:
     """Note that a run copies from `source`. False if that is erased, and so may not be copied."""

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from latchwork import views
 from latchwork.machine.run import StopReason
-from latchwork.store import audit, scrubbing, steering, ties
+from latchwork.store import audit, blanking, scrubbing, steering, ties
 from latchwork.store.database import Connection, Database, take_turns
 from latchwork.store.errors import Conflict, Forbidden, Invalid, NotFound
 from latchwork.store.ledger import open_ledger
@@ -107,7 +107,10 @@ async def erase(database: Database, principal: Principal, subject: Subject) -> E
         runs = await ties.hold(connection, chosen, ties.HOLDERS)
         _require_owned(principal, runs)
         _require_clear(runs)
-        await scrubbing.scrub(connection, [run.id for run in runs], principal.name, subject.kind)
+        ids = [run.id for run in runs]
+        # A chosen run that retention has already erased can still have copies.
+        await blanking.blank_copies(connection, {*ids, *chosen}, principal.name)
+        await scrubbing.scrub(connection, ids, principal.name, subject.kind)
     return Extent(chosen, runs, schedules)
 
 
@@ -146,7 +149,7 @@ async def _schedules(connection: Connection, chosen: set[str]) -> list[ScheduleR
 def _require_owned(principal: Principal, runs: list[Tied]) -> None:
     if not principal.can("admin") and any(run.principal != principal.name for run in runs):
         raise Forbidden(
-            "Another principal's run holds a copy of this and would be erased too, "
+            "Another principal's fork or undo builds on this and would be erased too, "
             "so it takes an admin. Nothing was erased."
         )
 

@@ -91,7 +91,8 @@ async def scrub(connection: Connection, ids: list[str], actor: str | None, cause
         settings = ", ".join(f"{name} = {value}" for name, value in columns.items())
         rows = _ROWS.get(table, "run = any($1)")
         await connection.execute(f"update {table} set {settings} where {rows}", ids)
-    await _record(connection, ids, actor, cause)
+    now = await record(connection, ids, EVENT, actor, {"by": cause})
+    await connection.execute("update runs set erased_at = $2 where id = any($1)", ids, now)
 
 
 async def forget_past_spenders(db: Queryable) -> None:
@@ -103,21 +104,33 @@ async def forget_past_spenders(db: Queryable) -> None:
     )
 
 
-async def _record(connection: Connection, ids: list[str], actor: str | None, cause: str) -> None:
+async def record(
+    connection: Connection, ids: list[str], event: str, actor: str | None, detail: dict[str, str]
+) -> datetime:
+    """Add an entry to the audit chain of each run, and return the entries' time.
+
+    Args:
+        connection: It must hold the runs' locks.
+        ids: The runs.
+        event: What happened to them.
+        actor: Who did it, if anyone.
+        detail: It must hold no content.
+    """
     now: datetime = await connection.fetchval("select clock_timestamp()")
-    entries, detail = [], {"by": cause}
+    entries = []
     sql = "select id, audit_length + 1, audit_head from runs where id = any($1)"
     for run, number, head in await connection.fetch(sql, ids):
         entry = AuditRow(
-            chain=run, number=number, at=now, event=EVENT, actor=actor, detail=detail, digests={}
+            chain=run, number=number, at=now, event=event, actor=actor, detail=detail, digests={}
         )
         entry.hash = entry.hash_after(head)
         entries.append(entry)
     await insert(connection, *entries)
     await connection.executemany(
-        "update runs set erased_at = $2, audit_length = $3, audit_head = $4 where id = $1",
-        [(entry.chain, now, entry.number, entry.hash) for entry in entries],
+        "update runs set audit_length = $2, audit_head = $3 where id = $1",
+        [(entry.chain, entry.number, entry.hash) for entry in entries],
     )
+    return now
 
 
 async def _drop_own_instructions(connection: Connection, ids: list[str]) -> None:

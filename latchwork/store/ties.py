@@ -6,6 +6,7 @@ from datetime import datetime
 from pydantic import BaseModel
 
 from latchwork.machine.run import RunStatus
+from latchwork.store.copies import SAME_OWNER
 from latchwork.store.database import Connection, Queryable
 
 # Each is a query for the runs that are one tie away from `here`.
@@ -15,8 +16,9 @@ _BUILT_ON = """
     union all select id from runs where undoes = here.id
     union all values (here.parent), (here.undoes)
 """
-HOLDERS = f"{_BUILT_ON} union all select run from copies where source = here.id"
-"""To the runs that hold its words. An undo's source too, which could else be undone twice."""
+HOLDERS = f"{_BUILT_ON} union all select run from copies where source = here.id and {SAME_OWNER}"
+"""To the runs that hold its words, but for another owner's run that has only a copy of a result.
+An undo's source too, which could else be undone twice."""
 RELATIVES = f"{_BUILT_ON} union all values (here.extends)"
 """To its thread, forks, family and undos, in both directions."""
 

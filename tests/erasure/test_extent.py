@@ -63,21 +63,13 @@ async def test_a_cached_reply_is_followed_and_served_no_more(latchwork, provider
     assert (await latchwork.run(agent, "Who?")).output == "fresh"
 
 
-async def test_a_keyed_result_is_followed_even_to_another_principal(latchwork, shop, pool):
-    ann = await latchwork.client_for("ann", "run", "erase")
-    first = await latchwork.run(shop.agent, plan(refund(10)), client=ann, user="ada")
-    copy = await latchwork.run(shop.agent, plan(refund(10)), client=ann, user="ada")
+async def test_a_keyed_result_is_followed_to_its_owners_runs(latchwork, shop, pool):
+    first = await latchwork.run(shop.agent, plan(refund(10)), user="ada")
+    copy = await latchwork.run(shop.agent, plan(refund(10)), user="ada")
     refused = await latchwork.run(shop.agent, plan(refund(10)), user="cat")
     assert await copy.results() == ["Receipt 1"]
-    # The first release gave the result to other owners too, and its rows live on.
-    sql = "update runs set principal = 'tester', end_user = 'bob' where id = $1"
-    await pool.execute(sql, copy.id)
 
-    for preview in (True, False):
-        detail = await refusal(ann.erase(user="ada", preview=preview), 403)
-        assert "takes an admin" in detail
-        assert copy.id not in detail
-    assert set(reasons(await latchwork.client.erase(user="ada"))) == {first.id, copy.id}
+    assert set(reasons(await latchwork.client.erase(run=first.id))) == {first.id, copy.id}
 
     assert await sightings(pool, "Receipt") == set()
     assert (await refused.wait()).erased_at is None
@@ -160,6 +152,7 @@ async def test_who_may_erase_whose(latchwork):
 
     assert list(reasons(await ann.erase(thread="t", user="ada"))) == [anns.id]
     fork = await admin.wait((await admin.fork(bens.id)).id)
+    assert "takes an admin" in await refusal(ben.erase(user="ada"), 403)
     assert list(reasons(await admin.erase(user="ada", preview=True))) == [bens.id, fork.id]
     assert list(reasons(await admin.erase(user="ada", principal="ben"))) == [bens.id, fork.id]
     last = (await admin.audit(anns.id))[-1]
