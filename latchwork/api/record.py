@@ -70,7 +70,7 @@ async def list_audit_entries(
     - `key:NAME`: `key.created`, `.revoked`, `.restored`, and `.vouched` when an outside identity's
       permissions change.
     - `tool:NAME`: `tool.paused`, `.resumed`.
-    - `database`: `database.restored`, `.moved`.
+    - `database`: `database.restored`, `.replaced`, `.moved`.
     """
     return await audit_reading.entries(backend.pool, caller, chain, cursor or 0, limit)
 

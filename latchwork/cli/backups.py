@@ -5,9 +5,10 @@ import os
 import shutil
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import IO, Annotated
+from typing import IO, TYPE_CHECKING, Annotated
 from urllib.parse import unquote, urlsplit
 
 import typer
@@ -15,6 +16,9 @@ import typer
 from latchwork.cli.errors import CommandError
 from latchwork.cli.stopping import run_to_end
 from latchwork.cli.terminal import say
+
+if TYPE_CHECKING:
+    from latchwork.store.carrying import Carried
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="In pg_dump's custom format.")]
 
@@ -42,18 +46,21 @@ def backup(file: File) -> None:
 def restore(
     file: File,
     replace: Annotated[
-        bool, typer.Option("--replace", help="Discard the data that is there now.")
+        bool,
+        typer.Option(
+            "--replace",
+            help="Discard the data there now. Revocations, erasures, pauses and used keys stay.",
+        ),
     ] = False,
 ) -> None:
     """Load a backup, and halt its open runs until a person resumes them."""
-    from latchwork.store.replacing import emptied
+    from latchwork.store import replacing
 
     async def load(dump: IO[bytes]) -> None:
         async with _database(create=True) as url:
-            async with emptied(url, replace=replace):
-                options = ("--single-transaction", "--no-owner", "--no-privileges")
-                await _run("pg_restore", url, *options, stdin=dump)
-            await _halt(url)
+            options = ("--single-transaction", "--no-owner", "--no-privileges")
+            fill = partial(_run, "pg_restore", url, *options, stdin=dump)
+            await _halt(url, await replacing.load(url, fill, replace=replace))
 
     try:
         dump = file.open("rb")
@@ -89,7 +96,7 @@ def restored(
     run_to_end(tell())
 
 
-async def _halt(url: str) -> None:
+async def _halt(url: str, carried: "Carried | None" = None) -> None:
     from latchwork.settings import Settings
     from latchwork.store import restores
     from latchwork.store.database import open_database
@@ -99,9 +106,24 @@ async def _halt(url: str) -> None:
         await restores.forget_namespace(database.pool)
     say(
         f"Open runs halted: {halted}. Each may have done more than the backup shows.\n"
-        "Repeat any erasure or revocation made since the backup, start Latchwork, and see:\n"
-        "  latchwork runs --status halted"
+        f"{_account_of(carried)}\n"
+        "Start Latchwork, and see:\n  latchwork runs --status halted"
     )
+
+
+def _account_of(carried: "Carried | None") -> str:
+    if carried is None:
+        return (
+            "Repeat any revocation, erasure or pause made since the backup. "
+            "Business keys that were used since are free again."
+        )
+    counts = ", ".join(f"{kind}: {count}" for kind, count in carried.counts.items())
+    lines = [f"Carried over from the replaced data: {counts or 'nothing'}."]
+    lines += [
+        f"Its {kind} could not be read ({error}), so any since the backup are lost."
+        for kind, error in carried.unread.items()
+    ]
+    return "\n".join(lines)
 
 
 @asynccontextmanager

@@ -1,19 +1,28 @@
 """Making room for a backup, in such a way that a failed restore loses nothing."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 import asyncpg
 
 from latchwork.settings import Settings
+from latchwork.store.carrying import Carried, carry_over
 from latchwork.store.database import open_database
 from latchwork.store.errors import StoreError
 from latchwork.store.rows import new_id
 
 
-@asynccontextmanager
-async def emptied(url: str, *, replace: bool) -> AsyncIterator[None]:
-    """An empty schema for the block to fill. The old one is only set aside until it has."""
+async def load(url: str, fill: Callable[[], Awaitable[None]], *, replace: bool) -> Carried | None:
+    """Load a backup into an empty schema. The old one is only set aside until that has worked.
+
+    Args:
+        url: The database.
+        fill: Loads the backup.
+        replace: Data that is already there may be dropped.
+
+    Returns:
+        What was carried over from that data, or None if there was none.
+    """
     try:
         connection = await asyncpg.connect(url, timeout=10)
     except (OSError, ValueError) as error:
@@ -23,11 +32,15 @@ async def emptied(url: str, *, replace: bool) -> AsyncIterator[None]:
         return bool(await connection.fetchval("select to_regclass($1) is not null", table))
 
     try:
-        if await has("latchwork.workers") and await connection.fetchval(
-            "select exists (select from latchwork.workers where alive_until > now())"
-        ):
-            raise StoreError("Workers are running on this database. Stop them and the API first.")
-        if await has("latchwork.runs") and not replace:
+        with suppress(asyncpg.PostgresError):  # The table may be missing, or damaged.
+            if await connection.fetchval(
+                "select exists (select from latchwork.workers where alive_until > now())"
+            ):
+                raise StoreError(
+                    "Workers are running on this database. Stop them and the API first."
+                )
+        had_data = await has("latchwork.runs") or await has("latchwork.principals")
+        if had_data and not replace:
             raise StoreError(
                 "The database already holds Latchwork's data. --replace discards it, so back it "
                 "up first: it shows what runs have done since the older backup."
@@ -38,16 +51,18 @@ async def emptied(url: str, *, replace: bool) -> AsyncIterator[None]:
                 create schema latchwork"""
         )
         try:
-            yield
+            await fill()
             if not await has("latchwork.runs"):
                 raise StoreError("The file is a dump, but has none of Latchwork's data.")
-            async with open_database(Settings(database_url=url, migrate=True)):
-                pass  # A backup that cannot be migrated must not replace anything.
+            # A backup that cannot be migrated must not replace anything.
+            async with open_database(Settings(database_url=url, migrate=True)) as database:
+                carried = await carry_over(database, aside) if had_data else None
         except BaseException:
             await connection.execute(
                 f"drop schema latchwork cascade; alter schema {aside} rename to latchwork"
             )
             raise
         await connection.execute(f"drop schema {aside} cascade")
+        return carried
     finally:
         await connection.close()
