@@ -62,14 +62,15 @@ async def list_audit_entries(
 ) -> views.Page[views.AuditEntry]:
     """One chain, in order: of a run that the caller may see or, for an admin, any.
 
-    - A run's id: `run.started`, `.resumed`, `.stopped`, `.erased`; `budget.changed`;
+    - A run's id: `run.started`, `.resumed`, `.stopped`, `.erased`, `.copy_erased`;
+      `budget.changed`;
       `approval.approved`, `.vote`, `.rejected`, `.withdrawn`, `.expired`, `.stale`, `.cancelled`;
       `mutation.started` (each try), `.succeeded`, `.failed`, `.refused`, `.unknown`, `.postponed`,
       `.unconfirmed`, `.late_result`, `.overran`, `.released`.
     - `key:NAME`: `key.created`, `.revoked`, `.restored`, and `.vouched` when an outside identity's
       permissions change.
     - `tool:NAME`: `tool.paused`, `.resumed`.
-    - `database`: `database.restored`, `.moved`.
+    - `database`: `database.restored`, `.replaced`, `.moved`.
     """
     return await audit_reading.entries(backend.pool, caller, chain, cursor or 0, limit)
 

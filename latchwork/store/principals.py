@@ -14,6 +14,10 @@ from latchwork.store.errors import Conflict, Forbidden, Invalid, NotFound
 
 KEY_PREFIX = "lw_"
 PERMISSION = r"[\w.:/-]{1,200}"
+DEBUG = "latchwork:debug"
+"""The permission to read tracebacks and the messages of exceptions."""
+WORKFLOWS = "latchwork:workflows"
+"""Lets Temporal workflows act as its holder. They show no key, so `admin` does not imply it."""
 _VOUCHED = "principals.key_hash is null and principals.revoked_at is null"
 
 
@@ -25,7 +29,16 @@ class Principal:
     """When an issuer or a host application stated these permissions. A key's do not age."""
 
     def can(self, permission: str) -> bool:
-        return permission in self.permissions or "admin" in self.permissions
+        is_implied = "admin" in self.permissions and permission != WORKFLOWS
+        return permission in self.permissions or is_implied
+
+    def controls(self, starter: str) -> bool:
+        """Return whether this principal may steer a run, and read all of its thread.
+
+        Args:
+            starter: The name of the principal who started the run.
+        """
+        return self.can("admin") or (self.name == starter and self.can("run"))
 
     def require(self, permission: str, doing: str) -> None:
         if not self.can(permission):
