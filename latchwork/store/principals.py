@@ -3,7 +3,7 @@
 import hashlib
 import re
 import secrets
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -87,9 +87,11 @@ async def authenticate(db: Queryable, key: str) -> Principal | None:
 async def vouch_for(db: Queryable, principal: Principal) -> Principal | None:
     """Refresh the row of someone whom an issuer or the host application knows. None if that row
     was revoked, or is a key's. The newest word stands: an older token brings nothing back."""
+    if not isinstance(principal, Principal):
+        raise TypeError("The authenticate hook must return a Principal, or None.")
     _check_name(principal.name)
-    if isinstance(principal.permissions, str):
-        raise TypeError(f"Give permissions as a set, such as {{{principal.permissions!r}}}.")
+    if isinstance(principal.permissions, str | Mapping):
+        raise TypeError("Give a Principal's permissions as a set, such as {'run'}.")
     granted = sorted(set(principal.permissions))
     stated = (principal.name, granted, principal.vouched_at)
     # `least` passes over a null, and keeps a clock that runs ahead from prolonging the claims.

@@ -15,6 +15,7 @@ from latchwork.activities.standing import Grant, HookFailed, Standing, code_chan
 from latchwork.activities.turn import exchange, moves
 from latchwork.activities.turn.menu import Menu, menu_for
 from latchwork.agents.delegation import as_arguments
+from latchwork.agents.errors import WrongAnswer
 from latchwork.agents.graph import END, Graph, Node
 from latchwork.agents.parameters import InvalidValue
 from latchwork.agents.pipeline import Pipeline
@@ -172,7 +173,7 @@ class _Place:
 
     def _calls(self, items: Any) -> Iterator[ToolCall]:
         if not isinstance(items, list):
-            raise HookFailed(f"stage {self.stage}", TypeError("`over` must give a list"))
+            raise HookFailed(f"stage {self.stage}", WrongAnswer("`over` must give a list"))
         if len(items) > self.node.limit:
             raise self._failure(
                 f"it was given {len(items)} items, and its limit is {self.node.limit}"
@@ -185,8 +186,10 @@ class _Place:
         )
 
     async def _record(self, ledger: Ledger, returned: Any) -> Decided:
-        if not isinstance(changes := jsonable(returned) or {}, dict):
-            raise HookFailed(f"stage {self.stage}", TypeError("it must return fields of the state"))
+        if not isinstance(changes := {} if returned is None else jsonable(returned), dict):
+            raise HookFailed(
+                f"stage {self.stage}", WrongAnswer("it must return fields of the state")
+            )
         # The record shows the changes as JSON, which lacks the fields that a model excludes.
         whole = returned if isinstance(returned, Mapping | BaseModel) else changes
         place, run = self.updated(whole).onward(), ledger.run

@@ -9,6 +9,7 @@ from latchwork.activities.standing import HookFailed, Standing
 from latchwork.activities.turn.exchange import claim
 from latchwork.agents import witness
 from latchwork.agents.context import Document
+from latchwork.agents.errors import WrongAnswer
 from latchwork.agents.gates import as_call
 from latchwork.machine.run import StopReason
 from latchwork.store import notes, precedents, progress
@@ -74,5 +75,5 @@ async def _retrieve(standing: Standing, query: str) -> list[Document]:
     found = await standing.hook("retriever", query=query) or []
     listed = found if isinstance(found, list | tuple) else [found]
     if not all(isinstance(each, Document | str) for each in listed):
-        raise HookFailed("retriever", TypeError("it must return a list of Document"))
+        raise HookFailed("retriever", WrongAnswer("it must return a list of Document"))
     return [Document(each) if isinstance(each, str) else each for each in listed]

@@ -13,6 +13,7 @@ from latchwork.activities.turn import assembly, compaction, exchange, moves
 from latchwork.activities.turn.epochs import Epoch, current_epoch, due_epoch
 from latchwork.activities.turn.menu import Menu, menu_for
 from latchwork.activities.turn.shortlist import most_relevant
+from latchwork.agents.errors import WrongAnswer
 from latchwork.agents.scripted import Transcript, as_message
 from latchwork.gateway import Model, Reply, Request
 from latchwork.machine.events import Decided
@@ -111,8 +112,9 @@ async def _code_moves(standing: Standing, epoch: Epoch, menu: Menu) -> Decided |
 def _as_reply(standing: Standing, chosen: Any) -> tuple[str, Message]:
     try:
         message = as_message(chosen)
-    except TypeError as error:
+    except TypeError:
         if standing.agent.output is None:
-            raise HookFailed("next", error) from None
+            wanted = "it must return text, use(...), a list of these or None"
+            raise HookFailed("next", WrongAnswer(wanted)) from None
         message = Message("assistant", as_text(chosen))
     return "calls" if message.calls else "answer" if message.text.strip() else "empty", message
