@@ -116,6 +116,14 @@ async def test_a_function_cannot_break_the_states_type(latchwork, changes, said)
     assert (run.stop.reason, said in run.stop.detail) == ("stage_failed", True)
 
 
+async def test_a_function_that_answers_false_does_not_pass_for_no_change(latchwork):
+    pipeline = claims(reading(1), stages={"weigh": lambda: False})
+
+    run = await latchwork.run(pipeline, {"text": "Pay."})
+
+    assert (run.status, "stage weigh hook" in run.stop.detail) == ("halted", True)
+
+
 class Pages(BaseModel):
     numbers: list[int]
     texts: list[str | None] = []
