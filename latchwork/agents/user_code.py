@@ -177,7 +177,8 @@ def _in_executor(original: Any, executor: Any, function: Any, *arguments: Any) -
         return original(executor, function, *arguments)
 
     def call() -> Any:
-        running.outlast(ended := Future())
+        ended: Future[None] = Future()
+        running.outlast(ended)
         try:
             return function(*arguments)
         finally:

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import threading
+from collections import defaultdict
 
 from pydantic import BaseModel
 
@@ -10,7 +12,7 @@ from latchwork.attachment import Attachment
 from latchwork.store import deliveries, reviews
 from latchwork.store.principals import Principal
 from tests.provider import Stall
-from tests.runtime.plans import follower, plan, until
+from tests.runtime.plans import follower, plan, until, until_step
 
 
 @tool.read(max_output=200)
@@ -36,13 +38,14 @@ def unfile(name, result):
     return f"{result}-unfiled"
 
 
-@tool.write(timeout=0.01)
-async def dawdle(name: str):
+_MAY_ANSWER = defaultdict(threading.Event)
+
+
+@tool.write(timeout=0.5)
+def dawdle(name: str):
     """Answer too late."""
-    try:
-        await asyncio.Event().wait()
-    except asyncio.CancelledError:
-        return f"{name}-late"
+    _MAY_ANSWER[name].wait(60)
+    return f"{name}-late"
 
 
 @tool.read
@@ -121,6 +124,9 @@ async def _at_the_desk(latchwork, mark):
         metadata={f"{mark}-key": f"{mark}-value"},
         idempotency_key=f"{mark}-once",
     )
+    _MAY_ANSWER[mark].set()
+    await until_step(run, "late_result")
+    del _MAY_ANSWER[mark]
     await run.send(f"{mark}-note")
     [approval] = await run.approvals()
     await client.approve(approval.id, arguments={"name": f"{mark}-edit"}, reason=f"{mark}-reason")

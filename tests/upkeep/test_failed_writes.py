@@ -36,19 +36,25 @@ async def http_of(harness):
         yield http
 
 
-@pytest.mark.parametrize("error", ["io_error", "disk_full"])
-async def test_nothing_is_ready_and_no_run_is_harmed(own, shop, caplog, error):
+@pytest.mark.parametrize(("error", "moment"), [("io_error", "asking"), ("disk_full", "starting")])
+async def test_nothing_is_ready_and_no_run_is_harmed(own, shop, caplog, error, moment):
     [own.settings.probe_port] = free_ports(1)
-    run, pool = await own.run(shop.agent, plan(refund(420))), await pool_of(own)
+    pool = await pool_of(own)
 
     async def break_the_disk():
         shop.before_checking = None
         await pool.execute(_FAIL.format(error))
 
+    if moment == "starting":
+        run = await own.run(shop.agent, plan(refund(420)))
     shop.before_checking = break_the_disk
     async with http_of(own) as http, httpx2.AsyncClient(trust_env=False) as probe:
-        await own.client.approve((await run.approvals())[0].id)
-        await until(lambda: caplog.text.count("An activity failed") > 5)  # Five make a fault.
+        if moment == "asking":
+            run = await own.start(shop.agent, plan(refund(420)))
+            await until(lambda: caplog.text.count("An activity failed") > 5)  # Five make a fault.
+        else:
+            await own.client.approve((await run.approvals())[0].id)
+            await until(lambda: "A write to Postgres failed" in caplog.text)
         answers = [
             await http.post("/v1/runs", json={"agent": "refunds", "input": plan()}),
             await http.get("/readyz"),
@@ -59,7 +65,9 @@ async def test_nothing_is_ready_and_no_run_is_harmed(own, shop, caplog, error):
         assert [answer.status_code for answer in answers] == [503] * 3
         assert all("cannot write" in answer.json()["detail"] for answer in answers)
         assert (await http.get("/readyz")).status_code == 200
-    assert ((await run.wait()).status, shop.paid) == ("succeeded", [("A", 420)])
+    if (await run.wait()).status == "waiting":
+        await run.approve()
+    assert (run.status, shop.paid) == ("succeeded", [("A", 420)])
 
 
 async def test_a_lock_timeout_is_a_503(own, shop):

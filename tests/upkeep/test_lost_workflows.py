@@ -12,7 +12,7 @@ from latchwork import ApiError, Budget, tool, use
 from latchwork.machine.advance import advance
 from latchwork.machine.events import Woken
 from latchwork.machine.run import RunState
-from latchwork.workflows import dispatch, upkeep
+from latchwork.workflows import dispatch, fates, upkeep
 from latchwork.workflows.run import RunWorkflow, Setup
 from tests.composition.test_children import boss, child_of, payer
 from tests.runtime.plans import Hold, follower, plan, until, until_ended, until_step, workflow_of
@@ -142,8 +142,17 @@ async def test_a_workflow_that_failed(latchwork, shop, monkeypatch):
     assert ((await run.approve()).status, shop.paid) == ("succeeded", [("A", 420)])
 
 
-async def test_a_workflow_that_was_reset(latchwork, shop):
+@pytest.mark.parametrize("found_by", ["sweep", "worker"])
+async def test_a_workflow_that_was_reset(latchwork, shop, monkeypatch, caplog, found_by):
+    async def unless_cut_short(*arguments, closed=None, **options):
+        await inspect(*arguments, **options)
+
     run = await latchwork.run(shop.agent, plan(refund(5), refund(420)))
+    if found_by == "sweep":
+        await latchwork.stop()
+    else:
+        inspect = fates.inspect
+        monkeypatch.setattr(fates, "inspect", unless_cut_short)
     temporal, handle = await temporal_of(latchwork), await workflow_of(latchwork, run)
     events = (await handle.fetch_history()).events
     first_task = next(e for e in events if e.HasField("workflow_task_completed_event_attributes"))
@@ -157,8 +166,12 @@ async def test_a_workflow_that_was_reset(latchwork, shop):
         )
     )
 
-    assert "was reset" in (await until_stopped(latchwork, run, "workflow_lost")).stop.detail
-    await run.resume()
+    if found_by == "sweep":
+        assert "was reset" in (await until_stopped(latchwork, run, "workflow_lost")).stop.detail
+        await latchwork.serve(shop.agent)
+        await run.resume()
+    else:
+        await until(lambda: "was behind its rows" in caplog.text)
     assert ((await run.approve()).status, shop.paid) == ("succeeded", [("A", 5), ("A", 420)])
 
 
