@@ -61,7 +61,9 @@ def error_like(classes: list[str], message: str, after: Any = None) -> Exception
     if classes[0] == stored_name(Stopped) and not message:
         return Stopped(StopReason.CANCELLED)
     base = next((_MEANINGFUL[name] for name in classes if name in _MEANINGFUL), Exception)
-    kind: type[Exception] = type(classes[0], (base,), {"after": after})
+    # The class of an MCP error result is known by name, since the SDK is an optional extra.
+    shown = {"is_for_the_model": True} if "ServerError" in classes else {}
+    kind: type[Exception] = type(classes[0], (base,), {"after": after, **shown})
     return kind.__new__(kind, message)
 
 
