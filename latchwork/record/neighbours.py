@@ -70,7 +70,8 @@ async def _later_write(db: Queryable, script: Script, due: Line) -> None:
     write = next(it for it in script.export.calls if (it.run, it.label) == (source, label))
     seen = await glance(db, source)
     other = replace(seen.run, id=new_id("run"), extends=None, thread=None)
-    return await rehearsal.insert(db, other, replace(write, run=other.id, started_at=seen.now))
+    later = replace(write, run=other.id, started_at=seen.now, undone=False)
+    return await rehearsal.insert(db, other, later)
 
 
 def _rejection(like: ApprovalRow, of: CallRow) -> ApprovalRow:

@@ -73,7 +73,7 @@ async def test_a_callers_files_are_withheld_and_stay_so_through_a_summary(latchw
     @tool.read
     def page(number: int) -> str:
         """Read a page."""
-        return f"{number} " * 1200
+        return f"{number} " * 2400
 
     def respond(request):
         if not request.tools:
