@@ -54,7 +54,8 @@ async def test_another_owners_thread_loses_only_its_copy(latchwork, result):
     assert [run.id for run in (await ann.erase(user="ada", cancel=True)).runs] == [adas.id]
 
     assert await sightings(pool, "ada-secret") == set()
-    assert ((await copy.wait()).input, copy.output) == ("Mine too.", "You got [erased]")
+    kept = await client.get(copy.id)
+    assert (kept.input, kept.output) == ("Mine too.", "You got [erased]")
     assert (await waiting.send("Yes.")).output == "You got Yes."
     later = await latchwork.run(agent, "Recall.", user="bob", thread="t")
     assert ("Mine too." in later.output, "ada-secret" in later.output) == (True, False)
