@@ -149,7 +149,7 @@ async def _pauses(connection: Connection, old: str) -> int:
         await audit.append(connection, f"tool:{tool}", "tool.paused", by)
     # A schedule that was deleted comes back with the backup, but must not start runs again.
     schedules = await connection.fetch(
-        f"""update schedules set paused = true where not paused
+        f"""update schedules set paused = true, next_at = null where not paused
             and (id in (select id from {old}.schedules where paused)
                  or {_in_audit(old, "schedule.deleted")}) returning id"""
     )
