@@ -46,10 +46,17 @@ async def observe(release, subject, latchwork, folder, patch):
     for name, test in list(vars(module).items()):
         if name.startswith("test_"):
             facts[name] = await _passes(test, {"latchwork": latchwork, "tmp_path": folder})
+    _grant_workflows(latchwork, patch)
     # An example that only declares something is put to use by the scenario.
     if use := release.program("examples").USES.get(page):
         facts |= await use(module, latchwork, patch)
     return facts
+
+
+def _grant_workflows(latchwork, patch):
+    """Take the changelog's upgrade step for the key that a `LatchworkAgent` workflow acts as."""
+    client_for = latchwork.client_for
+    patch.setattr(latchwork, "client_for", lambda *key: client_for(*key, "latchwork:workflows"))
 
 
 async def _passes(test, fixtures):
