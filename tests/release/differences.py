@@ -32,4 +32,12 @@ DIFFERENCES = [
         now={"1.0": "by_str refused key"},
         changelog="So does the key of a user who was erased.",
     ),
+    Difference(
+        "3467fb7",
+        "use an erased run",
+        "idempotency key",
+        was=[200, "run_c3280948de43be556f87"],
+        now=[409, None],
+        changelog="If the first release erased the run, any body gets 409.",
+    ),
 ]
