@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from latchwork import feedback
 from latchwork.activities import metering, outgoing, response_cache
 from latchwork.activities.attempt import Stopped, trace_of
 from latchwork.activities.metering import NO_CHARGE, Charge, Reservation
@@ -14,13 +15,13 @@ from latchwork.activities.standing import Standing, require_alive
 from latchwork.activities.streaming import LiveText
 from latchwork.agents import witness
 from latchwork.agents.definition import Stage
+from latchwork.agents.errors import WrongAnswer
 from latchwork.agents.scripted import Scripted, Transcript
 from latchwork.gateway import ModelError, Reply, Request, Tokens, render
 from latchwork.redaction import Redactor
 from latchwork.store.ledger import Ledger
 from latchwork.store.rows import ChargeRow
 from latchwork.store.unit import select
-from latchwork.text import shorten
 
 Answer = Reply | ModelError
 
@@ -142,10 +143,10 @@ class Question:
         try:
             policy = agent.models.get(self.stage, agent.model)
             if not isinstance(policy, Scripted):
-                raise LookupError("the agent no longer has one")
+                raise WrongAnswer("the agent no longer has one")
             message = await policy.reply(self._seen_by_policy())
         except Exception as error:
-            text = f"The scripted policy failed ({shorten(repr(error), 200)})."
+            text = f"The scripted policy failed ({feedback.describe(error)}). Its step has more."
             raise ModelError(text, "permanent", may_have_cost=False) from error
         if message.calls:
             return Reply("calls", message, None, None, "scripted")

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Literal
 
 from latchwork.agents import user_code
+from latchwork.agents.errors import WrongAnswer
 from latchwork.text import as_text, clean
 from latchwork.transcript import Message, ToolCall
 
@@ -63,7 +64,8 @@ class Scripted:
 def as_message(move: Any) -> Message:
     parts = move if isinstance(move, list | tuple) else [move]
     if not all(isinstance(part, str | ToolCall) for part in parts):
-        raise TypeError(f"A move is text, use(...) or a list of these, not {move!r}.")
+        kind = type(move).__name__
+        raise WrongAnswer(f"a move is text, use(...) or a list of these, not this {kind}")
     calls = (part for part in parts if isinstance(part, ToolCall))
     return Message(
         "assistant",
@@ -76,6 +78,6 @@ def _play(moves: Sequence[Move | Policy], transcript: Transcript) -> Move | Awai
     if transcript.purpose not in ("turn", "answer"):
         return ""
     if transcript.turn > len(moves):
-        raise IndexError(f"The script has {len(moves)} moves, and this is turn {transcript.turn}.")
+        raise WrongAnswer(f"the script has {len(moves)} moves, and this is turn {transcript.turn}")
     move = moves[transcript.turn - 1]
     return move(transcript) if callable(move) else move

@@ -112,9 +112,8 @@ async def _code_moves(standing: Standing, epoch: Epoch, menu: Menu) -> Decided |
 def _as_reply(standing: Standing, chosen: Any) -> tuple[str, Message]:
     try:
         message = as_message(chosen)
-    except TypeError:
+    except WrongAnswer as error:
         if standing.agent.output is None:
-            wanted = "it must return text, use(...), a list of these or None"
-            raise HookFailed("next", WrongAnswer(wanted)) from None
+            raise HookFailed("next", error) from None
         message = Message("assistant", as_text(chosen))
     return "calls" if message.calls else "answer" if message.text.strip() else "empty", message
