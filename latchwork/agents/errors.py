@@ -24,7 +24,7 @@ class Retry(Exception):
 
 
 class WrongAnswer(TypeError):
-    """A hook or a script returned something that it may not. The message is ours, and quotes no value."""
+    """A hook or a script gave an answer that it may not. The message quotes no value."""
 
     is_for_the_model = True
     __stored_as__ = "WrongAnswer"
