@@ -95,7 +95,7 @@ async def test_a_skipped_firing_is_told_once_for_each_run_that_blocks_it(
         earlier = [(run.id, "schedule_skipped", False)]
         await until_nothing_is_owed(latchwork)
         await ann.cancel(run.id)
-        await until_ended(latchwork, run)
+        await ann.wait(run.id)
 
     assert await incidents(await latchwork.client_for("bob", "run")) == []
 
