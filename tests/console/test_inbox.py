@@ -116,7 +116,7 @@ async def test_everything_that_waits_is_listed_for_those_who_can_act(latchwork, 
         return found
 
     assert await listed("root", "admin") == list(signs)
-    assert await listed("ann", "approve") == [SENTENCE, "Labelled as late"]
+    assert await listed("ann", "approve") == [SENTENCE, "take effect?", "Labelled as late"]
     assert await listed("olga", "run") == []
     await runs[1].cancel()  # The doubt outlives the run.
     await runs[0].cancel()
