@@ -13,6 +13,7 @@ from latchwork import Agent, Attachment, use
 from latchwork.mcp.review import reviewing
 from tests.mcp.servers import agent_with, locked
 from tests.provider import Use
+from tests.provider.files import png
 from tests.test_docs import ROOT, blocks
 
 
@@ -65,7 +66,7 @@ async def test_git_as_the_manual_declares_it(latchwork, tmp_path, monkeypatch):
 
 async def test_filesystem(latchwork, provider, filesystem_server, tmp_path):
     (root := tmp_path.resolve() / "files").mkdir()
-    photo = Attachment(b"\x89PNG\r\n\x1a\n" + bytes(range(256)))
+    photo = Attachment(png())
     (root / "photo.png").write_bytes(photo.data)
     (tmp_path / "outside.txt").write_text("Not to be read.")
     files = locked(
