@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from latchwork import END, Agent, Context, Document, Pipeline, Scripted, tool, use
 from latchwork.attachment import Attachment
-from latchwork.store import deliveries, reviews
+from latchwork.store import declarations, reviews
 from latchwork.store.principals import Principal
 from tests.provider import Stall
 from tests.runtime.plans import follower, plan, until, until_step
@@ -97,8 +97,10 @@ async def serve(latchwork, provider):
     chat = Agent("chat", provider.alias("chat"), cache=3600)
     await latchwork.serve(DESK, ECHO, READER, WRITER, chat)
     database = (await latchwork.backend()).database
-    wanted = [("down", ["run.succeeded", "approval.requested"], None)]
-    await deliveries.subscribe(database, latchwork.settings.task_queue, wanted)
+    events = ["run.succeeded", "approval.requested"]
+    agents = (DESK, ECHO, READER, WRITER, chat)
+    wanted = [declarations.Declaration(each.name, "webhook", events, "down") for each in agents]
+    await declarations.declare(database.pool, latchwork.settings.task_queue, "gone", wanted)
 
 
 async def plant(latchwork, provider, mark):
