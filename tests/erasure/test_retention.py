@@ -33,6 +33,7 @@ async def test_old_runs_go_unless_something_in_use_is_tied_to_them(
         return await latchwork.run(shop.agent, plan(*calls), **options)
 
     latchwork.settings.retention_days = 30
+    await latchwork.serve(shop.agent)
     in_use = [await run(thread="in use") for _ in range(3)]
     forked, waiting = [await run(thread="forked") for _ in range(2)], await run(refund(420))
     await latchwork.client.wait((await latchwork.client.fork(forked[0].id)).id)
