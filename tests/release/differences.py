@@ -40,4 +40,20 @@ DIFFERENCES = [
         now=[409, None],
         changelog="If the first release erased the run, any body gets 409.",
     ),
+    Difference(
+        "3467fb7",
+        "python in mcp.md",
+        "asks",
+        was=["Commit: Add notes"],
+        now=['git_add(repo_path=".", files=["notes.txt"])'],
+        changelog="plain writes need a person too",
+    ),
+    Difference(
+        "3467fb7",
+        "python in mcp.md",
+        "staged",
+        was=["notes.txt"],
+        now=[],
+        changelog="plain writes need a person too",
+    ),
 ]
