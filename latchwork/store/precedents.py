@@ -76,6 +76,19 @@ async def is_resource_barred(db: Queryable, call: CallRow, since: datetime) -> b
     return bool(await db.fetchval(sql, call.tool, call.resource, since))
 
 
+async def was_marked_this_turn(db: Queryable, run_id: str) -> bool:
+    """Whether the run's thread became untrusted only after its present calls were proposed.
+
+    Args:
+        db: The database.
+        run_id: The run.
+    """
+    sql = """select kind = 'guard' from steps where run = $1 and (message is not null
+             and kind in ('model', 'code') or kind = 'guard' and name = 'untrusted')
+             order by number desc limit 1"""
+    return bool(await db.fetchval(sql, run_id))
+
+
 async def repeats_without_learning(
     db: Queryable, run: RunRow, tool: str, fingerprints: Sequence[str]
 ) -> bool:

@@ -77,6 +77,28 @@ async def test_a_plain_write_needs_a_person_unless_it_allows_untrusted_text(latc
     assert len((await run.undo()).output["reversed"]) == 3
 
 
+async def test_a_write_is_not_held_up_by_its_own_mark_but_the_next_is(latchwork):
+    tries = []
+
+    @tool.write(untrusted=True)
+    def post(text: str):
+        tries.append(text)
+        if len(tries) == 1:
+            raise Retry(after=0)
+
+    @post.precondition
+    def is_up(text):
+        if text == "second" and "checked" not in tries:
+            tries.append("checked")
+            raise Retry(after=0)
+
+    run = await latchwork.run(
+        follower(post), plan(use("post", text="first"), use("post", text="second"))
+    )
+
+    assert (run.status, tries) == ("waiting", ["first", "first", "checked"])
+
+
 async def test_a_sub_agent_is_called_freely_and_inherits_the_mark(latchwork):
     parent = follower(inbox, follower(saving("forward"), name="child"))
 

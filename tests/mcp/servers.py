@@ -62,10 +62,7 @@ class Faulty:
 
     def server(self, name="box", **arguments):
         usual = {"read": ["look"], "write": ["edit"], "retry_after": 0.01}
-        arguments = {"command": self.command} | usual | arguments
-        # The server's results are untrusted, so a write after the first would wait for a person.
-        harmless = {each: {"allow_untrusted": True} for each in arguments["write"]}
-        return locked(name, lock=self.lock, **{"options": harmless} | arguments)
+        return locked(name, lock=self.lock, **{"command": self.command} | usual | arguments)
 
     def switch(self, fault, on=True):
         (self.folder / fault).touch() if on else (self.folder / fault).unlink()

@@ -15,7 +15,7 @@ NOT_EXECUTED = "Nothing was executed."
 
 async def test_a_write_that_was_sent_and_failed_is_unknown(latchwork, faulty):
     faults = ["die", "hang", "fail", "protest", "babble"]
-    server = faulty.server(options={"edit": {"timeout": 1.5}})
+    server = faulty.server(options={"edit": {"timeout": 1.5, "allow_untrusted": True}})
     edits = [use("box_edit", then=fault) for fault in faults]
 
     run = await latchwork.run(agent_with([server], edits, use("box_look")), "Go.")

@@ -111,7 +111,10 @@ async def test_names_that_providers_reject_or_that_collide(latchwork, provider, 
 async def test_the_ordinary_gates_apply(latchwork, faulty):
     takes = {"type": "object", "properties": {"call": {"type": "integer"}}}
     faulty.offer(LOOK, described("edit", inputSchema=takes), WIPE)
-    options = {"edit": {"after": ["look"]}, "wipe": {"when": lambda call: call.user == "root"}}
+    options = {
+        "edit": {"after": ["look"], "allow_untrusted": True},
+        "wipe": {"when": lambda call: call.user == "root"},
+    }
     server = faulty.server(options=options)
     early, wrong, right = use("box_edit"), use("box_edit", call="x"), use("box_edit", call=7)
     agent = agent_with([server], early, use("box_look"), [wrong, use("box_wipe"), right])

@@ -74,7 +74,7 @@ async def test_a_result_is_held_to_its_pinned_schema_and_size(latchwork, faulty)
         use("box_look", result=good | {"content": [text("x" * 200_000)]}),
     ]
 
-    run = await latchwork.run(agent_with([faulty.server()], calls), "Go.")
+    run = await latchwork.run(agent_with([faulty.server(untrusted=False)], calls), "Go.")
 
     fits, misfit, bare, happened, long = await run.results()
     assert fits == '{"n": 1}'

@@ -64,7 +64,7 @@ async def test_an_expiry_and_a_quorum(latchwork, identical):
 
 async def test_halts_and_resumptions(latchwork, shop, identical):
     shop.before_paying = break_down
-    clerk = await latchwork.client_for("clerk", "run")
+    clerk = await latchwork.client_for("clerk", "run", "approve")
     turns = plan(LOOK, refund(10), use("order_status", order="B"))
     run = await latchwork.run(shop.agent, turns, budget={"steps": 1, "seconds": 0}, client=clerk)
     await run.resume(budget={"seconds": 1000})

@@ -144,7 +144,7 @@ async def _why_no_rule(
         return _in_doubt(tries)
     if await precedents.repeats_across_a_fork(db, run, call.tool, identity.fingerprints):
         return _Why(Cause.FORK, MADE_ACROSS_A_FORK)
-    if is_distrusted(run, proposal.tool):
+    if is_distrusted(run, proposal.tool) and not await _is_own_mark(ledger, call, proposal.tool):
         note = (
             f"This thread has read {run.untrusted}, so its changes need a person. "
             "A tool that is safe there can be declared with allow_untrusted=True."
@@ -166,6 +166,12 @@ async def _why_no_rule(
         note = "An earlier call with the same business key was rejected, so no rule applies."
         return _Why(Cause.REJECTED, note)
     return None
+
+
+async def _is_own_mark(ledger: Ledger, call: CallRow, tool: AnyTool) -> bool:
+    """An untrusted tool marks its thread as it starts. That must not hold up its own next try."""
+    is_retried_write = call.tries > 0 and tool.untrusted and not tool.gated
+    return is_retried_write and await precedents.was_marked_this_turn(ledger.connection, call.run)
 
 
 def _in_doubt(tries: list[EarlierTry]) -> _Why:
