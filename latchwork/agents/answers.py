@@ -52,7 +52,8 @@ def _are_permissions(answer: Any) -> bool:
 
 
 def _is_a_result(answer: Any) -> bool:
-    is_opaque = type(answer).__str__ is object.__str__ and jsonable(answer) == repr(answer)
+    as_text: object = type(answer).__str__
+    is_opaque = as_text is object.__str__ and jsonable(answer) == repr(answer)
     is_error = isinstance(answer, BaseException)
     return not (is_opaque or is_error) and _holds_something(jsonable(answer))
 

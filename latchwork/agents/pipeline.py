@@ -188,7 +188,7 @@ def _input_schema(schema: dict[str, Any], *, only_required: bool) -> dict[str, A
     if not only_required:
         return {"additionalProperties": False} | schema if "properties" in schema else schema
     fields = {key: schema["properties"][key] for key in schema.get("required", ())}
-    narrowed = schema | {"properties": fields, "additionalProperties": False}
+    narrowed: dict[str, Any] = schema | {"properties": fields, "additionalProperties": False}
     unused, used = dict(narrowed.pop("$defs", {})), dict[str, Any]()
     while names := [name for name in unused if f'/{name}"' in json.dumps([fields, used])]:
         used |= {name: unused.pop(name) for name in names}

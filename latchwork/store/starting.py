@@ -101,7 +101,7 @@ async def new_ledger(
     connection: Connection, principal: Principal, new: NewRun, **columns: Any
 ) -> Ledger:
     now: datetime = await connection.fetchval("select clock_timestamp()")
-    chosen = {
+    chosen: dict[str, Any] = {
         "id": new_id("run"),
         "end_user": new.user,
         "metadata": {as_text(key): jsonable(value) for key, value in new.metadata.items()},
