@@ -27,7 +27,7 @@ def search(words: str):
     return [Document(f"{words}-document", source=f"{words}-source", untrusted=True)]
 
 
-@tool.write(resource="file:{name}", key="file:{name}")
+@tool.write(allow_untrusted=True, resource="file:{name}", key="file:{name}")
 def file(name: str):
     """File a note."""
     return f"{name}-filed"
@@ -41,7 +41,7 @@ def unfile(name, result):
 _MAY_ANSWER = defaultdict(threading.Event)
 
 
-@tool.write(timeout=0.5)
+@tool.write(timeout=0.5, allow_untrusted=True)
 def dawdle(name: str):
     """Answer too late."""
     _MAY_ANSWER[name].wait(60)
