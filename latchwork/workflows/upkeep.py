@@ -20,6 +20,8 @@ SWEEP_SECONDS = 2
 ROLL_CALL_EVERY = timedelta(minutes=1)
 QUIET = timedelta(seconds=10)
 """How long a workflow may lag behind its rows before a roll call asks why."""
+TIME_TO_FINISH = timedelta(minutes=10)
+"""How long an ended run's workflow is left to finish by itself, which an outage can delay."""
 _MOST_STALLED = 500
 """A backlog also makes runs quiet, so one roll call asks about no more than these."""
 _IDS_PER_QUERY = 1000
@@ -94,7 +96,7 @@ async def _call_the_roll(temporal: Client, database: Database) -> None:
         extra = present - attached
         for run_id in await sweeps.strangers_among(pool, extra):
             await fates.terminate(temporal, run_id, "Latchwork's database has no such run.")
-        for run_id in await sweeps.ended_among(pool, extra, QUIET):
+        for run_id in await sweeps.ended_among(pool, extra, TIME_TO_FINISH):
             await fates.terminate(temporal, run_id, "The run has already ended.")
         for run_id in await sweeps.detached_among(pool, extra):
             await fates.wake(database, run_id)  # The outbox ends it, under the run's lock.

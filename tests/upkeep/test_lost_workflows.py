@@ -175,6 +175,24 @@ async def test_a_workflow_that_was_reset(latchwork, shop, monkeypatch, caplog, f
     assert ((await run.approve()).status, shop.paid) == ("succeeded", [("A", 5), ("A", 420)])
 
 
+async def test_an_ended_runs_workflow_has_time_to_finish_after_an_outage(latchwork, shop):
+    recent, old = [await latchwork.run(shop.agent, plan(refund(420, order))) for order in "AB"]
+    pool = await pool_of(latchwork)
+    await latchwork.stop()
+    for run, ago in ((recent, timedelta(minutes=1)), (old, timedelta(hours=1))):
+        sql = """update runs set status = 'cancelled', status_since = now() - $2::interval
+                 where id = $1"""
+        await pool.execute(sql, run.id, ago)
+
+    async def old_one_is_ended():
+        await call_the_roll(latchwork)
+        await after_sweeps(latchwork)
+        return await status_of(latchwork, old) == "TERMINATED"
+
+    await until(old_one_is_ended)
+    assert await status_of(latchwork, recent) == "RUNNING"
+
+
 @pytest.mark.parametrize("found_by", ["roll call", "wake"])
 async def test_a_workflow_that_is_gone(latchwork, shop, monkeypatch, found_by):
     async def lose(*_, **__):

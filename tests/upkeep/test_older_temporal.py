@@ -25,6 +25,7 @@ async def site(tmp_path_factory):
 @pytest.fixture
 async def latchwork(site, monkeypatch):
     monkeypatch.setattr(upkeep, "QUIET", timedelta(seconds=1))
+    monkeypatch.setattr(upkeep, "TIME_TO_FINISH", timedelta(seconds=1))
     monkeypatch.setattr(upkeep, "ROLL_CALL_EVERY", timedelta(seconds=1))
     async with Harness.open(site[0].database_url, site[0].temporal_address) as harness:
         yield harness
