@@ -20,7 +20,7 @@ from latchwork.embedded import Stack, open_stack
 from latchwork.embedded.ports import LOOPBACK, accepts_connections, choose_ports
 from latchwork.embedded.processes import Program, running
 from latchwork.settings import Settings
-from latchwork.store.auth import principals
+from latchwork.store.auth import keys
 from latchwork.store.db.database import open_database
 
 ROOT = Path(__file__).parents[1]
@@ -124,9 +124,9 @@ async def deploy(rig: Rig) -> AsyncIterator[Deployment]:
     """
     database, [port] = await rig.new_database(), choose_ports({"the API": None})
     async with open_database(Settings(database_url=database, migrate=True)) as opened:
-        keys = {
-            "caller": await principals.create(opened.pool, "caller", ["run", "budget"]),
-            "approver": await principals.create(opened.pool, "approver", ["approve"]),
+        issued = {
+            "caller": await keys.create(opened.pool, "caller", ["run", "budget"]),
+            "approver": await keys.create(opened.pool, "approver", ["approve"]),
         }
     (config := rig.folder / "latchwork.toml").write_text(agents.config(rig.provider))
     environment = rig.environment(database) | {
@@ -155,12 +155,12 @@ async def deploy(rig: Rig) -> AsyncIterator[Deployment]:
     async with (
         latchwork("serve", f"--port={port}") as api,
         latchwork("worker", "bench.agents") as worker,
-        Client(url, keys["caller"]) as client,
+        Client(url, issued["caller"]) as client,
     ):
         await api.until(lambda: accepts_connections(port))
         await worker.until(has_agents)
         processes = psutil.Process(api.pid), psutil.Process(worker.pid)
-        yield Deployment(url, database, keys, client, *processes)
+        yield Deployment(url, database, issued, client, *processes)
 
 
 def cpu_seconds(process: psutil.Process) -> float:

@@ -17,7 +17,7 @@ from latchwork.embedded.postgres import database_url, postgres_server
 from latchwork.embedded.processes import Program, running
 from latchwork.embedded.temporal import temporal_server
 from latchwork.settings import Settings
-from latchwork.store.auth import principals
+from latchwork.store.auth import keys
 from latchwork.store.db.database import open_database
 
 ROOT = Path(__file__).parents[1]
@@ -86,7 +86,7 @@ class Cluster:
             Settings(database_url=self.database_url, migrate=True)
         ) as database:
             return {
-                name: await principals.create(database.pool, name, [permission])
+                name: await keys.create(database.pool, name, [permission])
                 for name, permission in permissions.items()
             }
 

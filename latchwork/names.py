@@ -4,6 +4,8 @@ Open runs and old exports refer to these, so a value must never change. No store
 the name of a class or function of ours, which leaves those free to be renamed or moved.
 """
 
+DEFAULT_TENANT = "default"
+
 RUN_WORKFLOW = "LatchworkRun"
 AGENT_WORKFLOW = "LatchworkAgent"
 FIRING_WORKFLOW = "LatchworkFiring"
@@ -20,6 +22,16 @@ REFUSED_ERROR = "Refused"
 # A workflow fails with this type of error when its run's rows are ahead of its history. The
 # reconciler then replaces the workflow.
 BEHIND_ERROR = "BehindItsRows"
+
+
+def qualified(name: str, tenant: str) -> str:
+    """Return a name that is unique across tenants: `tenant/name`, or `name` in the default tenant.
+
+    Args:
+        name: A name that is unique only within a tenant, such as a principal's.
+        tenant: The tenant.
+    """
+    return name if tenant == DEFAULT_TENANT else f"{tenant}/{name}"
 
 
 def stored_name(kind: type, default: str | None = None) -> str:

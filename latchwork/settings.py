@@ -1,6 +1,7 @@
 """The settings that an operator gives through `LATCHWORK_*` variables."""
 
 from pathlib import Path
+from typing import Any
 
 from pydantic import Field, PositiveFloat, PositiveInt
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -17,6 +18,8 @@ class Settings(BaseSettings):
 
     database_url: str | None = Field(default=None, repr=False)
     """The URL of the Postgres database. The API and the workers need it."""
+    direct_database_url: str | None = Field(default=None, repr=False)
+    """The same database without its pooler, if `database_url` leads to one such as PgBouncer."""
     temporal_address: str | None = None
     """Temporal's address. It overrides `TEMPORAL_ADDRESS`; Temporal's other variables all apply."""
     temporal_ui: str | None = None
@@ -55,3 +58,10 @@ class Settings(BaseSettings):
     """The API that commands and clients call. Without it, commands use `latchwork dev`."""
     api_key: str | None = Field(default=None, repr=False)
     """The key that commands and clients send to the API."""
+    tenant: str | None = None
+    """The tenant in which commands and clients act, if it is not their key's own."""
+
+    def __init__(self, **given: Any) -> None:
+        # The environment's direct URL is for the environment's database, and not for another.
+        unpaired = {"direct_database_url": None} if "database_url" in given else {}
+        super().__init__(**unpaired | given)

@@ -235,6 +235,7 @@ class RunDetail(Detail, total=False):
 
     by: str
     budget: dict[str, Any]
+    while_waiting: bool
     undone_by: str
     source: str
     step: int

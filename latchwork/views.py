@@ -13,6 +13,7 @@ from latchwork.agents.budget import Budget
 from latchwork.machine.call import Effect
 from latchwork.machine.run import RunStatus
 from latchwork.machine.waits import Wait
+from latchwork.names import DEFAULT_TENANT
 
 T = TypeVar("T")
 
@@ -94,6 +95,7 @@ class Run(BaseModel):
     """One task that an agent carries out, from an input to an answer."""
 
     id: str
+    tenant: str = DEFAULT_TENANT
     agent: str
     thread: str | None
     user: str | None
@@ -136,6 +138,7 @@ class Approval(BaseModel):
     """A request to let one call run with exactly these arguments, and what was decided."""
 
     id: str
+    tenant: str = DEFAULT_TENANT
     run: str
     agent: str
     tool: str
@@ -258,6 +261,7 @@ class Schedule(BaseModel):
     """A rule that starts a run at set times."""
 
     id: str
+    tenant: str = DEFAULT_TENANT
     name: str
     principal: str = Field(description="Its creator, as whom its runs act.")
     status: Literal["active", "paused", "unauthorized"]
@@ -300,3 +304,41 @@ class SentRequest(BaseModel):
     definition: str
     menu: list[str]
     retrieved: list[str] = Field(description="The sources of the documents in the request.")
+
+
+class Tenant(BaseModel):
+    """A customer whose runs, approvals and keys are kept apart from all others'."""
+
+    name: str
+    status: Literal["active", "suspended", "erased"]
+    daily_cap: Decimal | None = Field(description="The dollars that it may spend in a day (UTC).")
+    monthly_cap: Decimal | None = Field(description="The same for a calendar month.")
+    created_at: datetime
+
+
+class KeyUse(BaseModel):
+    """One of a principal's working keys. It has several while a rotation overlaps."""
+
+    created_at: datetime
+    last_used_at: datetime | None = Field(description="To within a minute. Null if never used.")
+    retires_at: datetime | None = Field(description="When a key that was rotated stops working.")
+
+
+class KeyHolder(BaseModel):
+    """A principal, with what is known of its keys. The keys themselves are never stored."""
+
+    name: str
+    tenant: str
+    permissions: list[str]
+    status: Literal["active", "expired", "revoked"]
+    keys: list[KeyUse] = Field(description="Newest first. Empty if it signs in by other means.")
+    created_at: datetime
+    expires_at: datetime | None
+    vouched_at: datetime | None = Field(description="When it last signed in without a key.")
+    revoked_at: datetime | None
+
+
+class IssuedKey(KeyHolder):
+    """A principal with its new key, which is shown only this once."""
+
+    key: str = Field(repr=False)

@@ -32,6 +32,7 @@ from latchwork.agents.errors import DeclarationError
 from latchwork.agents.hooks import user_code
 from latchwork.agents.version import version_of
 from latchwork.settings import Settings
+from latchwork.store.db import tenancy
 from latchwork.store.db.database import UNREACHABLE, Database, open_database
 from latchwork.store.erasure import retention
 from latchwork.store.guards import worker_liveness
@@ -181,6 +182,7 @@ class Worker:
     ) -> None:
         """Start every part of the worker, serve until told to stop, and stop them in reverse."""
         user_code.users_loop.set(users_loop)
+        tenancy.enter(None)  # Background jobs serve all tenants. Each activity enters its own.
         settings, queue = self._settings, self._settings.task_queue
         async with AsyncExitStack() as exits:
             enter = exits.enter_async_context

@@ -80,7 +80,7 @@ PAYLOAD_VALUES = {
     StopReason: "budget unknown_outcome unauthorized provider_unavailable provider_denied "
     "spend_cap stuck context model_changed fault unserved workflow_lost restored cancelled "
     "abandoned invalid_input model_error refusal empty cut_off gave_up invalid_output not_done "
-    "stage_failed plan_failed not_undone",
+    "stage_failed plan_failed not_undone suspended",
 }
 ERRORS = {
     Refused: "Refused",

@@ -19,6 +19,7 @@ from latchwork.activities.runtime.loaded_run import Grant, LoadedRun, load_run, 
 from latchwork.agents.errors import Refused
 from latchwork.agents.hooks.recorder import Recording
 from latchwork.store.auth.principals import Principal
+from latchwork.store.db import tenancy
 from latchwork.store.db.unit import select
 from latchwork.store.rows import CallRow, EditRow
 from latchwork.store.runs import approvals
@@ -36,8 +37,11 @@ async def check_edit(attempt: Attempt, command: CheckEdit) -> None:
         attempt: The activity's attempt, whose workflow is not the run's own.
         command: Names the edit. If its row is gone, the API has stopped waiting.
     """
-    for edit in await select(attempt.pool, EditRow, "id = $1", command.edit):
+    with tenancy.everywhere():
+        edits = await select(attempt.pool, EditRow, "id = $1", command.edit)
+    for edit in edits:
         attempt.run_id = edit.run
+        tenancy.enter(await attempt.runtime.tenant_of(edit.run))
         # What the hooks answer here must not reach a replay, so this recording is never stored.
         Recording()
         loaded_run = await load_run(attempt, (edit.turn, edit.position))

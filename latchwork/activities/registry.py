@@ -24,6 +24,7 @@ from latchwork.machine.commands import (
     Start,
     Withdraw,
 )
+from latchwork.store.db import tenancy
 from latchwork.store.runs.approvals import CheckEdit
 from latchwork.store.runs.starting import Fetch, Submit
 from latchwork.store.schedules.firings import Fire
@@ -57,9 +58,11 @@ def activities_of(runtime: Runtime) -> list[Callable[..., Any]]:
 
 
 def _activity(runtime: Runtime, kind: type, work: Work) -> Callable[..., Any]:
-    async def attempt(command: Any) -> Any:
+    async def carry_out(command: Any) -> Any:
         try:
-            return await consistency.diagnosed(work, Attempt(runtime), command)
+            attempt = Attempt(runtime)
+            with tenancy.within(await runtime.tenant_of(attempt.run_id)):
+                return await consistency.diagnosed(work, attempt, command)
         except consistency.Mismatch:
             raise
         except Exception as error:
@@ -73,5 +76,5 @@ def _activity(runtime: Runtime, kind: type, work: Work) -> Callable[..., Any]:
         benign = ApplicationErrorCategory.BENIGN
         raise ApplicationError("See the worker's log.", type=failure, category=benign)
 
-    attempt.__annotations__["command"] = kind  # Temporal decodes the payload into this type.
-    return activity.defn(name=names.stored_name(kind))(attempt)
+    carry_out.__annotations__["command"] = kind  # Temporal decodes the payload into this type.
+    return activity.defn(name=names.stored_name(kind))(carry_out)

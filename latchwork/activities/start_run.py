@@ -18,8 +18,9 @@ from latchwork.activities.call.delegation import launch_of
 from latchwork.activities.runtime.attempt import Attempt
 from latchwork.agents.values.parameters import InvalidValue
 from latchwork.store import definitions
-from latchwork.store.auth import principals
+from latchwork.store.auth import principals, tenants
 from latchwork.store.auth.principals import WORKFLOWS, Principal
+from latchwork.store.db import tenancy
 from latchwork.store.errors import RequestError
 from latchwork.store.queries import listings
 from latchwork.store.runs import starting
@@ -46,7 +47,10 @@ async def submit(attempt: Attempt, command: Submit) -> dict[str, Any]:
             f"that exists, is not revoked, and has the permission {WORKFLOWS!r}."
         }
     try:
-        new = starting.NewRun.model_validate(command.request)
+        request = dict(command.request)
+        wanted = str(request.pop("tenant", None) or principal.tenant)
+        tenancy.enter(await tenants.admit(attempt.pool, principal, wanted))
+        new = starting.NewRun.model_validate(request)
         run_id, _ = await starting.start(
             attempt.runtime.database, principal, new, _idempotency_key()
         )
@@ -66,6 +70,7 @@ async def fetch(attempt: Attempt, command: Fetch) -> dict[str, Any]:
         attempt: This attempt at the activity.
         command: The run to read.
     """
+    tenancy.enter(await attempt.runtime.tenant_of(command.run))
     run = await listings.run(attempt.pool, _SYSTEM, command.run)
     # A workflow learns how its own run ended even if the grant has been taken away since.
     own = await starting.run_with_key(attempt.pool, run.principal, _idempotency_key())

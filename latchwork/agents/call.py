@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from latchwork.names import DEFAULT_TENANT
+
 Classifier = Callable[[Any, Sequence[str]], Awaitable[str]]
 
 
@@ -20,11 +22,13 @@ class Call:
             idempotency key.
         run: The run's id.
         user: The end user for whom the run was started, if the caller named one.
-        principal: The name of the API caller that started the run.
+        principal: The API caller that started the run: its name, or `tenant/name` if its home is
+            not the default tenant.
         input: The run's input.
         metadata: The values that the caller attached to the run.
         deps: What the agent's `lifespan` yielded.
         classifier: The function behind `classify`. A worker sets it, and so can a test.
+        tenant: The tenant that the run belongs to. Choose a customer's data by this.
 
     Example:
         ```python
@@ -50,6 +54,7 @@ class Call:
     metadata: Mapping[str, Any] = field(default_factory=dict)
     deps: Any = field(default=None, repr=False)
     classifier: Classifier | None = field(default=None, repr=False)
+    tenant: str = DEFAULT_TENANT
 
     async def classify(self, subject: Any, labels: Sequence[str]) -> str:
         """Ask the agent's classifying model for the label that fits best.

@@ -11,12 +11,12 @@ from pydantic import AnyHttpUrl
 from latchwork.agents.errors import require_extra
 from latchwork.api import console, problems
 from latchwork.api.agui import routes as agui
-from latchwork.api.auth.callers import Authenticate, identify
+from latchwork.api.auth.callers import Authenticate, TenantScope, identify
 from latchwork.api.backend import Connections
 from latchwork.api.console.signing_in import has_session
 from latchwork.api.limits import BodyLimits, Throttle
 from latchwork.api.public_url import PathPrefix
-from latchwork.api.routes import approvals, events, record, runs, schedules, service
+from latchwork.api.routes import approvals, events, record, runs, schedules, service, tenants
 from latchwork.config import read_table
 from latchwork.settings import Settings
 from latchwork.store.errors import Unreachable
@@ -66,10 +66,11 @@ def create_app(
     for kind in problems.HANDLED:
         app.add_exception_handler(kind, problems.respond)
     app.add_middleware(BodyLimits, is_authenticated=_is_authenticated)
+    app.add_middleware(TenantScope)
     app.add_middleware(http.RequestContext)
     if app.state.public_url:
         app.add_middleware(PathPrefix, public_url=app.state.public_url)
-    for module in (runs, events, agui, approvals, record, schedules, service):
+    for module in (runs, events, agui, approvals, record, schedules, service, tenants):
         app.include_router(module.router, prefix="/v1", responses=problems.DOCUMENTED)
     app.include_router(service.probes)
     console.install(app, settings)

@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import copy
 import logging
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -13,6 +13,7 @@ from fastapi import Depends, Request
 from latchwork import telemetry
 from latchwork.api.streams.hub import StreamHub
 from latchwork.settings import Settings
+from latchwork.store.db import tenancy
 from latchwork.store.db.database import Database, Queryable, open_database
 from latchwork.store.errors import StoreError, Unreachable
 from latchwork.store.queries.watch import RunWatch
@@ -22,6 +23,7 @@ from latchwork.workflows.readiness import Readiness
 WAIT_POLL_SECONDS = 0.5
 """How often a request that waits for a run reads it, in case a notification was lost."""
 REOPEN_SECONDS = 1
+CANCEL_WAIT_SECONDS = 15
 log = logging.getLogger(__name__)
 
 
@@ -47,6 +49,17 @@ class Backend:
     def pool(self) -> Queryable:
         """The database's connection pool, for queries that need no transaction."""
         return self.database.pool
+
+    async def until_ended(self, run_ids: list[str]) -> None:
+        """Deliver the cancels of some runs, and wait a while for those runs to end.
+
+        Args:
+            run_ids: The runs, which have been asked to stop.
+        """
+        self.dispatcher.deliver_soon(*run_ids)
+        ends = (self.watch.until(each, lambda now: now.status.ended) for each in run_ids)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*ends), CANCEL_WAIT_SECONDS)
 
 
 class Connections:
@@ -103,6 +116,7 @@ class Connections:
         await self._exits.aclose()
 
     async def _open_until_it_works(self) -> None:
+        tenancy.enter(None)  # The background tasks that start here serve all tenants.
         while True:
             try:
                 self._outcome = await self._open()

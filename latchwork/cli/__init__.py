@@ -34,11 +34,11 @@ gc.set_threshold(50_000)
 
 def main() -> None:
     """Run the command that the process's arguments name."""
-    from latchwork.cli.app import app
+    from latchwork.cli.app import command_line
     from latchwork.cli.errors import reported
 
     # Escape the characters that the locale cannot encode, as stderr does, instead of failing.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     with reported():
-        app([clean(word) for word in sys.argv[1:]], prog_name="latchwork")
+        command_line()([clean(word) for word in sys.argv[1:]], prog_name="latchwork")

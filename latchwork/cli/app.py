@@ -1,6 +1,8 @@
 """The list of all commands, grouped and ordered as `--help` shows them."""
 
+import os
 from collections.abc import Callable
+from typing import Any
 
 import typer
 
@@ -18,6 +20,7 @@ from latchwork.cli.commands import (
     run,
     schedules,
     steering,
+    tenants,
     webhooks,
 )
 from latchwork.cli.demo.command import demo
@@ -64,5 +67,30 @@ app.add_typer(schedules.app, name="schedules", rich_help_panel="Production")
 app.add_typer(record.audit, name="audit", rich_help_panel="Recorded runs")
 app.add_typer(mcp.app, name="mcp", rich_help_panel="Production")
 app.add_typer(keys.app, name="keys", rich_help_panel="Production")
+app.add_typer(tenants.app, name="tenants", rich_help_panel="Production")
 app.add_typer(webhooks.app, name="webhooks", rich_help_panel="Production")
 app.add_typer(operating.tools, name="tools", rich_help_panel="Production")
+
+
+def _act_in(tenant: str | None) -> None:
+    if tenant is not None:
+        if not tenant:  # An empty variable counts as unset, which would mean the default tenant.
+            raise typer.BadParameter("It is empty.")
+        os.environ["LATCHWORK_TENANT"] = tenant
+
+
+def _takes_tenant(tenant: str = typer.Option(None, hidden=True, callback=_act_in)) -> None:
+    """Declare `--tenant`. It is hidden, since most installations have only one."""
+
+
+def command_line() -> Any:
+    """Return the `latchwork` command, in which every subcommand also takes `--tenant`."""
+    holder = typer.Typer(add_completion=False)
+    holder.command()(_takes_tenant)
+    [option] = typer.main.get_command(holder).params
+    option.expose_value = False
+    everything: list[Any] = [typer.main.get_command(app)]
+    for each in everything:  # The loop appends each group's commands.
+        each.params.append(option)
+        everything += getattr(each, "commands", {}).values()
+    return everything[0]

@@ -96,6 +96,7 @@ def with_database(
         settings: Names the database. By default it is `LATCHWORK_DATABASE_URL`, or else the local
             stack's.
     """
+    from latchwork.store.db import tenancy
     from latchwork.store.db.database import open_database
 
     chosen = settings or Settings(
@@ -103,6 +104,7 @@ def with_database(
     )
 
     async def connected() -> T:
+        tenancy.enter(None)  # Whoever has the database's URL looks after all tenants.
         async with open_database(chosen) as database:
             return await work(database)
 
@@ -110,7 +112,7 @@ def with_database(
 
 
 def configured_database() -> str | None:
-    """Return `LATCHWORK_DATABASE_URL`, or None if the command should use the local stack's data.
+    """Return the database's URL, the direct one if there are two, or None for the local stack.
 
     Raises:
         CommandError: Only `LATCHWORK_URL` is set. The user means that installation, so using the
@@ -122,7 +124,7 @@ def configured_database() -> str | None:
             f"This is done in the database, not through {settings.url}. "
             "Set LATCHWORK_DATABASE_URL, or unset LATCHWORK_URL to use `latchwork dev`."
         )
-    return settings.database_url
+    return settings.database_url and (settings.direct_database_url or settings.database_url)
 
 
 @contextmanager

@@ -8,9 +8,9 @@ from urllib.parse import quote
 
 from latchwork.attachment import Attachment
 from latchwork.client import streaming
+from latchwork.client.administration import Administration
 from latchwork.client.connection import (
     POLL_SECONDS,
-    ApiConnection,
     Ceilings,
     given,
     path_of,
@@ -36,7 +36,7 @@ from latchwork.views import (
 )
 
 
-class Client(ApiConnection):
+class Client(Administration):
     """An async client for the REST API, which starts, reads and steers runs.
 
     Every method raises `ApiError` if the API refuses the request or cannot be reached. When the API
@@ -47,6 +47,8 @@ class Client(ApiConnection):
         url: The API's address. The default is `LATCHWORK_URL`, or else the local `latchwork dev`.
         key: An API key or a JWT. The default is `LATCHWORK_API_KEY`, or else the key of the local
             `latchwork dev` if the address was found that way.
+        tenant: The tenant to act in, if it is not the key's own. That needs the permission
+            `latchwork:tenants`. The default is `LATCHWORK_TENANT`.
         transport: Replaces the network, as in a test.
 
     Raises:

@@ -74,6 +74,8 @@ class ApiConnection:
         url: The API's address. The default is `LATCHWORK_URL`, or else the local `latchwork dev`.
         key: An API key or a JWT. The default is `LATCHWORK_API_KEY`, or else the key of the local
             `latchwork dev` if the address was found that way.
+        tenant: The tenant to act in, if it is not the key's own. That needs the permission
+            `latchwork:tenants`. The default is `LATCHWORK_TENANT`.
         transport: Replaces the network, as in a test.
 
     Raises:
@@ -85,6 +87,7 @@ class ApiConnection:
         url: str | None = None,
         key: str | None = None,
         *,
+        tenant: str | None = None,
         transport: httpx2.AsyncBaseTransport | None = None,
     ) -> None:
         settings = Settings()
@@ -98,9 +101,12 @@ class ApiConnection:
             url, key = running.url, key or running.key
             # The default transport obeys HTTP_PROXY, which would send this key to the proxy.
             transport = transport or httpx2.AsyncHTTPTransport()
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        if (tenant := settings.tenant if tenant is None else tenant) is not None:
+            headers["Latchwork-Tenant"] = quote(tenant, errors="replace")
         self.http = httpx2.AsyncClient(
             base_url=url,
-            headers={"Authorization": f"Bearer {key}"} if key else {},
+            headers=headers,
             transport=transport,
             event_hooks={"request": [_continue_trace]},
             timeout=POLL_SECONDS + 10,

@@ -84,6 +84,8 @@ class SyncClient:
         url: The API's address. The default is `LATCHWORK_URL`, or else the local `latchwork dev`.
         key: An API key or a JWT. The default is `LATCHWORK_API_KEY`, or else the key of the local
             `latchwork dev` if the address was found that way.
+        tenant: The tenant to act in, if it is not the key's own. That needs the permission
+            `latchwork:tenants`. The default is `LATCHWORK_TENANT`.
         transport: Replaces the network, as in a test.
 
     Raises:
@@ -106,9 +108,10 @@ class SyncClient:
         url: str | None = None,
         key: str | None = None,
         *,
+        tenant: str | None = None,
         transport: httpx2.AsyncBaseTransport | None = None,
     ) -> None:
-        self._client = Client(url, key, transport=transport)
+        self._client = Client(url, key, tenant=tenant, transport=transport)
 
     def __enter__(self) -> Self:
         return self
@@ -153,3 +156,15 @@ class SyncClient:
     resume_schedule = _blocking(Client.resume_schedule)
     trigger_schedule = _blocking(Client.trigger_schedule)
     delete_schedule = _blocking(Client.delete_schedule)
+
+    create_tenant = _blocking(Client.create_tenant)
+    tenants = _blocking(Client.tenants)
+    tenant = _blocking(Client.tenant)
+    set_caps = _blocking(Client.set_caps)
+    suspend_tenant = _blocking(Client.suspend_tenant)
+    resume_tenant = _blocking(Client.resume_tenant)
+    erase_tenant = _blocking(Client.erase_tenant)
+    create_key = _blocking(Client.create_key)
+    keys = _blocking(Client.keys)
+    rotate_key = _blocking(Client.rotate_key)
+    revoke_key = _blocking(Client.revoke_key)

@@ -40,7 +40,7 @@ class StopReason(StrEnum):
         "Resume it with a higher ceiling.",
     )
     SPEND_CAP = (
-        "spend_cap", "halted", "A daily spending cap is used up.",
+        "spend_cap", "halted", "A daily or monthly spending cap is used up.",
         "Resume the run once the cap has room.",
     )
     UNKNOWN_OUTCOME = (
@@ -52,6 +52,10 @@ class StopReason(StrEnum):
         "The run's principal was revoked, lost `run` or has not signed in for too long, or the "
         "`permissions` hook raised.",
         "Give the permission back, have them sign in again or fix the hook. Then resume.",
+    )
+    SUSPENDED = (
+        "suspended", "halted", "The run's tenant is suspended.",
+        "Resume the tenant. The run then resumes by itself.",
     )
     PROVIDER_UNAVAILABLE = (
         "provider_unavailable", "halted",

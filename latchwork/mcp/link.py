@@ -70,7 +70,7 @@ class _LockCheck:
 class Link:
     """The connections to one server on one event loop, with the latest checks of its tools.
 
-    Each connection and each check has an *owner*: a pair of principal and user, or None if the
+    Each connection and each check has an *owner*: a tenant, principal and user, or None if the
     server is shared.
 
     Args:
@@ -256,4 +256,4 @@ class Link:
             raise Refused(f"on MCP server {name!r} it {why}, and is withheld for review")
 
     def _owner(self, call: Call) -> Hashable:
-        return None if self._options.shared else (call.principal, call.user)
+        return None if self._options.shared else (call.tenant, call.principal, call.user)

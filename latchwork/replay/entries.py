@@ -21,6 +21,7 @@ _WAITING_GUARDS = ("resource", "rate", "paused", "late_result", "lost_try", "ove
 _EXTERNAL_STOPS = (
     StopReason.UNAUTHORIZED,
     StopReason.SPEND_CAP,
+    StopReason.SUSPENDED,
     StopReason.UNSERVED,
     StopReason.CODE_CHANGED,
 )
@@ -93,6 +94,7 @@ class TraceEntry:
             or step.detail.get("purpose") == "label"  # A body or a hook asked for it.
             or (step.kind == "guard" and step.name in _WAITING_GUARDS)
             or (step.kind == "run" and "undone_by" in step.detail)
+            or "while_waiting" in step.detail  # A suspension came and went, and changed nothing.
             or step.kind == "review"
         )
 

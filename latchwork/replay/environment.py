@@ -64,7 +64,7 @@ class ReplayEnvironment:
         elif late := next((entry for entry in group if "late" in entry.step.detail), None):
             await self._end_late(late)
         elif last.name == "resume" and "by" not in last.detail:
-            await steering.resume_after_deploy(self._database, self._run.id)
+            await steering.resume_if_cause_is_gone(self._database, self._run.id)
         elif last.name == "resume" or "resolved_by" in last.detail:
             await self._resume(group)
         else:
@@ -195,7 +195,7 @@ class ReplayEnvironment:
         granted = {
             each for each, had in held.items() if (today.can(each) if had is MISSING else had)
         }
-        await replay_db.grant(self._database.pool, name, {"run", *granted})
+        await replay_db.grant(self._database.pool, name, granted)
 
 
 def _admin(name: str) -> Principal:

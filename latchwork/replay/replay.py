@@ -121,7 +121,7 @@ async def replay(export: Export, agents: Sequence[Agent], workbench_url: str) ->
     run.instructed = export.definition.instructions is None and not record.observed("instructions")
     stub = stub_agent.stubbed(agent, record, gateway, live=bool(agents))
 
-    async with replay_db.open_replay_db(workbench_url) as database:
+    async with replay_db.open_replay_db(workbench_url, run.tenant) as database:
         await replay_db.insert_initial_rows(database.pool, export, run, pinned)
         served = stub_agent.children_of(agent, export) | {
             run.agent: ServedAgent(stub, pinned, None)

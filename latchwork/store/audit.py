@@ -17,7 +17,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 from latchwork.machine.call import IN_DOUBT, CallStatus, Effect
-from latchwork.store.db.database import Connection
+from latchwork.names import DEFAULT_TENANT
+from latchwork.store.db import tenancy
+from latchwork.store.db.database import Connection, switched_to
 from latchwork.store.db.unit import UnitOfWork, insert
 from latchwork.store.rows import (
     ApprovalRow,
@@ -42,7 +44,7 @@ class AuditRow(Row):
     table = "audit"
 
     chain: str
-    """A run's id, or else `key:NAME`, `tool:NAME`, `webhook:NAME` or `schedule:ID`."""
+    """A run's id, or else `key:NAME`, `tool:NAME`, `schedule:ID` and so on."""
     number: int
     at: datetime
     event: str
@@ -118,11 +120,15 @@ async def append(
 
     Args:
         connection: The transaction that makes the change.
-        chain: The chain's name, such as `tool:refund`.
+        chain: The chain's name, such as `tool:refund`. It must be unique across tenants, so pass
+            a name that tenants can share through `tenancy.qualified`.
         event: What happened, such as `tool.paused`.
         actor: Who did it, if that is known.
         **detail: Ids and names. They are stored as they are, so they must not be content.
     """
+    if tenancy.current() is None:  # What concerns all tenants is logged in the default one.
+        async with switched_to(connection, DEFAULT_TENANT):
+            return await append(connection, chain, event, actor, **detail)
     # The upsert locks this chain's head until the commit. Other chains are not held up.
     [(number, previous, now)] = await connection.fetch(
         """insert into audit_heads values ($1, 1) on conflict (chain)
@@ -136,6 +142,7 @@ async def append(
     entry.hash = entry.hash_after(previous)
     await insert(connection, entry)
     await connection.execute("update audit_heads set head = $2 where chain = $1", chain, entry.hash)
+    return None
 
 
 def _events(unit: UnitOfWork, run: RunRow) -> Iterator[_AuditEvent]:

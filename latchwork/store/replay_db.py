@@ -14,11 +14,15 @@ from latchwork.agents.definition import Definition
 from latchwork.machine.call import CallStatus
 from latchwork.settings import Settings
 from latchwork.store import definitions
-from latchwork.store.db.database import Database, Queryable, open_database
+from latchwork.store.auth.principals import TENANTS
+from latchwork.store.db import tenancy
+from latchwork.store.db.database import Database, Queryable, atomically, open_database
 from latchwork.store.db.unit import insert
 from latchwork.store.queries.exports import Export
 from latchwork.store.rows import CallRow, RunRow
 
+_TO_RUN = ("run", TENANTS)
+"""The permissions without which the replayed run would halt at once."""
 _ENDING = (
     *("status", "output", "stop_reason", "stop_detail", "untrusted"),
     *("turn", "child_steps", "tool_calls", "tokens", "cost"),
@@ -27,22 +31,20 @@ _ENDING = (
 
 
 @asynccontextmanager
-async def open_replay_db(url: str) -> AsyncIterator[Database]:
+async def open_replay_db(url: str, tenant: str) -> AsyncIterator[Database]:
     """Yield the scratch database inside a transaction that is rolled back afterwards.
 
     It has one connection, so only one task may use it at a time.
 
     Args:
         url: The scratch database.
+        tenant: The tenant of the run that is replayed.
     """
     settings = Settings(database_url=url, migrate=True, pool_size=1)
-    async with open_database(settings) as database, database.pool.acquire() as connection:
-        await (transaction := connection.transaction()).start()
-        try:
-            await connection.execute("set local idle_in_transaction_session_timeout = 0")
-            yield Database(cast(Any, connection), None)
-        finally:
-            await transaction.rollback()
+    with tenancy.within(tenant):
+        async with open_database(settings) as opened, atomically(opened.pool, keep=False) as db:
+            await db.execute("set local idle_in_transaction_session_timeout = 0")
+            yield Database(cast(Any, db), None)
 
 
 async def insert_initial_rows(
@@ -57,9 +59,9 @@ async def insert_initial_rows(
         definition: The definition under which the run is replayed.
     """
     await db.executemany(
-        "insert into principals (name, permissions) values ($1, $2)",
+        "insert into latchwork.principals (name, permissions) values ($1, $2)",
         [
-            (name, [*granted, "run"] if name == run.principal else granted)
+            (name, [*granted, *_TO_RUN] if name == run.principal else granted)
             for name, granted in sorted(export.permissions.items())
         ],
     )
@@ -95,15 +97,15 @@ async def end_child(db: Queryable, call: CallRow, ended: RunRow) -> bool:
 
 
 async def grant(db: Queryable, principal: str, permissions: Iterable[str]) -> None:
-    """Replace a principal's permissions.
+    """Replace a principal's permissions, apart from those that any run needs.
 
     Args:
         db: The scratch database.
         principal: The principal's name.
         permissions: All that they may now do.
     """
-    sql = "update principals set permissions = $2 where name = $1"
-    await db.execute(sql, principal, sorted(permissions))
+    sql = "update latchwork.principals set permissions = $2 where name = $1"
+    await db.execute(sql, principal, sorted({*permissions, *_TO_RUN}))
 
 
 def _calls_at_start(export: Export) -> Sequence[CallRow]:

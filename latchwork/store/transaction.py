@@ -21,6 +21,7 @@ from latchwork.machine.stops import StopReason
 from latchwork.redaction import mask
 from latchwork.steps import StepKind
 from latchwork.store import audit, definitions, observations, progress, transcripts
+from latchwork.store.db import tenancy
 from latchwork.store.db.commits import CommittedChange
 from latchwork.store.db.database import Connection, Database, Queryable, report_on_commit
 from latchwork.store.db.unit import UnitOfWork, build, select
@@ -99,17 +100,32 @@ async def run_transaction(database: Database, run_id: str) -> AsyncIterator["Run
     Raises:
         NotFound: There is no such run.
     """
-    async with database.transaction() as connection:
-        tx = await lock_run(connection, run_id)
-        was_idle = tx.run.status is not RunStatus.RUNNING
-        yield tx
-        await tx.flush()
+    # A job that spans all tenants changes each run within that run's own tenant.
+    with tenancy.within(tenancy.current() or await tenant_of(database.pool, run_id)):
+        async with database.transaction() as connection:
+            tx = await lock_run(connection, run_id)
+            was_idle = tx.run.status is not RunStatus.RUNNING
+            yield tx
+            await tx.flush()
     # The parent is locked only after the child's commit. A cancel locks a parent before its
     # children, so the opposite order could deadlock.
     if (parent := tx.run.parent) and was_idle and tx.run.status is RunStatus.RUNNING:
         async with run_transaction(database, parent) as parent_tx:
             if parent_tx.run.status is RunStatus.WAITING:
                 parent_tx.set_status(RunStatus.RUNNING)
+
+
+async def tenant_of(db: Queryable, run_id: str) -> str | None:
+    """Return the tenant of any run, whichever tenant is current, or None if there is no such run.
+
+    Args:
+        db: The database.
+        run_id: The run's id.
+    """
+    tenant: str | None = await db.fetchval(
+        "select tenant from latchwork.runs where id = $1", run_id
+    )
+    return tenant
 
 
 async def lock_run(connection: Connection, run_id: str) -> "RunTransaction":

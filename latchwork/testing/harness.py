@@ -12,9 +12,11 @@ from latchwork.agents.agent import Agent
 from latchwork.api import create_app
 from latchwork.api.backend import Backend, Connections
 from latchwork.client import Client
+from latchwork.names import DEFAULT_TENANT
 from latchwork.settings import Settings
 from latchwork.steps import Step
-from latchwork.store.auth import principals
+from latchwork.store.auth import keys
+from latchwork.store.db import tenancy
 from latchwork.store.db.database import scratch_database
 from latchwork.store.rows import new_id
 from latchwork.testing.replaying import anonymous_json
@@ -101,15 +103,24 @@ class Harness:
             exits.push_async_callback(harness.stop)
             yield harness
 
-    async def client_for(self, name: str, *permissions: str) -> Client:
+    async def client_for(
+        self, name: str, *permissions: str, tenant: str = DEFAULT_TENANT
+    ) -> Client:
         """Create a principal with a new key, and return a client that acts as it.
 
         Args:
             name: The principal's name.
             *permissions: Its permissions, such as `"run"` or `"approve"`.
+            tenant: Its home tenant, which is created if it does not exist yet.
         """
-        key = await principals.create((await self.backend()).pool, name, permissions)
-        client = Client("http://latchwork.test", key, transport=httpx2.ASGITransport(self.app))
+        if tenant != DEFAULT_TENANT and tenant not in [
+            it.name for it in await self.client.tenants()
+        ]:
+            await self.client.create_tenant(tenant)
+        with tenancy.within(tenant):
+            key = await keys.create((await self.backend()).pool, name, permissions)
+        transport = httpx2.ASGITransport(self.app)
+        client = Client("http://latchwork.test", key, transport=transport)
         return await self._exits.enter_async_context(client)
 
     async def revoke(self, name: str) -> None:
@@ -118,7 +129,7 @@ class Harness:
         Args:
             name: The principal's name.
         """
-        await principals.revoke((await self.backend()).pool, name)
+        await keys.revoke((await self.backend()).pool, name)
 
     async def serve(self, *agents: Agent) -> None:
         """Replace the worker with a new one, as a deploy would.

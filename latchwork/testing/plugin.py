@@ -29,7 +29,7 @@ _EMPTY_TABLES = """
         set local session_replication_role = replica;
         for name in select tablename from pg_tables
                     where schemaname = 'latchwork' and tablename <> 'migrations' loop
-            execute format('delete from %I', name);
+            execute format('delete from latchwork.%I', name);
         end loop;
     end $$
 """

@@ -34,7 +34,7 @@ _NOTES = {
 # The detail of any other stop can quote the input, the model, a provider, a tool or a hook.
 _PLAIN_STOPS = (
     *(StopReason.BUDGET, StopReason.SPEND_CAP, StopReason.STUCK, StopReason.UNSERVED),
-    *(StopReason.RESTORED, StopReason.CANCELLED, StopReason.ABANDONED),
+    *(StopReason.RESTORED, StopReason.CANCELLED, StopReason.ABANDONED, StopReason.SUSPENDED),
 )
 
 

@@ -19,6 +19,7 @@ from latchwork.gateway import Model
 from latchwork.machine.run import RunStatus
 from latchwork.settings import Settings
 from latchwork.store import definitions
+from latchwork.store.db import tenancy
 from latchwork.store.db.database import Database
 from latchwork.store.recovery import detaching
 from latchwork.store.rows import RunRow
@@ -101,6 +102,7 @@ class Dispatcher:
         await asyncio.gather(*map(self._deliver, await outbox.claim_overdue(self._database.pool)))
 
     async def _deliver(self, run_id: str) -> None:
+        tenancy.enter(None)  # A request in one tenant can free a lock that another waits for.
         try:
             if pending := await outbox.pending(self._database.pool, run_id):
                 await self._send(pending)

@@ -67,7 +67,7 @@ async def _sweep(database: Database, connect: Connect, claimed: sweeps.Sweep) ->
     restart = await restores.check(database)
     served = await presence.served_again(database.pool)
     for run_id in (*served, *await deploys.halted_under_other_code(database.pool)):
-        await steering.resume_after_deploy(database, run_id)
+        await steering.resume_if_cause_is_gone(database, run_id)
     temporal = await connect()
     if restart:
         await _look_for_a_restore(temporal, database, restart)

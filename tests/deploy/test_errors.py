@@ -46,9 +46,9 @@ async def test_a_server_that_only_reads_is_an_outage_and_its_connections_are_dro
         start = {"agent": "greeter", "input": "Hi"}
         http, pool = own.client.http, (await own.backend()).pool
         alter = f"alter database {await pool.fetchval('select current_database()')}"
-        async with pool.acquire() as writable:
+        async with pool.connections.acquire() as writable:
             await writable.execute(f"{alter} set default_transaction_read_only = on")
-            await pool.expire_connections()
+            await pool.connections.expire_connections()
 
             assert "Postgres" in problem(await http.get("/readyz"), 503)
             problem(await http.post("/v1/runs", json=start), 503)

@@ -10,7 +10,7 @@ import pytest
 
 from latchwork import Client
 from latchwork.api.limits import MAX_BODY_BYTES, MAX_VALUES
-from latchwork.store.auth import principals
+from latchwork.store.auth import keys
 from tests.api.routes.problems import problem
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It takes prlimit.")
@@ -33,7 +33,7 @@ async def capped(shell, latchwork):
         "TEMPORAL_ADDRESS": latchwork.settings.temporal_address,
         "MALLOC_ARENA_MAX": "1",  # Or each thread reserves 64 MB of addresses that it never uses.
     }
-    key = await principals.create((await latchwork.backend()).pool, "sender", ["admin"])
+    key = await keys.create((await latchwork.backend()).pool, "sender", ["admin"])
     with shell.service("serve --port 0") as api, shell.service("worker app.py") as worker:
         worker.expect("Serving")
         async with Client(api.expect(r"at (http\S+)")[1], key) as client:

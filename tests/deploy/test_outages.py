@@ -10,7 +10,7 @@ import pytest
 
 from latchwork import Client
 from latchwork.settings import Settings
-from latchwork.store.auth import principals
+from latchwork.store.auth import keys
 from latchwork.store.db.database import open_database
 from latchwork.store.rows import new_id
 from tests.api.routes.problems import problem
@@ -72,7 +72,7 @@ async def site(shell, servers):
         "TEMPORAL_ADDRESS": servers.temporal_address,
     }
     async with open_database(Settings(database_url=servers.database_url)) as database:
-        key = await principals.create(database.pool, new_id("key"), ["admin"])
+        key = await keys.create(database.pool, new_id("key"), ["admin"])
     async with Client(f"http://127.0.0.1:{port}", key) as client:
         yield Site(shell, client, probe_port)
 

@@ -60,6 +60,6 @@ async def test_a_newer_schema_is_refused_at_the_start_and_on_reconnecting(url):
                 await start_up(url, migrate=migrate)
             assert not isinstance(refusal.value, UNREACHABLE)  # Or a worker would wait for ever.
 
-        await running.pool.expire_connections()
+        await running.pool.connections.expire_connections()
         with pytest.raises(UNREACHABLE, match="newer release"):
             await running.pool.fetch("select from runs")

@@ -10,6 +10,7 @@ from latchwork import ApiError, use
 from latchwork.store.audit import AuditRow
 from latchwork.store.auth import principals
 from latchwork.store.auth.principals import Principal
+from latchwork.store.db.database import atomically
 from latchwork.store.db.unit import select
 from latchwork.store.queries import audit_log
 from tests.support.plans import plan
@@ -96,7 +97,7 @@ async def test_keys_and_pauses(latchwork, shop, pool, monkeypatch):
 
 
 async def test_the_database_refuses_changes_and_verify_finds_them(latchwork, shop, pool):
-    for sql in ("update audit set actor = 'x'", "delete from audit", "truncate audit"):
+    for sql in ("update audit set actor = 'x'", "delete from audit", "truncate latchwork.audit"):
         with pytest.raises(asyncpg.InsufficientPrivilegeError, match="append-only"):
             await pool.execute(sql)
 
@@ -119,11 +120,11 @@ async def test_the_database_refuses_changes_and_verify_finds_them(latchwork, sho
     runs = await asyncio.gather(
         *(latchwork.run(shop.agent, plan(refund(1, f"o{n}"))) for n in range(len(tamperings) + 1))
     )
-    async with pool.acquire() as owner, owner.transaction():
-        await owner.execute("alter table audit disable trigger append_only")
+    async with atomically(pool) as owner:
+        await owner.execute("alter table latchwork.audit disable trigger append_only")
         for run, sql in zip(runs, tamperings, strict=False):
             await owner.execute(sql if isinstance(sql, str) else await sql(owner, run.id), run.id)
-        await owner.execute("alter table audit enable trigger append_only")
+        await owner.execute("alter table latchwork.audit enable trigger append_only")
 
     faults = {fault.chain: fault for fault in (await latchwork.client.verify_audit()).faults}
     assert len(faults) == len(tamperings)

@@ -6,7 +6,7 @@ import stat
 
 from latchwork.agents.loading import load_agents
 from latchwork.cli.hosting.api_server import serving_api
-from latchwork.store.auth import principals
+from latchwork.store.auth import keys
 from tests.cli.shell import Shell, complaint
 
 
@@ -15,7 +15,7 @@ async def test_export_replay_fork_diff_and_audit(latchwork, latchwork_stack, tmp
     monkeypatch.chdir(tmp_path)
     [agent] = [each for each in load_agents(str(app)) if each.name == "refunds"]
     run = await (await latchwork.run(agent, "7")).approve()
-    key = await principals.create((await latchwork.backend()).pool, "operator", ["admin"])
+    key = await keys.create((await latchwork.backend()).pool, "operator", ["admin"])
 
     async with serving_api(latchwork.settings) as url:
 

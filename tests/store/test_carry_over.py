@@ -7,7 +7,7 @@ import pytest
 from standardwebhooks import Webhook
 
 from latchwork.embedded.binaries import fetch_binaries
-from latchwork.store.auth import principals
+from latchwork.store.auth import keys
 from latchwork.store.db.database import scratch_database
 from tests.api.streams.wire import key_of
 from tests.cli.shell import Shell
@@ -47,7 +47,7 @@ async def command(url, tmp_path):
 async def test_what_came_after_the_backup_is_not_undone(service, shop, url, command):  # noqa: F811
     async with service(url) as latchwork:
         client, pool = latchwork.client, (await latchwork.backend()).pool
-        keys = [key_of(await latchwork.client_for(it, "admin")) for it in ("gone", "new", "kept")]
+        issued = [key_of(await latchwork.client_for(it, "admin")) for it in ("gone", "new", "kept")]
         await latchwork.run(shop.agent, plan(refund(10, "private")), user="ada")
         was_open = await latchwork.run(shop.agent, plan(refund(420, "private-too")), user="ada")
         schedule = await client.create_schedule("refunds", "private", cron="@yearly", user="ada")
@@ -56,7 +56,7 @@ async def test_what_came_after_the_backup_is_not_undone(service, shop, url, comm
         await latchwork.revoke("gone")
         await latchwork.revoke("new")
         late = await latchwork.client_for("late", "run")
-        await principals.create(pool, "new", ["admin"])
+        await keys.create(pool, "new", ["admin"])
         await was_open.approve()
         assert (await client.erase(user="ada")).schedules == [schedule.id]
         await latchwork.run(shop.agent, plan(refund(10, "paid")), client=late, user="private-bob")
@@ -67,10 +67,10 @@ async def test_what_came_after_the_backup_is_not_undone(service, shop, url, comm
 
     said = await command("restore kept.dump --replace")
 
-    assert "revocations: 2, erasures: 3, pauses: 1, used business keys: 2" in said
+    assert "revocations: 2, suspensions: 0, erasures: 3, pauses: 1, used business keys: 2" in said
     async with service(url) as latchwork:
         client, pool = latchwork.client, (await latchwork.backend()).pool
-        assert [bool(await principals.authenticate(pool, key)) for key in keys] == [0, 0, 1]
+        assert [bool(await keys.authenticate(pool, key)) for key in issued] == [0, 0, 1]
         assert await sightings(pool, "private") == set()
         assert (await client.get(was_open.id)).status == "succeeded"
         [agent] = await client.agents()

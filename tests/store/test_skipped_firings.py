@@ -48,7 +48,7 @@ async def test_a_schedule_takes_over_from_temporal_and_fires_each_time_once(latc
     await pool.execute(
         """update schedules
            set in_temporal = true, next_at = null, created_at = created_at - interval '5 hours';
-           alter table audit disable trigger user;
+           alter table latchwork.audit disable trigger user;
            update audit set at = at - interval '5 hours'"""
     )
     times = {}

@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 from latchwork.client import Client
-from latchwork.store.auth import principals
+from latchwork.store.auth import keys
 from tests.cli.shell import Shell, until
 from tests.provider import Say, Use
 
@@ -36,7 +36,7 @@ async def test_one_trace_spans_an_approval_and_a_killed_worker(
         "OTEL_BSP_SCHEDULE_DELAY": "600000",
         "OTEL_METRIC_EXPORT_INTERVAL": "600000",
     }
-    key = await principals.create((await latchwork.backend()).pool, "app", ["admin"])
+    key = await keys.create((await latchwork.backend()).pool, "app", ["admin"])
     with (
         shell.service("serve --port 0") as serve,
         shell.service(

@@ -140,8 +140,8 @@ async def test_a_new_timeline_is_a_failover_unless_it_leaves_a_gap(
             await database.pool.execute(
                 f"update upkeep set swept_at = now() - '{silence}'::interval"
             )
-            await database.pool.execute("alter system set restore_command = 'false'")
-            await database.pool.execute("alter system set hot_standby = off")
+            await database.pool.connections.execute("alter system set restore_command = 'false'")
+            await database.pool.connections.execute("alter system set hot_standby = off")
     (tmp_path / "postgres" / "recovery.signal").touch()
 
     async with open_postgres(tmp_path) as url, service(url) as latchwork:

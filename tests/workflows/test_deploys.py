@@ -152,7 +152,9 @@ async def test_a_migration_during_a_call_does_not_lose_its_result(latchwork_stac
         run = await own.start(shop.agent, plan(refund(5)))
         await hold.reached.wait()
 
-        await (await pool_of(own)).execute("alter table runs add of_the_next_release text")
+        await (await pool_of(own)).execute(
+            "alter table latchwork.runs add of_the_next_release text"
+        )
         hold.release.set()
 
         assert ((await run.wait()).status, shop.paid) == ("succeeded", [("A", 5)])

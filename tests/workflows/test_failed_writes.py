@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 import httpx2
 import pytest
 
-from latchwork.store.auth import principals
+from latchwork.store.auth import keys
 from latchwork.testing import Harness
 from tests.deploy.servers import free_ports
 from tests.support.plans import plan, until
@@ -13,6 +13,7 @@ from tests.support.shop import refund
 from tests.workflows.watching import pool_of
 
 _FAIL = """
+    set local search_path = latchwork;
     create function fail() returns trigger language plpgsql as $$ begin raise {}; end $$;
     create trigger fail before insert or update on runs for each row execute function fail();
     create trigger fail before update on upkeep for each row execute function fail();
@@ -28,7 +29,7 @@ async def own(latchwork_stack):
 
 @asynccontextmanager
 async def http_of(harness):
-    key = await principals.create(await pool_of(harness), "shop", ["run"])
+    key = await keys.create(await pool_of(harness), "shop", ["run"])
     async with httpx2.AsyncClient(
         transport=httpx2.ASGITransport(harness.app),
         base_url="http://latchwork.test",
@@ -75,10 +76,10 @@ async def test_a_lock_timeout_is_a_503(own, shop):
     run, pool = await own.run(shop.agent, plan(refund(420))), await pool_of(own)
     name = await pool.fetchval("select current_database()")
     await pool.execute(f"alter database {name} set lock_timeout = '100ms'")
-    await pool.expire_connections()
+    await pool.connections.expire_connections()
 
-    async with http_of(own) as http, pool.acquire() as holder, holder.transaction():
-        await holder.execute("lock table outbox")
+    async with http_of(own) as http, pool.connections.acquire() as holder, holder.transaction():
+        await holder.execute("lock table latchwork.outbox")
         answer = await http.post("/v1/runs", json={"agent": "refunds", "input": plan()})
 
     assert (answer.status_code, answer.headers["Retry-After"]) == (503, "1")

@@ -23,6 +23,7 @@ from tests.workflows.watching import (
 _EACH_TABLE = """
     do $$ declare name text; begin
         set local session_replication_role = replica;
+        set local search_path = latchwork;
         for name in select tablename from pg_tables where schemaname = 'latchwork' loop
             execute format('{}', name);
         end loop;

@@ -10,7 +10,7 @@ from latchwork.cli.render import following
 from latchwork.cli.render.endings import print_summary
 from latchwork.cli.terminal import out
 from latchwork.machine.stops import StopReason
-from latchwork.store.auth import principals
+from latchwork.store.auth import keys
 from latchwork.telemetry import gauges, providers
 from tests.support.plans import plan, until
 from tests.support.shop import refund
@@ -41,7 +41,7 @@ async def test_the_commands_say_that_no_worker_serves_a_run(latchwork, shop, cap
 
 async def test_the_console_says_so(latchwork, shop):
     run = await unserved_run(latchwork, shop)
-    key = await principals.create(await pool_of(latchwork), "olga", ["admin"])
+    key = await keys.create(await pool_of(latchwork), "olga", ["admin"])
 
     async with httpx2.AsyncClient(
         base_url="http://latchwork.test/console",

@@ -9,6 +9,7 @@ from latchwork.agents.errors import Retry
 from latchwork.agents.tools.tool import AnyTool
 from latchwork.machine.call import CallStatus
 from latchwork.machine.waits import Wait
+from latchwork.store.db import tenancy
 from latchwork.store.guards import limits, locks, pauses
 from latchwork.store.rows import CallRow
 from latchwork.store.transaction import RunTransaction, is_unknown_irreversible
@@ -77,7 +78,8 @@ async def take_rate(tx: RunTransaction, tool: AnyTool) -> float | None:
         tx: The transaction of the call's run.
         tool: The tool, which may have no limit.
     """
-    return await limits.take_rate(tx, (f"tool:{tool.name}", tool.rate, 1)) if tool.rate else None
+    name = f"tool:{tenancy.qualified(tool.name)}"
+    return await limits.take_rate(tx, (name, tool.rate, 1)) if tool.rate else None
 
 
 async def unblock_if_free(tx: RunTransaction, call: CallRow) -> None:

@@ -46,6 +46,7 @@ def at_start(guard: CallGuard) -> CallGuard:
 
 RUN_GUARDS: tuple[RunGuard, ...] = (
     run.require_active,
+    run.require_active_tenant,
     run.require_authorised_principal,
     run.require_time_left,
 )

@@ -226,7 +226,7 @@ def _new_approval(candidate: Candidate, **columns: Any) -> ApprovalRow:
     """Add a pending approval for the call, with any further columns."""
     tx, call, tool, found = candidate.tx, candidate.call, candidate.tool, candidate.assessment
     expires_at = tx.now + timedelta(seconds=tool.expires)
-    barred = (tx.run.end_user, None if tool.self_approval else tx.run.principal)
+    barred = (tx.run.user_as_principal, None if tool.self_approval else tx.run.principal)
     return tx.add(
         ApprovalRow(
             id=new_id("apr"),

@@ -28,12 +28,23 @@ def require_authorised_principal(loaded_run: LoadedRun) -> None:
     Args:
         loaded_run: The run.
     """
-    if loaded_run.principal is None or not loaded_run.principal.can("run"):
+    principal = loaded_run.principal
+    if not (principal and principal.can("run") and principal.reaches(loaded_run.run.tenant)):
         raise Stopped(
             StopReason.UNAUTHORIZED,
             f"{loaded_run.run.principal}, who started this run, may no longer run agents. "
             "Give that permission back, or create that key again, then resume the run.",
         )
+
+
+def require_active_tenant(loaded_run: LoadedRun) -> None:
+    """Halt a run whose tenant is suspended.
+
+    Args:
+        loaded_run: The run.
+    """
+    if loaded_run.is_suspended:
+        raise Stopped(StopReason.SUSPENDED, StopReason.SUSPENDED.meaning)
 
 
 def require_time_left(loaded_run: LoadedRun) -> None:
@@ -90,7 +101,7 @@ async def current_grant(loaded_run: LoadedRun) -> Grant:
         if age > loaded_run.attempt.runtime.claims_seconds:
             raise Stopped(
                 StopReason.UNAUTHORIZED,
-                f"The permissions of {principal.name} were last confirmed on "
+                f"The permissions of {principal.id} were last confirmed on "
                 f"{confirmed:%Y-%m-%d at %H:%M} UTC, which is too long ago. "
                 "They can sign in again, then resume the run.",
             )

@@ -158,7 +158,7 @@ async def reserve(
     for allowance in await limits.allowances(tx, tables):
         if allowance.in_flight and not room.fits(allowance.cap - allowance.spent):
             raise Deferred(0.25)  # Calls in flight usually cost less than they have reserved.
-        room.within_dollars(allowance.cap, allowance.spent, _spend_cap_halt(allowance.whose))
+        room.within_dollars(allowance.cap, allowance.spent, _spend_cap_halt(allowance))
     most = room.worst_case(room.output)
     await _take_rates(tx, model, most.tokens.total)
     return replace(book(tx, stage, model, most), shortfall=room.shortfall)
@@ -230,9 +230,12 @@ class _OutputLimit:
             self.output, self.shortfall = output, stop
 
 
-def _spend_cap_halt(whose: str) -> Callable[[str], Stopped]:
-    remedy = "Resume the run tomorrow (UTC), or after raising [caps] in latchwork.toml."
-    return lambda state: Stopped(StopReason.SPEND_CAP, f"Today, {whose} {state}. {remedy}")
+def _spend_cap_halt(allowance: limits.Allowance) -> Callable[[str], Stopped]:
+    whose, is_daily = allowance.whose, allowance.period == "day"
+    now, later = ("Today", "tomorrow") if is_daily else ("This month", "next month")
+    cap = "the tenant's cap" if whose.startswith("tenant ") else "[caps] in latchwork.toml"
+    remedy = f"Resume the run {later} (UTC), or after raising {cap}."
+    return lambda state: Stopped(StopReason.SPEND_CAP, f"{now}, {whose} {state}. {remedy}")
 
 
 async def _take_rates(tx: RunTransaction, model: Model, tokens: int) -> None:

@@ -76,6 +76,7 @@ class LoadedRun:
         pinned: The agent's definition as it was when the run began.
         attempt: The attempt that read the run.
         call: The call that was read with the run, if one was asked for.
+        is_suspended: Whether the run's tenant is suspended.
     """
 
     run: RunRow
@@ -84,6 +85,7 @@ class LoadedRun:
     pinned: Definition
     attempt: Attempt
     call: CallRow | None = None
+    is_suspended: bool = False
 
     @property
     def served(self) -> ServedAgent:
@@ -152,8 +154,16 @@ class LoadedRun:
                 raise code_changed(f"Its input is no longer valid: {fault}.") from None
             raise Stopped(StopReason.INVALID_INPUT, f"The input is invalid: {fault}") from None
         classifier = partial(self._classify, asyncio.get_running_loop())
-        deps = self.served.deps
-        return Call("", run.id, run.end_user, run.principal, parsed, run.metadata, deps, classifier)
+        return Call(
+            run=run.id,
+            tenant=run.tenant,
+            user=run.end_user,
+            principal=run.principal,
+            input=parsed,
+            metadata=run.metadata,
+            deps=self.served.deps,
+            classifier=classifier,
+        )
 
     async def _classify(self, loop: asyncio.AbstractEventLoop, *arguments: Any) -> str:
         """Carry out `call.classify` on the worker's event loop, for a caller on the users' loop."""
@@ -238,7 +248,7 @@ async def load_run(attempt: Attempt, call: tuple[int, int] | None = None) -> Loa
     snapshot = await read_snapshot(attempt.pool, attempt.run_id, call)
     telemetry.enter(snapshot.run)
     pinned = await definitions.get(attempt.pool, snapshot.run.definition)
-    return LoadedRun(snapshot.run, snapshot.principal, snapshot.now, pinned, attempt, snapshot.call)
+    return LoadedRun(pinned=pinned, attempt=attempt, **vars(snapshot))
 
 
 def require_alive(run: RunRow) -> None:

@@ -9,14 +9,18 @@ from latchwork.activities.runtime.pdf_pages import PageCounter
 from latchwork.agents.agent import Agent
 from latchwork.agents.definition import Definition, Stage
 from latchwork.gateway import Gateway, Model
+from latchwork.names import DEFAULT_TENANT
 from latchwork.relevance import ToolIndex
 from latchwork.store.db.database import Database
 from latchwork.store.guards.limits import Caps
 from latchwork.store.queries.watch import RunWatch
 from latchwork.store.rows import RunRow
+from latchwork.store.transaction import tenant_of
 from latchwork.store.transcripts import TranscriptCache
 
 T = TypeVar("T")
+MOST_TENANTS_CACHED = 50_000
+"""The most runs whose tenant a worker remembers."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,19 @@ class Runtime:
     models: dict[tuple[str, str], Model] = field(default_factory=dict)
     recorded_replacement: Callable[[RunRow, Stage], dict[str, Any] | None] | None = None
     failures: dict[tuple[str, str], int] = field(default_factory=dict)
+    _tenants: dict[str, str] = field(default_factory=dict)
     _background: set["asyncio.Task[Any]"] = field(default_factory=set)
+
+    async def tenant_of(self, run_id: str) -> str:
+        """Return the tenant in which a workflow's activities work.
+
+        Args:
+            run_id: The workflow's id. If it is no run's id, the default tenant is returned.
+        """
+        tenant = self._tenants.get(run_id) or await tenant_of(self.database.pool, run_id)
+        if len(self._tenants) > MOST_TENANTS_CACHED:
+            self._tenants.clear()
+        return self._tenants.setdefault(run_id, tenant) if tenant else DEFAULT_TENANT
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
         """Start a task that may outlive its activity. It is cancelled when the worker stops.

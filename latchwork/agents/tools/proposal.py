@@ -17,6 +17,7 @@ from latchwork.agents.tools import legacy_keys
 from latchwork.agents.tools.tool import AnyTool
 from latchwork.agents.values import template
 from latchwork.agents.values.identity import SEQUENCES, SETS, members
+from latchwork.names import DEFAULT_TENANT
 from latchwork.text import digest, jsonable, shorten, suggest
 
 
@@ -69,7 +70,9 @@ class Proposal:
         if (key := self.tool.key) is None:
             return []
         text = template.identity(key.template, self.offered())
-        return [digest([namespace, text])[:32] for namespace in key.namespaces]
+        # Tenants may share an outside system, which must not take one's key for another's.
+        tenant = [] if self.call.tenant == DEFAULT_TENANT else [self.call.tenant]
+        return [digest([namespace, text, *tenant])[:32] for namespace in key.namespaces]
 
     @cached_property
     def legacy_business_keys(self) -> list[str]:

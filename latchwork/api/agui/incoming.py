@@ -82,7 +82,7 @@ class ChatHandler:
 
     async def _handle_once(self) -> tuple[str, list[str]]:
         thread = await event_log.steps(
-            self.backend.pool, self.caller.name, self.user, self.request.thread_id
+            self.backend.pool, self.caller.id, self.user, self.request.thread_id
         )
         new = _NewInput(self, thread)
         new.read_resume()
@@ -150,7 +150,7 @@ class ChatHandler:
             # A cancel can arrive before the request that it is meant to stop. So it creates the run
             # already cancelled, and that request then finds this run by its key.
             if self.request.asks_to_cancel:
-                tx, name = await lock_run(connection, run_id), self.caller.name
+                tx, name = await lock_run(connection, run_id), self.caller.id
                 said = f"Cancelled by {name}."
                 await steering.request_stop(tx, StopReason.CANCELLED, said, by=name)
                 await tx.flush()

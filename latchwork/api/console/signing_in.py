@@ -10,7 +10,7 @@ from urllib.parse import quote
 from fastapi import APIRouter, Depends, Form, Request, Response
 from fastapi.responses import RedirectResponse
 
-from latchwork.api.auth.callers import Authenticate
+from latchwork.api.auth.callers import Authenticate, enter_tenant
 from latchwork.api.backend import Services, backend_of
 from latchwork.api.console.pages import Visit, address, render
 from latchwork.store.auth import principals, sessions
@@ -40,7 +40,7 @@ async def identify_viewer(request: Request, backend: Services) -> Visit:
     if authenticate and (external := await authenticate(request)):
         if viewer := await principals.vouch_for(backend.pool, external):
             return Visit(request, backend, viewer, has_session=False)
-        raise Forbidden(f"{external.name} was revoked, or is the name of a key.")
+        raise Forbidden(f"{external.id} was revoked, or is the name of a key.")
     token = request.cookies.get(COOKIE)
     if token and (viewer := await sessions.holder(backend.pool, token)):
         return Visit(request, backend, viewer, has_session=True)
@@ -48,7 +48,8 @@ async def identify_viewer(request: Request, backend: Services) -> Visit:
 
 
 async def _counted(visit: Annotated[Visit, Depends(identify_viewer)]) -> Visit:
-    visit.request.app.state.throttle.admit(visit.viewer.name)
+    visit.request.app.state.throttle.admit(visit.viewer.id)
+    await enter_tenant(visit.request, visit.backend, visit.viewer)
     return visit
 
 

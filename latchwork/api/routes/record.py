@@ -1,8 +1,6 @@
 """Routes for the record of runs: forks, exact requests, exports, the audit log and erasure."""
 
-import asyncio
 import json
-from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Response
@@ -12,7 +10,7 @@ from latchwork import gateway, views
 from latchwork.activities.context import rebuilding
 from latchwork.agents.budget import Budget
 from latchwork.api.auth.callers import Caller
-from latchwork.api.backend import Backend, Services
+from latchwork.api.backend import Services
 from latchwork.api.routes.parameters import Cursor, Id, Limit, StepNumber
 from latchwork.store.erasure import erasing
 from latchwork.store.errors import Invalid
@@ -23,9 +21,6 @@ router = APIRouter(tags=["record"])
 
 Chain = Annotated[str, Field(max_length=300, pattern=r"^[^\x00-\x1f]+$")]
 """The name of a hash chain in the audit log: a run's id, `key:NAME`, `tool:NAME` or `database`."""
-
-
-CANCEL_WAIT_SECONDS = 15
 
 
 class NewErasure(erasing.ErasureSubject):
@@ -155,13 +150,5 @@ async def erase(wanted: NewErasure, caller: Caller, backend: Services) -> views.
     if wanted.preview:
         return (await erasing.preview(backend.database, caller, wanted)).view(erased=False)
     if wanted.cancel:
-        stopping = await erasing.cancel_open(backend.database, caller, wanted)
-        backend.dispatcher.deliver_soon(*stopping)
-        await _until_ended(backend, stopping)
+        await backend.until_ended(await erasing.cancel_open(backend.database, caller, wanted))
     return (await erasing.erase(backend.database, caller, wanted)).view(erased=True)
-
-
-async def _until_ended(backend: Backend, run_ids: list[str]) -> None:
-    ends = (backend.watch.until(each, lambda now: now.status.ended) for each in run_ids)
-    with suppress(TimeoutError):
-        await asyncio.wait_for(asyncio.gather(*ends), CANCEL_WAIT_SECONDS)

@@ -88,7 +88,7 @@ async def trigger_schedule(
     """
     row = await schedules.get(backend.pool, caller, id)
     key = idempotency_key or secrets.token_hex(16)
-    firing = await firings.fire_manually(backend.database, row.id, caller.name, key)
+    firing = await firings.fire_manually(backend.database, row.id, caller.id, key)
     if firing.run is None:
         raise Conflict(f"No run was started. {firing.detail or 'Its run has been erased.'}")
     backend.dispatcher.deliver_soon(firing.run)

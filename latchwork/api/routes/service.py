@@ -19,7 +19,7 @@ router = APIRouter()
 probes = APIRouter(tags=["health"])
 """The health checks, which need no key and are not under `/v1`."""
 
-_BY = "Any of agent, model, principal, user, stage, day and metadata.KEY. Repeat it for several."
+_BY = "Any of agent, model, principal, user, stage, day, tenant and metadata.KEY. Repeatable."
 
 
 @router.get("/agents", tags=["agents"])

@@ -19,7 +19,7 @@ from latchwork.machine.call import Effect
 from latchwork.machine.run import RunStatus
 from latchwork.machine.stops import StopReason
 from latchwork.steps import Step
-from latchwork.store.auth import principals
+from latchwork.store.auth import keys
 from latchwork.store.db.database import open_database
 from latchwork.store.rows import RULE
 from latchwork.text import as_text, shorten
@@ -56,7 +56,7 @@ class DemoStage:
             async with open_database(stack.settings) as database:
                 # Steps show the key's name as the decider, so name it after whoever decides.
                 name = "you" if interactive else "demo"
-                key = await principals.create(database.pool, name, ["run", "approve"])
+                key = await keys.create(database.pool, name, ["run", "approve"])
             async with Client(stack.local.url, key) as client:
                 yield cls(stack, client, interactive)
 

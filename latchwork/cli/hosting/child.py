@@ -37,8 +37,8 @@ async def worker_process(app: str, settings: Settings) -> AsyncIterator[Program]
         CommandError: The worker did not start. It has already printed why.
     """
     variables = {
-        f"LATCHWORK_{name.upper()}": str(value)
-        for name, value in settings.model_dump(exclude_none=True).items()
+        f"LATCHWORK_{name.upper()}": "" if value is None else str(value)
+        for name, value in settings.model_dump().items()
     }
     with NamedTemporaryFile(prefix="latchwork-worker-") as stdout:
         async with running(

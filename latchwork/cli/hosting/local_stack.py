@@ -20,7 +20,7 @@ from latchwork.client.local import LocalCommand, home
 from latchwork.embedded import Stack, open_stack
 from latchwork.embedded.processes import Program
 from latchwork.settings import Settings
-from latchwork.store.auth import principals, sessions
+from latchwork.store.auth import keys, sessions
 from latchwork.store.db.database import open_database
 from latchwork.store.errors import NotFound
 
@@ -161,11 +161,11 @@ async def _dev_key(settings: Settings) -> str:
     async with open_database(settings) as database:
         with suppress(FileNotFoundError):
             kept = key_file().read_text("utf-8-sig", errors="replace").strip()
-            if await principals.authenticate(database.pool, kept):
+            if await keys.authenticate(database.pool, kept):
                 return kept
         with suppress(NotFound):
-            await principals.revoke(database.pool, PRINCIPAL)
-        key = await principals.create(database.pool, PRINCIPAL, ["admin"])
+            await keys.revoke(database.pool, PRINCIPAL)
+        key = await keys.create(database.pool, PRINCIPAL, ["admin"])
     with connections.create_private(key_file()) as file:
         print(key, file=file)
     return key

@@ -11,7 +11,7 @@ from latchwork.store.db.unit import build
 from latchwork.store.errors import Forbidden, NotFound
 from latchwork.store.rows import RunRow
 
-# These three SQL conditions take the principal's name as $1 and its permissions as $2.
+# These three SQL conditions take the principal's id as $1 and its permissions as $2.
 OWN_OR_ADMIN = "'admin' = any($2) or (runs.principal = $1 and 'run' = any($2))"
 
 SEES_APPROVAL = f"({OWN_OR_ADMIN} or approvals.permission = any($2))"
@@ -54,14 +54,14 @@ async def one_visible(
     Args:
         db: The database.
         principal: Who is asking.
-        sql: A query that takes the principal's name, its permissions and the id as `$1` to `$3`.
+        sql: A query that takes the principal's id, its permissions and the id as `$1` to `$3`.
         kind: What is looked for, such as "run", for the error's message.
         identifier: Its id.
 
     Raises:
         NotFound: The query finds nothing.
     """
-    record = await db.fetchrow(sql, principal.name, list(principal.permissions), identifier)
+    record = await db.fetchrow(sql, principal.id, list(principal.permissions), identifier)
     if record is None:
         raise NotFound(f"There is no {kind} {identifier}.")
     return record
@@ -100,7 +100,7 @@ async def require_control(
         Conflict: The run has been erased.
     """
     run = await run_row(database.pool, principal, run_id)
-    if run.principal != principal.name and not principal.can("admin"):
+    if run.principal != principal.id and not principal.can("admin"):
         raise Forbidden(f"{doing} a run is for the principal who started it, or an admin.")
     principal.require("run", f"{doing} a run")
     run.require_content()

@@ -1,20 +1,24 @@
-"""Principals and their API keys. Only a key's hash is stored.
+"""Principals, which are the callers of the API. `keys.py` issues their keys.
 
-A principal that signs in by other means has a row too, with no key. Workers read that row to learn
-what the principal's open runs may still do.
+A principal that signs in by other means has a row too. Workers read that row to learn what the
+principal's open runs may still do.
+
+Rows and audit entries name a principal by its *id*. A principal is looked up before its tenant is
+known, and can act outside that tenant, so the lookups here name the table in full.
 """
 
 import hashlib
 import re
-import secrets
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, Self
 
+from latchwork.names import DEFAULT_TENANT, qualified
 from latchwork.store import audit
-from latchwork.store.db.database import Queryable, atomically
-from latchwork.store.errors import Conflict, Forbidden, Invalid, NotFound
+from latchwork.store.db import tenancy
+from latchwork.store.db.database import Connection, Queryable, atomically
+from latchwork.store.errors import Forbidden, Invalid
 
 KEY_PREFIX = "lw_"
 PERMISSION = r"[\w.:/-]{1,200}"
@@ -26,8 +30,12 @@ WORKFLOWS = "latchwork:workflows"
 
 A workflow presents no key, so this must be granted on purpose: `admin` does not imply it.
 """
-_VOUCHED = "principals.key_hash is null and principals.revoked_at is null"
-"""SQL for whether a row of `principals` has no key and has not been revoked."""
+TENANTS = "latchwork:tenants"
+"""The permission with which a principal of the default tenant acts inside any other."""
+IS_ACTIVE = "principals.revoked_at is null and coalesce(principals.expires_at > clock(), true)"
+"""SQL for whether a row of `principals` has neither been revoked nor expired."""
+_VOUCHED = "principals.vouched_at is not null and principals.revoked_at is null"
+"""SQL for whether a row of `principals` signs in without a key and has not been revoked."""
 
 
 @dataclass(frozen=True)
@@ -35,16 +43,47 @@ class Principal:
     """A caller of the API, with its permissions.
 
     Args:
-        name: Identifies the caller. Runs belong to the principal of this name.
+        name: Identifies the caller within its tenant.
         permissions: What it may do, such as `{"run", "approve"}`.
         vouched_at: When a token's issuer or the host application stated these permissions. It is
             None for a key, whose permissions do not age.
+        tenant: Its home tenant.
     """
 
     name: str
     permissions: Collection[str]
     vouched_at: datetime | None = field(default=None, compare=False)
-    """When an issuer or a host application values these permissions. A key's do not age."""
+    tenant: str = field(default=DEFAULT_TENANT, kw_only=True)
+
+    @classmethod
+    def of(cls, id: str, permissions: Collection[str], vouched_at: datetime | None = None) -> Self:
+        """Make a principal from its stored form.
+
+        Args:
+            id: Its id.
+            permissions: What it may do.
+            vouched_at: When those were stated, if it has no key.
+        """
+        tenant, _, name = id.rpartition("/")
+        return cls(name, frozenset(permissions), vouched_at, tenant=tenant or DEFAULT_TENANT)
+
+    @property
+    def id(self) -> str:
+        """What runs, votes and bars know it by: `tenant/name`, or `name` in the default tenant."""
+        return qualified(self.name, self.tenant)
+
+    @property
+    def is_installation_admin(self) -> bool:
+        """Whether it is an admin of the default tenant, and so of all tenants."""
+        return self.tenant == DEFAULT_TENANT and self.can("admin")
+
+    def reaches(self, tenant: str) -> bool:
+        """Return whether this principal may act inside a tenant.
+
+        Args:
+            tenant: The tenant's name.
+        """
+        return tenant == self.tenant or (self.tenant == DEFAULT_TENANT and self.can(TENANTS))
 
     def can(self, permission: str) -> bool:
         """Return whether this principal has a permission.
@@ -61,9 +100,9 @@ class Principal:
         """Return whether this principal may steer a run, and read all of its thread.
 
         Args:
-            starter: The name of the principal who started the run.
+            starter: The id of the principal who started the run.
         """
-        return self.can("admin") or (self.name == starter and self.can("run"))
+        return self.can("admin") or (self.id == starter and self.can("run"))
 
     def require(self, permission: str, doing: str) -> None:
         """Check that this principal has a permission.
@@ -92,70 +131,6 @@ def hash_of(key: str) -> str:
     return hashlib.sha256(key.encode(errors="replace")).hexdigest()
 
 
-async def create(db: Queryable, name: str, permissions: Iterable[str]) -> str:
-    """Create a principal, and return its new key, which cannot be read again.
-
-    A revoked principal's name can be used again, which is how a key is rotated.
-
-    Args:
-        db: The database.
-        name: The principal's name.
-        permissions: What it may do.
-
-    Raises:
-        Invalid: The name or a permission is malformed, or there is no permission.
-        Conflict: A principal of that name exists and has not been revoked.
-    """
-    _check_name(name)
-    granted = sorted(set(permissions))
-    if not granted or not all(re.fullmatch(PERMISSION, word) for word in granted):
-        raise Invalid("Give one or more permissions, each a word such as run, approve or admin.")
-    key = f"{KEY_PREFIX}{secrets.token_urlsafe(32)}"
-    created = await _audited_change(
-        db,
-        "key.created",
-        """insert into principals (name, key_hash, permissions) values ($1, $2, $3)
-           on conflict (name) do update
-           set key_hash = $2, permissions = $3, revoked_at = null, vouched_at = null
-           where principals.revoked_at is not null returning true""",
-        *(name, hash_of(key), granted),
-        permissions=granted,
-    )
-    if not created:
-        raise Conflict(
-            f"{name} already has a key, or signs in by other means. "
-            "Revoke it first, or choose another name."
-        )
-    return key
-
-
-async def revoke(db: Queryable, name: str) -> None:
-    """Revoke a principal, whether or not it has a key. Revoking it again does nothing.
-
-    Args:
-        db: The database.
-        name: The principal's name.
-
-    Raises:
-        NotFound: There is no such principal.
-    """
-    sql = "update principals set revoked_at = clock() where name = $1 and revoked_at is null"
-    revoked = await _audited_change(db, "key.revoked", f"{sql} returning true", name)
-    if not revoked and not await db.fetchval("select true from principals where name = $1", name):
-        raise NotFound(f"There is no key named {name}.")
-
-
-async def authenticate(db: Queryable, key: str) -> Principal | None:
-    """Return the principal that a key belongs to, or None if the key is unknown or revoked.
-
-    Args:
-        db: The database.
-        key: The API key.
-    """
-    sql = "select * from principals where key_hash = $1 and revoked_at is null"
-    return _principal(await db.fetchrow(sql, hash_of(key)))
-
-
 async def vouch_for(db: Queryable, principal: Principal) -> Principal | None:
     """Store the permissions that a token's issuer or the host application states for someone.
 
@@ -166,8 +141,8 @@ async def vouch_for(db: Queryable, principal: Principal) -> Principal | None:
         principal: Who has signed in, with the stated permissions.
 
     Returns:
-        The principal as which the request may act. It is None if the name has been revoked, or
-        belongs to a key.
+        The principal as which the request may act. It is None if the name has been revoked or
+        belongs to a key, or if there is no such tenant.
 
     Raises:
         TypeError: An `authenticate` hook returned something malformed.
@@ -175,100 +150,89 @@ async def vouch_for(db: Queryable, principal: Principal) -> Principal | None:
     """
     if not isinstance(principal, Principal):
         raise TypeError("The authenticate hook must return a Principal, or None.")
-    _check_name(principal.name)
+    check_name(principal.name)
     if isinstance(principal.permissions, str | Mapping):
         raise TypeError("Give a Principal's permissions as a set, such as {'run'}.")
+    known = "select true from latchwork.tenants where tenant = $1 and erased_at is null"
+    if principal.tenant != DEFAULT_TENANT and not (
+        re.fullmatch(tenancy.NAME, principal.tenant) and await db.fetchval(known, principal.tenant)
+    ):
+        return None
+    with tenancy.within(principal.tenant):
+        return await _store_statement(db, principal)
+
+
+async def _store_statement(db: Queryable, principal: Principal) -> Principal | None:
     granted = sorted(set(principal.permissions))
-    values = (principal.name, granted, principal.vouched_at)
+    values = (principal.id, granted, principal.vouched_at)
     # Usually the permissions are unchanged, which needs no audit entry. `least` ignores a null, and
     # keeps an issuer whose clock runs ahead from prolonging the permissions.
     same = f"""update principals set vouched_at = greatest(vouched_at, least($3, clock()))
                where name = $1 and permissions = $2 and {_VOUCHED} returning *"""
     if record := await db.fetchrow(same, *values):
-        return _principal(record)
-    await _audited_change(
-        db,
-        "key.vouched",
-        f"""insert into principals (name, permissions, vouched_at)
-            values ($1, $2, least($3, clock()))
-            on conflict (name) do update set permissions = $2, vouched_at = excluded.vouched_at
-            where {_VOUCHED} and principals.permissions <> $2
-            and principals.vouched_at <= excluded.vouched_at returning true""",
-        *values,
-        permissions=granted,
-    )
+        return from_record(record)
+    async with atomically(db) as connection:
+        if await connection.fetchval(
+            f"""insert into principals (name, permissions, vouched_at)
+                values ($1, $2, least($3, clock()))
+                on conflict (name) do update set permissions = $2, vouched_at = excluded.vouched_at
+                where {_VOUCHED} and principals.permissions <> $2
+                and principals.vouched_at <= excluded.vouched_at returning true""",
+            *values,
+        ):
+            await log_change(connection, principal.id, "key.vouched", None, permissions=granted)
     sql = f"select * from principals where name = $1 and {_VOUCHED}"
-    if not (newest := _principal(await db.fetchrow(sql, principal.name))):
+    if not (newest := from_record(await db.fetchrow(sql, principal.id))):
         return None
     # The request gets only what both its own token and the newest one allow.
     either = {*granted, *newest.permissions}
-    both = frozenset(each for each in either if principal.can(each) and newest.can(each))
-    return Principal(principal.name, both, newest.vouched_at)
+    both = [each for each in either if principal.can(each) and newest.can(each)]
+    return Principal.of(principal.id, both, newest.vouched_at)
 
 
-async def restore(db: Queryable, name: str) -> None:
-    """Let a revoked principal that has no key sign in again.
-
-    A revoked key may have leaked, so it cannot be restored.
+async def find(db: Queryable, id: str) -> Principal | None:
+    """Return a principal of any tenant, or None if it is unknown, revoked or expired.
 
     Args:
         db: The database.
-        name: The principal's name.
-
-    Raises:
-        NotFound: There is no such revoked principal.
+        id: The principal's id.
     """
-    sql = """update principals set revoked_at = null
-             where name = $1 and key_hash is null and revoked_at is not null returning true"""
-    if not await _audited_change(db, "key.restored", sql, name):
-        raise NotFound(
-            f"Nobody named {name} signed in without a key and was revoked. "
-            "To replace a revoked key, create it again."
-        )
+    sql = f"select * from latchwork.principals where name = $1 and {IS_ACTIVE}"
+    return from_record(await db.fetchrow(sql, id))
 
 
-async def find(db: Queryable, name: str) -> Principal | None:
-    """Return a principal, or None if it is unknown or revoked.
+async def log_change(
+    connection: Connection, id: str, event: str, by: Principal | None, **detail: Any
+) -> None:
+    """Add an entry to a principal's audit chain.
 
     Args:
-        db: The database.
-        name: The principal's name.
+        connection: The transaction that makes the change.
+        id: The principal's id.
+        event: What happened, such as `key.revoked`.
+        by: Who did it over REST. Otherwise the only actor that is known is the database's role.
+        **detail: Names and figures.
     """
-    sql = "select * from principals where name = $1 and revoked_at is null"
-    return _principal(await db.fetchrow(sql, name))
+    actor = by.id if by else f"database:{await connection.fetchval('select session_user')}"
+    await audit.append(connection, f"key:{id}", event, actor, **detail)
 
 
-async def listing(db: Queryable) -> list[dict[str, Any]]:
-    """Return every principal by name, including the revoked, without the hashes of their keys.
+def check_name(name: str) -> None:
+    """Raise `Invalid` if a principal cannot have a name.
 
     Args:
-        db: The database.
+        name: The name, without a tenant.
     """
-    sql = """select name, permissions, created_at, vouched_at, revoked_at
-             from principals order by name"""
-    return [dict(record) for record in await db.fetch(sql)]
-
-
-async def _audited_change(
-    db: Queryable, event: str, sql: str, name: str, *values: Any, **detail: Any
-) -> bool:
-    """Run a statement about one principal, log it if it returns true, and return whether it did.
-
-    Keys are managed directly in the database, so the only actor that is known is its role.
-    """
-    async with atomically(db) as connection:
-        if changed := bool(await connection.fetchval(sql, name, *values)):
-            role = await connection.fetchval("select session_user")
-            await audit.append(connection, f"key:{name}", event, f"database:{role}", **detail)
-    return changed
-
-
-def _check_name(name: str) -> None:
     if not re.fullmatch(r"[\w.@+|%-]{1,200}", name):
         raise Invalid(f"{name!r} cannot be a principal's name. Use letters, digits and . _ @ + | -")
 
 
-def _principal(record: Any) -> Principal | None:
+def from_record(record: Any) -> Principal | None:
+    """Return the principal in a query's record, or None if there is no record.
+
+    Args:
+        record: A row of `principals`.
+    """
     if record is None:
         return None
-    return Principal(record["name"], frozenset(record["permissions"]), record["vouched_at"])
+    return Principal.of(record["name"], record["permissions"], record["vouched_at"])

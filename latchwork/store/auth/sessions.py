@@ -7,7 +7,8 @@ short-lived row in the same table, whose code can be exchanged once for a sessio
 import secrets
 from datetime import timedelta
 
-from latchwork.store.auth.principals import Principal, hash_of
+from latchwork.store.auth.keys import WORKING
+from latchwork.store.auth.principals import Principal, from_record, hash_of
 from latchwork.store.db.database import Queryable
 
 LIFETIME = timedelta(days=7)
@@ -57,12 +58,11 @@ async def holder(db: Queryable, token: str) -> Principal | None:
         token: The session's token.
     """
     record = await db.fetchrow(
-        """select name, permissions from sessions join principals using (key_hash)
-           where token_hash = $1 and not is_link and sessions.expires_at > clock()
-           and revoked_at is null""",
+        f"""select principals.* from sessions join {WORKING} on keys.hash = key_hash
+            where token_hash = $1 and not is_link and sessions.expires_at > clock()""",
         hash_of(token),
     )
-    return Principal(record["name"], frozenset(record["permissions"])) if record else None
+    return from_record(record)
 
 
 async def end(db: Queryable, token: str) -> None:
@@ -79,9 +79,9 @@ async def _issue(db: Queryable, key_hash: str, *, is_link: bool) -> str | None:
     """Store a new token for a valid key and return it. Expired tokens are deleted on the way."""
     token = secrets.token_urlsafe(32)
     issued = await db.fetchval(
-        """with swept as (delete from sessions where expires_at <= clock())
-           insert into sessions select $1, key_hash, $3, clock() + $4 from principals
-           where key_hash = $2 and revoked_at is null returning true""",
+        f"""with swept as (delete from sessions where expires_at <= clock())
+            insert into sessions select $1, hash, $3, clock() + $4 from {WORKING}
+            where hash = $2 returning true""",
         *(hash_of(token), key_hash, is_link, LINK_LIFETIME if is_link else LIFETIME),
     )
     return token if issued else None

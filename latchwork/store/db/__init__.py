@@ -2,7 +2,9 @@
 
 - `database.py` opens the pool and begins transactions. Start there.
 - `unit.py` reads rows as dataclasses, and writes the changed ones back in one statement.
-- `connections.py` makes connections, and tells an outage from other errors.
+- `tenancy.py` keeps every transaction to one tenant.
+- `connections.py` makes connections, and tells an outage from other errors. `urls.py` reads the
+  URLs of hosted services.
 - `schema.py` applies the migrations.
 - `clock.py` is the one clock.
 - `commits.py` is what telemetry needs from the store.

@@ -14,6 +14,7 @@ from weakref import WeakSet
 
 import asyncpg
 
+from latchwork.store.db import urls
 from latchwork.store.db.schema import APPLICATION_NAME
 from latchwork.store.errors import NewerSchema, Unreachable
 
@@ -45,6 +46,11 @@ PROBE_EVERY_SECONDS = 0.5
 SILENCE_SECONDS = 2.5
 """Postgres counts as silent once a probe has had no answer for this long."""
 _TICKS = 25
+_CACHED_STATEMENTS = 250
+_NO_DIRECT_URL = (
+    "LATCHWORK_DATABASE_URL leads to a connection pooler. Set LATCHWORK_DIRECT_DATABASE_URL too, "
+    "or a request that waits for a run may learn of its end half a second late."
+)
 log = logging.getLogger(__name__)
 
 
@@ -94,12 +100,18 @@ class _AttributedConnection(asyncpg.Connection):
 class Connector:
     """Makes a pool's connections, and can close them all at once if Postgres goes silent.
 
+    The URL may lead to a pooler in transaction mode, such as PgBouncer, which gives each
+    transaction whichever server connection is free. So a connection keeps no settings of its own,
+    and behind a pooler no prepared statements either.
+
     Args:
         url: The database's URL.
+        direct_url: The same database without a pooler, for what needs a session.
     """
 
-    def __init__(self, url: str) -> None:
-        self._url = url
+    def __init__(self, url: str, direct_url: str | None = None) -> None:
+        self._url, self._direct_url = url, direct_url
+        self._is_pooled = False
         self._connections: WeakSet[_AttributedConnection] = WeakSet()
         self._probe: _AttributedConnection | None = None
         self._is_silent = False
@@ -113,6 +125,27 @@ class Connector:
         if self._is_silent:
             raise Unreachable("Postgres does not answer.")
         return await self._connect()
+
+    async def connect_directly(self) -> Any:
+        """Return a new connection that has a server process to itself, if there is a URL for one.
+
+        Raises:
+            Unreachable: No connection could be made.
+        """
+        if not self._direct_url:
+            return await self.connect()
+        return await self._open(self._direct_url, "LATCHWORK_DIRECT_DATABASE_URL", APPLICATION_NAME)
+
+    async def hold_session(self, setup: Callable[[Any], Awaitable[object]]) -> None:
+        """Keep a direct connection open until cancelled, and replace it whenever it is lost.
+
+        Args:
+            setup: Prepares each new connection, for instance by listening on a channel.
+        """
+        while True:
+            with suppress(*UNREACHABLE, asyncpg.PostgresError, OSError):
+                await _hold_until_closed(await self.connect_directly(), setup)
+            await asyncio.sleep(1)
 
     @asynccontextmanager
     async def failing_fast(self) -> AsyncIterator[None]:
@@ -131,21 +164,31 @@ class Connector:
                 self._probe.terminate()
 
     async def _connect(self) -> _AttributedConnection:
+        # A pooler's server connections keep their last client's name long after that client has
+        # gone. If a direct connection can tell a migration that this release runs, it alone does.
+        name = "latchwork" if self._direct_url else APPLICATION_NAME
+        was_pooled = self._is_pooled
+        connection = await self._open(self._url, "LATCHWORK_DATABASE_URL", name)
+        if was_pooled or await _reaches_own_process(connection):
+            return connection
+        connection.terminate()
+        if not (self._is_pooled or self._direct_url):
+            log.warning(_NO_DIRECT_URL)
+        self._is_pooled = True
+        return await self._connect()
+
+    async def _open(self, url: str, setting: str, name: str) -> _AttributedConnection:
         try:
-            connection = await asyncpg.connect(
-                self._url,
-                timeout=5,
+            connection: _AttributedConnection = await urls.connect(
+                url,
                 command_timeout=30,
                 connection_class=_AttributedConnection,
-                server_settings={
-                    "search_path": "latchwork",
-                    "application_name": APPLICATION_NAME,
-                    # This keeps a paused process from holding a run's row lock for ever.
-                    "idle_in_transaction_session_timeout": "10s",
-                },
+                statement_cache_size=0 if self._is_pooled else _CACHED_STATEMENTS,
+                server_settings={"application_name": name},
             )
         except (OSError, ValueError, asyncpg.PostgresError, *UNREACHABLE) as error:
-            raise Unreachable(f"Cannot connect to LATCHWORK_DATABASE_URL: {error!r}") from error
+            cause = error if isinstance(error, ValueError) else repr(error)
+            raise Unreachable(f"Cannot connect to {setting}: {cause}") from error
         self._connections.add(connection)
         await connection.set_type_codec(
             "json",
@@ -183,6 +226,22 @@ class Connector:
             if not self._probe or self._probe.is_closed():
                 self._probe = await self._connect()
             await self._probe.execute("select 1")
+
+
+async def _reaches_own_process(connection: _AttributedConnection) -> bool:
+    """Return whether there is no pooler. One makes up the process id that it tells its clients."""
+    sql = f"select where pg_backend_pid() = {connection.get_server_pid():d}"
+    return bool(await connection.execute(sql) == "SELECT 1")
+
+
+async def _hold_until_closed(connection: Any, setup: Callable[[Any], Awaitable[object]]) -> None:
+    closed = asyncio.Event()
+    connection.add_termination_listener(lambda _: closed.set())
+    try:
+        await setup(connection)
+        await closed.wait()
+    finally:
+        connection.terminate()
 
 
 def is_misconfigured(error: Unreachable) -> bool:

@@ -4,14 +4,14 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager, nullcontext, suppress
 from typing import Any, TypeAlias, TypeVar
 from urllib.parse import urlsplit
 
 import asyncpg
 
 from latchwork.settings import Settings
-from latchwork.store.db import schema
+from latchwork.store.db import schema, tenancy, urls
 from latchwork.store.db.commits import CommittedChange
 from latchwork.store.db.connections import UNREACHABLE as UNREACHABLE
 from latchwork.store.db.connections import Connector, is_misconfigured, raising_unreachable
@@ -21,7 +21,7 @@ from latchwork.text import digest
 
 T = TypeVar("T")
 Connection: TypeAlias = "asyncpg.pool.PoolConnectionProxy[asyncpg.Record]"
-Queryable: TypeAlias = "asyncpg.Pool[asyncpg.Record] | Connection"
+Queryable: TypeAlias = "Pool | Connection"
 
 # This write tests the server in two ways. Updating a row fails if the write-ahead log cannot be
 # written. On a full disk that can still work, by reusing room in a file, so a temporary table asks
@@ -35,21 +35,50 @@ _TRIAL_WRITE = """
     end $$
 """
 _WRITE_EVERY_SECONDS = 1
+# The timeout keeps a paused process from holding a run's row lock for ever.
+_BEGIN = "begin; set local idle_in_transaction_session_timeout = '10s'"
 
 log = logging.getLogger(__name__)
 _uncommitted: dict[Connection, list[CommittedChange]] = {}
 """The changes that each open transaction will pass to `Database.on_commit`."""
 
 
+def _in_own_transaction(method: str) -> Callable[..., Awaitable[Any]]:
+    async def run(pool: "Pool", /, *arguments: Any, **options: Any) -> Any:
+        async with atomically(pool) as connection:
+            return await getattr(connection, method)(*arguments, **options)
+
+    return run
+
+
+class Pool:
+    """The pooled connections, with asyncpg's methods for one statement.
+
+    Each statement gets a transaction of its own, since that is what keeps it to one tenant.
+
+    Args:
+        connections: asyncpg's pool.
+    """
+
+    def __init__(self, connections: "asyncpg.Pool[asyncpg.Record]") -> None:
+        self.connections = connections
+
+    execute = _in_own_transaction("execute")
+    executemany = _in_own_transaction("executemany")
+    fetch = _in_own_transaction("fetch")
+    fetchrow = _in_own_transaction("fetchrow")
+    fetchval = _in_own_transaction("fetchval")
+
+
 class Database:
     """An open database. Get one from `open_database`.
 
     Args:
-        pool: The connections, for statements that need no transaction.
+        pool: The connections, for single statements.
         connector: Makes a connection outside the pool. A replay's database has none.
     """
 
-    def __init__(self, pool: "asyncpg.Pool[asyncpg.Record]", connector: Connector | None) -> None:
+    def __init__(self, pool: Pool, connector: Connector | None) -> None:
         self.pool = pool
         self.connector = connector
         self.on_commit: Callable[[CommittedChange], Awaitable[None]] | None = None
@@ -101,29 +130,37 @@ async def open_database(settings: Settings, *, impatient: bool = False) -> Async
             "LATCHWORK_DATABASE_URL is not set. Point it at a PostgreSQL database, "
             "or use `latchwork dev`, which brings its own."
         )
-    connector = Connector(settings.database_url)
-    pool = await asyncpg.create_pool(
+    connector = Connector(settings.database_url, settings.direct_database_url)
+    connections = await asyncpg.create_pool(
         connect=connector.connect,
         init=schema.require_known,
         min_size=0,
         max_size=settings.pool_size,
         reset=_skip_reset,
     )
+    pool, session = Pool(connections), None
     try:
         async with connector.failing_fast() if impatient else nullcontext():
-            await _prepare_schema(pool, settings)
+            with tenancy.everywhere():
+                await _prepare_schema(pool, connector, settings)
+            if settings.direct_database_url:  # This shows migrations that this release is running.
+                session = asyncio.create_task(connector.hold_session(schema.require_known))
             yield Database(pool, connector)
     finally:
-        pool.terminate()
+        if session:
+            session.cancel()
+        connections.terminate()
 
 
-async def _prepare_schema(pool: Queryable, settings: Settings) -> None:
+async def _prepare_schema(pool: Pool, connector: Connector, settings: Settings) -> None:
     """Migrate the schema if the settings allow it, and otherwise check that it is up to date."""
     try:
+        if settings.direct_database_url:  # A mistake in this URL would otherwise go unreported.
+            (await connector.connect_directly()).terminate()
         async with atomically(pool) as connection:
             if settings.migrate:
                 await schema.migrate(connection)
-            elif await schema.due(connection):
+            elif not await schema.is_current(connection):
                 raise StoreError("The database's schema is out of date. Run `latchwork migrate`.")
     except Unreachable as error:
         raise StoreError(str(error)) if is_misconfigured(error) else error from None
@@ -132,24 +169,54 @@ async def _prepare_schema(pool: Queryable, settings: Settings) -> None:
 
 
 @asynccontextmanager
-async def atomically(db: Queryable) -> AsyncIterator[Connection]:
+async def atomically(db: Queryable, *, keep: bool = True) -> AsyncIterator[Connection]:
     """Yield a connection in a new transaction, or in a savepoint if `db` is in one already.
 
-    This does not report to telemetry, so use `Database.transaction` to change a run.
+    A new transaction sees only the current tenant. This does not report to telemetry, so use
+    `Database.transaction` to change a run.
 
     Args:
         db: The database.
+        keep: False rolls the block's changes back even if it raises nothing.
     """
-    if not isinstance(db, asyncpg.Pool):
-        async with db.transaction():
+    if not isinstance(db, Pool):
+        await db.execute("savepoint part")
+        async with _ending(db, "release part" if keep else None, "rollback to part; release part"):
             yield db
         return
-    connection = await raising_unreachable(db.acquire)(timeout=30)
+    connection = await raising_unreachable(db.connections.acquire)(timeout=30)
     try:
-        async with connection.transaction():
+        async with _ending(connection, "commit" if keep else None, "rollback"):
+            # asyncpg's own transactions would need a second round trip for the settings.
+            await connection.execute(f"{_BEGIN}; {tenancy.scope_sql()}")
             yield connection
     finally:
-        await raising_unreachable(db.release)(connection)
+        await raising_unreachable(db.connections.release)(connection)
+
+
+@asynccontextmanager
+async def _ending(connection: Connection, commit: str | None, rollback: str) -> AsyncIterator[None]:
+    try:
+        yield
+        await connection.execute(commit or rollback)
+    except BaseException:
+        with suppress(*UNREACHABLE):  # A lost connection has rolled back already.
+            await connection.execute(rollback)
+        raise
+
+
+@asynccontextmanager
+async def switched_to(connection: Connection, tenant: str | None) -> AsyncIterator[None]:
+    """Keep a transaction that has already begun to another tenant, for the length of the block.
+
+    Args:
+        connection: A connection that is in a transaction, which must not go on if the block raises.
+        tenant: The tenant's name, or None for all tenants.
+    """
+    with tenancy.within(tenant):
+        await connection.execute(tenancy.scope_sql())
+        yield
+    await connection.execute(tenancy.scope_sql())
 
 
 def report_on_commit(connection: Connection, change: CommittedChange) -> None:
@@ -207,7 +274,7 @@ async def scratch_database(server_url: str) -> AsyncIterator[str]:
         server_url: The URL of any database on the server.
     """
     name = new_id("scratch")
-    connection = await asyncpg.connect(server_url)
+    connection = await urls.connect(server_url)
     try:
         await connection.execute(f"create database {name}")
         try:

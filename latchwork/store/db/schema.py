@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 import asyncpg
 
+from latchwork.store.db.tenancy import VIEWS
 from latchwork.store.errors import NewerSchema, StoreError
 from latchwork.text import digest
 
@@ -29,6 +30,25 @@ _NAME = re.compile(r"latchwork-(?:schema-(?P<schema>\d+)|\d+)")
 _LOCK = int(digest(["migrations"])[:15], 16)
 _CLOSING_TRIES, _CLOSING_SECONDS = 10, 0.1
 
+# This selects the tables that have a `tenant` column and lack the view that tenancy.py describes.
+# All do after a migration, and after the tables alone were loaded from a backup.
+_WITHOUT_VIEW = f"""
+    select relname from pg_class as base
+    join pg_namespace on pg_namespace.oid = relnamespace and nspname = 'latchwork'
+    join pg_attribute on attrelid = base.oid and attname = 'tenant'
+    where relkind = 'r' and not exists (
+        select from pg_depend join pg_rewrite on pg_rewrite.oid = objid
+        join pg_class as view on view.oid = ev_class
+        join pg_namespace as views on views.oid = view.relnamespace and views.nspname = '{VIEWS}'
+        where (refclassid, refobjid) = ('pg_class'::regclass, base.oid))
+"""
+# `security_invoker` makes the tables' own privileges apply, so the views can be open to any role.
+_VIEW = f"""
+    create view {VIEWS}.{{table}} with (security_invoker) as select * from latchwork.{{table}}
+    where tenant = current_setting('latchwork.tenant') with check option;
+    grant select, insert, update, delete on {VIEWS}.{{table}} to public;
+"""
+
 
 async def migrate(connection: _Connection) -> list[str]:
     """Apply the migrations that are due, and return their names.
@@ -44,10 +64,34 @@ async def migrate(connection: _Connection) -> list[str]:
         await _require_no_older_release(connection)
         await connection.execute("create schema if not exists latchwork")
         await connection.execute("create table if not exists migrations (name text primary key)")
+        await connection.execute(f"drop schema if exists {VIEWS} cascade")
     for name in names:
         await connection.execute(_SCRIPTS[name].read_text("utf-8"), timeout=3600)
         await connection.execute("insert into migrations values ($1)", name)
+    if await connection.fetch(_WITHOUT_VIEW):
+        await _create_views(connection)
     return names
+
+
+async def _create_views(connection: _Connection) -> None:
+    await connection.execute(
+        f"""drop schema if exists {VIEWS} cascade; create schema {VIEWS};
+            grant usage on schema {VIEWS} to public"""
+    )
+    tables = await connection.fetch(_WITHOUT_VIEW)
+    await connection.execute("".join(_VIEW.format(table=table) for (table,) in tables))
+
+
+async def is_current(connection: _Connection) -> bool:
+    """Return whether `migrate` would have nothing to do.
+
+    Args:
+        connection: Any connection to the database.
+
+    Raises:
+        NewerSchema: The database has a migration that this release lacks.
+    """
+    return not (await due(connection) or await connection.fetch(_WITHOUT_VIEW))
 
 
 async def due(connection: _Connection) -> list[str]:
@@ -63,7 +107,8 @@ async def due(connection: _Connection) -> list[str]:
     # `to_regclass` can answer from a cache that a migration has just made stale.
     exists = "select true from pg_tables where schemaname = 'latchwork' and tablename = $1"
     if await connection.fetchval(exists, "migrations"):
-        applied = {name for (name,) in await connection.fetch("select name from migrations")}
+        records = await connection.fetch("select name from latchwork.migrations")
+        applied = {name for (name,) in records}
     if unknown := applied - _SCRIPTS.keys():
         raise NewerSchema(
             f"A newer release of Latchwork has migrated this database (to {max(unknown)}, and this "
@@ -86,7 +131,8 @@ async def require_known(connection: _Connection) -> None:
     """
     # This waits for a migration that is under way. Any later one will see this connection.
     await connection.execute(f"select pg_advisory_xact_lock_shared({_LOCK})")
-    await due(connection)
+    async with connection.transaction():  # Behind a pooler, a query's two messages need one.
+        await due(connection)
 
 
 async def _require_no_older_release(connection: _Connection) -> None:

@@ -129,12 +129,14 @@ async def _blank(connection: Connection, copy: _Copy, ids: list[str]) -> None:
         sql = "update messages set body = $3 where run = $1 and number = $2"
         await connection.execute(sql, run, number, blanked)
     for table, column, condition in _QUOTING:
-        # Postgres needs a type for $2 even where the condition does not use it.
+        # Postgres needs a type for $2 even where the condition does not use it. The table is named
+        # in full because a view has no `ctid`.
         own = f"{'id' if table == 'runs' else 'run'} = any($1) and $2::timestamptz is not null"
-        sql = f"select ctid, {column} from {table} where {own} and {condition} for no key update"
+        sql = f"""select ctid, {column} from latchwork.{table}
+                  where {own} and {condition} for no key update"""
         for row_id, value in await connection.fetch(sql, ids, copy.created_at):
             if (blanked := copy.removed_from(value)) != value:
-                sql = f"update {table} set {column} = $2 where ctid = $1"
+                sql = f"update latchwork.{table} set {column} = $2 where ctid = $1"
                 await connection.execute(sql, row_id, blanked)
 
 

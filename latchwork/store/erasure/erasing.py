@@ -13,6 +13,7 @@ from latchwork import views
 from latchwork.machine.stops import StopReason
 from latchwork.store import audit
 from latchwork.store.auth.principals import Principal
+from latchwork.store.db import tenancy
 from latchwork.store.db.database import Connection, Database, advisory_lock
 from latchwork.store.db.unit import select
 from latchwork.store.erasure import blanking, lineage, scrubbing
@@ -25,6 +26,7 @@ from latchwork.store.transaction import run_transaction
 
 PERMISSION = "erase"
 OBSTACLES_NAMED = 5
+RUNS_AT_ONCE = 500
 
 # This selects every run that is not yet erased and every schedule, each with its owner.
 _OWNED = """
@@ -130,11 +132,21 @@ async def cancel_open(
     """
     runs = (await preview(database, principal, subject)).runs
     _require_no_obstacle([run for run in runs if run.in_doubt])
-    stopping = [run.id for run in runs if not run.status.ended]
+    return await cancel_runs(database, principal, [run.id for run in runs if not run.status.ended])
+
+
+async def cancel_runs(database: Database, principal: Principal, stopping: list[str]) -> list[str]:
+    """Ask some runs to stop because they are to be erased, and return their ids.
+
+    Args:
+        database: The database.
+        principal: Who erases them. Their rights have been checked.
+        stopping: The runs' ids.
+    """
     for run_id in stopping:
         async with run_transaction(database, run_id) as tx:
-            said = f"Cancelled by {principal.name}, to be erased."
-            await steering.request_stop(tx, StopReason.CANCELLED, said, by=principal.name)
+            said = f"Cancelled by {principal.id}, to be erased."
+            await steering.request_stop(tx, StopReason.CANCELLED, said, by=principal.id)
     return stopping
 
 
@@ -153,22 +165,53 @@ async def erase(database: Database, principal: Principal, subject: ErasureSubjec
     # `_choose` checks this too, but a caller without the permission must not take the lock.
     principal.require(PERMISSION, "Erasing")
     async with database.transaction() as connection:
-        await advisory_lock(connection, "erasure")
+        await advisory_lock(connection, tenancy.qualified("erasure"))
         # Schedules go first, so that a run which one is just starting is found below.
         schedules = await _schedules(connection, await _choose(connection, principal, subject))
-        for each in schedules:
-            await connection.execute("delete from schedules where id = $1", each.id)
-            chain = f"schedule:{each.id}"
-            await audit.append(connection, chain, "schedule.erased", principal.name)
+        await _delete_schedules(connection, [each.id for each in schedules], principal.id)
         chosen = await _choose(connection, principal, subject)
         runs = await lineage.lock_related_runs(connection, chosen, lineage.HOLDERS)
         _require_owned(principal, runs)
         _require_no_obstacle(runs)
         ids = [run.id for run in runs]
         # A chosen run that retention has already erased can still have copies.
-        await blanking.blank_copies(connection, {*ids, *chosen}, principal.name)
-        await scrubbing.scrub(connection, ids, principal.name, subject.kind)
+        await blanking.blank_copies(connection, {*ids, *chosen}, principal.id)
+        await scrubbing.scrub(connection, ids, principal.id, subject.kind)
     return ErasureScope(chosen, runs, schedules)
+
+
+async def erase_tenant(database: Database, actor: str) -> None:
+    """Erase all of the current tenant's runs, a batch at a time, and delete its schedules.
+
+    Args:
+        database: The database.
+        actor: The id of whoever asked for it.
+
+    Raises:
+        Conflict: Some runs cannot be erased yet. All that do not depend on those have been.
+    """
+    async with database.transaction() as connection:
+        schedules = [id for (id,) in await connection.fetch("select id from schedules")]
+        await _delete_schedules(connection, schedules, actor)
+    sql = "select id, number from runs where erased_at is null and number > $1 order by 2 limit $2"
+    after = 0
+    kept: dict[str, RelatedRun] = {}
+    while batch := await database.pool.fetch(sql, after, RUNS_AT_ONCE):
+        async with database.transaction() as connection:
+            await advisory_lock(connection, tenancy.qualified("erasure"))
+            ids, after = [id for id, _ in batch], batch[-1]["number"]
+            runs = await lineage.lock_related_runs(connection, ids, lineage.HOLDERS)
+            kept |= {run.id: run for run in runs if _obstacle(run)}
+            needed = await lineage.related_runs(connection, list(kept), lineage.RELATIVES)
+            free = {run.id for run in runs} - {run.id for run in needed}
+            await scrubbing.scrub(connection, sorted(free), actor, "tenant")
+    _require_no_obstacle(list(kept.values()), "The tenant is suspended, but not yet wholly erased.")
+
+
+async def _delete_schedules(connection: Connection, ids: list[str], actor: str) -> None:
+    for id in ids:
+        await connection.execute("delete from schedules where id = $1", id)
+        await audit.append(connection, f"schedule:{id}", "schedule.erased", actor)
 
 
 async def _choose(
@@ -176,9 +219,9 @@ async def _choose(
 ) -> set[str]:
     """Check the caller's permission, and return the ids of the subject's runs and schedules."""
     principal.require(PERMISSION, "Erasing")
-    if subject.principal not in (None, principal.name):
+    if subject.principal not in (None, principal.id):
         principal.require("admin", "Erasing what another principal started")
-    owner = subject.principal or (None if principal.can("admin") else principal.name)
+    owner = subject.principal or (None if principal.can("admin") else principal.id)
     if subject.run:
         sql = "select true from runs where id = $1 and principal = coalesce($2, principal)"
         if not await connection.fetchval(sql, subject.run, owner):
@@ -206,18 +249,18 @@ async def _schedules(connection: Connection, chosen: set[str]) -> list[ScheduleR
 
 
 def _require_owned(principal: Principal, runs: list[RelatedRun]) -> None:
-    if not principal.can("admin") and any(run.principal != principal.name for run in runs):
+    if not principal.can("admin") and any(run.principal != principal.id for run in runs):
         raise Forbidden(
             "Another principal's fork or undo builds on this and would be erased too, "
             "so it takes an admin. Nothing was erased."
         )
 
 
-def _require_no_obstacle(runs: list[RelatedRun]) -> None:
+def _require_no_obstacle(runs: list[RelatedRun], outcome: str = "Nothing was erased.") -> None:
     if obstacles := [f"{run.id} {why}." for run in runs if (why := _obstacle(run))]:
         more = len(obstacles) - OBSTACLES_NAMED
         rest = [f"A preview lists {more} more."] if more > 0 else []
-        raise Conflict(" ".join(["Nothing was erased.", *obstacles[:OBSTACLES_NAMED], *rest]))
+        raise Conflict(" ".join([outcome, *obstacles[:OBSTACLES_NAMED], *rest]))
 
 
 def _obstacle(run: RelatedRun) -> str | None:

@@ -7,6 +7,7 @@ import logging
 from collections.abc import Mapping
 from datetime import datetime
 
+from latchwork.store.db import tenancy
 from latchwork.store.db.database import Connection, Database, advisory_lock
 from latchwork.store.erasure import lineage, scrubbing
 from latchwork.store.erasure.lineage import RELATIVES, RelatedRun
@@ -51,15 +52,17 @@ async def sweep(database: Database, task_queue: str) -> int:
     erased, after = 0, (datetime.min, "")
     kept: set[str] = set()
     while batch := await database.pool.fetch(
-        """select created_at, id from runs
+        """select created_at, id, tenant from runs
            where erased_at is null and created_at >= $1 and (created_at, id) > ($1, $2)
            and created_at < $3 and status_since < $3 and task_queue = $4 and agent = any($6)
            and status in ('succeeded', 'failed', 'cancelled') order by created_at, id limit $5""",
         *(*after, max(own.values()), task_queue, RUNS_AT_ONCE, list(own)),
     ):
-        if old := {run["id"] for run in batch} - kept:
-            async with database.transaction() as connection:
-                erased += await _erase_unused(connection, old, cutoffs, kept)
+        for tenant in {run["tenant"] for run in batch}:
+            if old := {run["id"] for run in batch if run["tenant"] == tenant} - kept:
+                with tenancy.within(tenant):
+                    async with database.transaction() as connection:
+                        erased += await _erase_unused(connection, old, cutoffs, kept)
         after = (batch[-1]["created_at"], batch[-1]["id"])
     return erased
 
@@ -84,7 +87,7 @@ async def _erase_unused(
         kept.update(run.id for run in await lineage.related_runs(connection, used, RELATIVES))
         return [run.id for run in runs if run.id not in kept]
 
-    await advisory_lock(connection, "erasure")
+    await advisory_lock(connection, tenancy.qualified("erasure"))
     # The first pass takes no locks, so that a thread which is in use is never delayed.
     due = await unused(await lineage.related_runs(connection, old, RELATIVES))
     if due := await unused(await lineage.lock_related_runs(connection, due, RELATIVES)):

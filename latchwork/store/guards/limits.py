@@ -7,12 +7,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
 from latchwork.agents.tools.options import Rate
 from latchwork.config import read_table
+from latchwork.names import DEFAULT_TENANT
 from latchwork.store.db.database import advisory_lock
 from latchwork.store.transaction import RunTransaction
 
@@ -54,10 +55,12 @@ def read_caps() -> Caps | None:
 
 @dataclass(frozen=True)
 class Allowance:
-    """One cap that applies to a run, and how much of it has been spent today."""
+    """One cap that applies to a run, and how much of it has been spent in its period."""
 
     whose: str
     """Whom it caps, such as "agent desk"."""
+    period: str
+    """The calendar period in UTC that it covers: "day" or "month"."""
     cap: Decimal
     spent: Decimal
     in_flight: bool
@@ -79,22 +82,28 @@ async def allowances(tx: RunTransaction, tables: Sequence[Caps]) -> list[Allowan
     principal_cap = _lowest(caps.principals.get(run.principal, caps.principal) for caps in tables)
     user_cap = _lowest(caps.users.get(run.end_user, caps.user) for caps in tables if run.end_user)
     of_user = "principal = $1 and (end_user = $2 or erased_user = name_digest($2))"
-    scopes = (
-        (f"agent {run.agent}", agent_cap, "agent = $1", [run.agent]),
-        (f"principal {run.principal}", principal_cap, "principal = $1", [run.principal]),
-        (f"user {run.end_user}", user_cap, of_user, [run.principal, run.end_user]),
-    )
-    for whose, cap, where, values in scopes:
+    scopes: list[tuple[str, str, Decimal | None, str, list[Any]]] = [
+        (f"agent {run.agent}", "day", agent_cap, "agent = $1", [run.agent]),
+        (f"principal {run.principal}", "day", principal_cap, "principal = $1", [run.principal]),
+        (f"user {run.end_user}", "day", user_cap, of_user, [run.principal, run.end_user]),
+    ]
+    if run.tenant != DEFAULT_TENANT:
+        for daily, monthly in await tx.connection.fetch(
+            "select daily_cap, monthly_cap from tenants"
+        ):
+            for period, cap in (("day", daily), ("month", monthly)):
+                scopes.append((f"tenant {run.tenant}", period, cap, "tenant = $1", [run.tenant]))
+    for whose, period, cap, where, values in scopes:
         if cap is not None:
-            await advisory_lock(tx.connection, "cap", where, *values)
+            await advisory_lock(tx.connection, "cap", run.tenant, where, *values)
             [(spent, in_flight)] = await tx.connection.fetch(
                 f"""select coalesce(sum(cost), 0),
                            bool_or(not reported and created_at > clock() - interval '10 minutes')
                     from charges where {where}
-                    and created_at >= date_trunc('day', clock(), 'UTC')""",
+                    and created_at >= date_trunc('{period}', clock(), 'UTC')""",
                 *values,
             )
-            found.append(Allowance(whose, cap, spent, bool(in_flight)))
+            found.append(Allowance(whose, period, cap, spent, bool(in_flight)))
     return found
 
 

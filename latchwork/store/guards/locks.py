@@ -6,6 +6,7 @@ for as long as the tool's function runs, which `worker_liveness.py` keeps track 
 `RunTransaction.release` frees it.
 """
 
+from latchwork.store.db import tenancy
 from latchwork.store.db.database import Database, Queryable
 from latchwork.store.db.unit import select
 from latchwork.store.rows import CallRow
@@ -69,8 +70,8 @@ async def queue_wakes(db: Queryable) -> None:
         db: That transaction.
     """
     await db.execute(
-        """insert into outbox (run, action, due_at)
-           select distinct run, 'wake', clock() + $1 from calls where status = 'blocked'""",
+        """insert into outbox (tenant, run, action, due_at)
+           select distinct tenant, run, 'wake', clock() + $1 from calls where status = 'blocked'""",
         RESEND_AFTER,
     )
 
@@ -90,4 +91,5 @@ async def wake_blocked(database: Database) -> list[str]:
 
 def _names(call: CallRow) -> list[str]:
     wanted = [("resource", call.resource), *(("key", key) for key in call.business_keys)]
-    return sorted({digest(lock) for lock in wanted if lock[1] is not None})
+    names = {digest(lock) for lock in wanted if lock[1] is not None}
+    return sorted(map(tenancy.qualified, names))

@@ -1,9 +1,14 @@
-"""Pausing a tool across all runs. Its calls are blocked until an admin resumes it."""
+"""Pausing a tool across a tenant's runs. Its calls are blocked until an admin resumes it.
 
+A pause that is made in the default tenant holds for every tenant.
+"""
+
+from latchwork.names import DEFAULT_TENANT
 from latchwork.store import audit, definitions
 from latchwork.store.auth.principals import Principal
-from latchwork.store.db.database import Database, Queryable
-from latchwork.store.errors import NotFound
+from latchwork.store.db import tenancy
+from latchwork.store.db.database import Database, Queryable, switched_to
+from latchwork.store.errors import Forbidden, NotFound
 from latchwork.store.guards import locks
 from latchwork.text import suggest
 
@@ -26,8 +31,8 @@ async def pause(database: Database, principal: Principal, tool: str) -> None:
         raise NotFound(f"No agent has a tool named {tool!r}. {suggest(tool, names)}")
     sql = "insert into paused_tools values ($1, $2) on conflict do nothing returning true"
     async with database.transaction() as connection:
-        if await connection.fetchval(sql, tool, principal.name):
-            await audit.append(connection, f"tool:{tool}", "tool.paused", principal.name)
+        if await connection.fetchval(sql, tool, principal.id):
+            await audit.append(connection, chain_of(tool), "tool.paused", principal.id)
 
 
 async def resume(database: Database, principal: Principal, tool: str) -> list[str]:
@@ -50,11 +55,25 @@ async def resume(database: Database, principal: Principal, tool: str) -> list[st
         others = ", ".join(names) or "none"
         raise NotFound(f"Tool {tool!r} is not paused. Those that are: {others}.")
     sql = "delete from paused_tools where name = $1 returning true"
+    woken = None if tenancy.current() == DEFAULT_TENANT else tenancy.current()
     async with database.transaction() as connection:
         if await connection.fetchval(sql, tool):
-            await audit.append(connection, f"tool:{tool}", "tool.resumed", principal.name)
-            await locks.queue_wakes(connection)
-    return await locks.wake_blocked(database)
+            await audit.append(connection, chain_of(tool), "tool.resumed", principal.id)
+            async with switched_to(connection, woken):
+                await locks.queue_wakes(connection)
+        elif tool in await paused(connection):
+            raise Forbidden(f"Tool {tool!r} is paused for all tenants, so one cannot resume it.")
+    with tenancy.within(woken):
+        return await locks.wake_blocked(database)
+
+
+def chain_of(tool: str) -> str:
+    """Return the name of the audit chain that has the current tenant's pauses of a tool.
+
+    Args:
+        tool: The tool's name.
+    """
+    return f"tool:{tenancy.qualified(tool)}"
 
 
 async def paused(db: Queryable) -> dict[str, str]:
@@ -63,5 +82,9 @@ async def paused(db: Queryable) -> dict[str, str]:
     Args:
         db: The database.
     """
-    records = await db.fetch("select name, paused_by from paused_tools order by name")
+    records = await db.fetch(
+        """select name, paused_by from latchwork.paused_tools
+           where tenant in (current_tenant(), $1) order by name""",
+        DEFAULT_TENANT,
+    )
     return {record["name"]: record["paused_by"] for record in records}

@@ -131,6 +131,6 @@ async def release(database: Database, principal: Principal, run_id: str, label: 
                 f"Those that are: {', '.join(calls) or 'none'}."
             )
         await end(tx, calls[label], None)
-        text = f"{principal.name} said not to wait for the body of {calls[label].tool}."
-        tx.step("guard", RELEASED, text, call=calls[label], released_by=principal.name)
+        text = f"{principal.id} said not to wait for the body of {calls[label].tool}."
+        tx.step("guard", RELEASED, text, call=calls[label], released_by=principal.id)
     return await locks.wake_blocked(database)

@@ -90,7 +90,7 @@ async def children(db: Queryable, principal: Principal, run_id: str) -> list[Der
                    as relation
             from runs where (undoes = $3 or forked_from = $3 or parent = $3) and {SEES_RUN}
             order by number""",
-        *(principal.name, list(principal.permissions), run_id),
+        *(principal.id, list(principal.permissions), run_id),
     )
     return [DerivedRun(**record) for record in records]
 
@@ -115,7 +115,7 @@ async def calls_before(
             join messages on (messages.run, messages.number) = (calls.run, calls.message)
             where calls.run = $3 and calls.turn < $4 and {SEES_RUN}
             order by calls.turn desc, calls.position desc limit $5""",
-        *(principal.name, list(principal.permissions), approval.run, approval.turn, limit),
+        *(principal.id, list(principal.permissions), approval.run, approval.turn, limit),
     )
     return [EarlierCall(**record) for record in reversed(records)]
 
@@ -174,6 +174,6 @@ async def incidents_by_day(db: Queryable, principal: Principal, since: date) -> 
         f"""select (happened_at at time zone 'utc')::date as day, count(*)
             from {INCIDENTS} join runs on runs.id = incidents.run where {SEES_RUN}
             and happened_at >= $3::date::timestamp at time zone 'utc' group by day""",
-        *(principal.name, list(principal.permissions), since),
+        *(principal.id, list(principal.permissions), since),
     )
     return Counter({record["day"]: record["count"] for record in records})

@@ -29,7 +29,7 @@ def _columns_by_field(words: str) -> dict[str, str]:
 
 FIELDS = {
     "runs": _columns_by_field("""
-        id agent definition task_queue principal end_user thread input metadata tools budget
+        id agent definition task_queue tenant principal end_user thread input metadata tools budget
         dry_run region salt trace_id traceparent request_digest created_at
         extends first_message next_message undoes parent forked_from origin fork_goal
         status status_since output stop_reason stop_detail cancel_reason
@@ -71,7 +71,10 @@ LEFT_OUT = {
     "approvals": {"number"},
     "observations": {"id"},
 }
-"""For each table, the columns that are secret or that a replay has no use for."""
+"""For each table, the columns that are secret or that a replay has no use for.
+
+Every row has the `tenant` of its run, so only the run's is exported.
+"""
 
 _TABLE_OF_SECTION = {table: table for table in FIELDS} | {"children": "runs"}
 
@@ -122,7 +125,7 @@ def _map_rows(data: ExportJson, change: Callable[[str, ExportJson], ExportJson])
 def _upgrade_from_1(content: ExportJson) -> ExportJson:
     """Add the fields that version 1 lacks, with the values that its runs behaved as if they had."""
     added: dict[str, ExportJson] = {
-        "runs": {"instructed": False, "trials": []},
+        "runs": {"instructed": False, "trials": [], "tenant": "default"},
         "calls": {"defaulted": [], "former_keys": [], "key_version": 1}
         | dict.fromkeys(("values_digest", "key", "key_namespace"))
         | dict.fromkeys(("overrunning", "misreported"), False),

@@ -110,7 +110,7 @@ async def export(database: Database, principal: Principal, run_id: str) -> Expor
         digests = {row.definition for row in (*runs, *children)} | {it.definition for it in calls}
         digests |= {each for epoch in epochs for each in epoch.tools.values()}
         people = {run.principal for run in runs} | {each.decided_by or "" for each in approvals}
-        sql = "select name, permissions from principals where name = any($1) order by name"
+        sql = "select name, permissions from latchwork.principals where name = any($1) order by 1"
         permissions = {it["name"]: it["permissions"] for it in await db.fetch(sql, list(people))}
         steps = await select(db, StepRow, "run = any($1) order by run, number", ids)
         observations = await select(db, ObservationRow, "run = $1 order by id", run_id)

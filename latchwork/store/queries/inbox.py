@@ -81,7 +81,7 @@ async def counts(db: Queryable, principal: Principal) -> dict[InboxKind, int]:
         f"(select count(*) from ({sql} limit {MOST_COUNTED}) as waiting)"
         for sql in _WAITING.values()
     )
-    [record] = await db.fetch(f"select {columns}", principal.name, list(principal.permissions))
+    [record] = await db.fetch(f"select {columns}", principal.id, list(principal.permissions))
     return dict(zip(_WAITING, record, strict=True))
 
 
@@ -111,7 +111,7 @@ async def items(
         f"""select * from ({_WAITING[kind]}) as waiting ({columns})
             where (since, id) > (coalesce($3::timestamptz, '-infinity'), coalesce($4, ''))
             order by since, id limit $5""",
-        *(principal.name, list(principal.permissions), *listings.key_of(cursor), limit + 1),
+        *(principal.id, list(principal.permissions), *listings.key_of(cursor), limit + 1),
     )
     return listings.page_of(
         records,

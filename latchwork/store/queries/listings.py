@@ -201,7 +201,7 @@ async def thread_messages(
     """
     principal.require("run", "Reading a thread")
     own = "principal = $1 and end_user is not distinct from $2 and thread = $3"
-    key = (principal.name, user, thread)
+    key = (principal.id, user, thread)
     if not await db.fetchval(f"select true from runs where {own} limit 1", *key):
         raise NotFound(f"There is no thread {thread!r}" + (f" for user {user!r}." if user else "."))
     records = await db.fetch(
@@ -247,7 +247,7 @@ async def incidents(
             from {INCIDENTS} left join calls using (run, turn, position) join runs on runs.id = run
             where {SEES_RUN} and ($3::timestamptz is null or (happened_at, incidents.id) < ($3, $4))
             order by happened_at desc, incidents.id desc limit $5""",
-        *(principal.name, list(principal.permissions), *key_of(cursor), limit + 1),
+        *(principal.id, list(principal.permissions), *key_of(cursor), limit + 1),
     )
     return page_of(
         records,
@@ -311,7 +311,7 @@ async def _listing(
     limit: int,
 ) -> list[Any]:
     """Fetch the records for a page. Each key of `conditions` is a column and an operator."""
-    values: list[Any] = [principal.name, list(principal.permissions)]
+    values: list[Any] = [principal.id, list(principal.permissions)]
     for condition, value in conditions.items():
         if value is not None:
             values.append(value)

@@ -15,6 +15,7 @@ MOST_GROUPS = 10_000
 
 _DAY = "(charges.created_at at time zone 'UTC')::date"
 _GROUPINGS = {
+    "tenant": "charges.tenant",
     "agent": "charges.agent",
     "model": "model",
     "principal": "charges.principal",
@@ -45,7 +46,7 @@ async def report(
         Invalid: A grouping is unknown, or there would be more than `MOST_GROUPS` groups.
     """
     principal.require("run", "Reading usage")
-    values: list[Any] = [None if principal.can("admin") else principal.name, since, until]
+    values: list[Any] = [None if principal.can("admin") else principal.id, since, until]
     groups = [_grouping(name, values) for name in by]
     records = await db.fetch(
         f"""select array[{", ".join(groups)}]::text[] as keys, count(*) as calls,

@@ -6,8 +6,6 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-import asyncpg
-
 from latchwork.machine.run import RunStatus
 from latchwork.store.db.database import UNREACHABLE, Database
 
@@ -102,10 +100,10 @@ class RunWatch:
             if any(run_id == awaited for awaited, _ in self._waiters.values()):
                 self._poll_now.set()
 
-        while connector := self._database.connector:
-            with suppress(*UNREACHABLE, asyncpg.PostgresError, OSError):
-                await _listen_until_closed(await connector.connect(), on_notification)
-            await asyncio.sleep(1)
+        if connector := self._database.connector:
+            await connector.hold_session(
+                lambda session: session.add_listener("latchwork_statuses", on_notification)
+            )
 
     async def _poll(self, interval: float) -> None:
         while True:
@@ -131,15 +129,3 @@ class RunWatch:
         for waiter, (run_id, condition) in waiters.items():
             if not waiter.done() and run_id in progress and condition(progress[run_id]):
                 waiter.set_result(progress[run_id])
-
-
-async def _listen_until_closed(
-    connection: "asyncpg.Connection[Any]", on_notification: Callable[..., None]
-) -> None:
-    closed = asyncio.Event()
-    connection.add_termination_listener(lambda _: closed.set())
-    try:
-        await connection.add_listener("latchwork_statuses", on_notification)
-        await closed.wait()
-    finally:
-        connection.terminate()

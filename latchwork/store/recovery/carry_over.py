@@ -1,7 +1,8 @@
 """Copies into a restored backup what must not be undone, from the data that the backup replaces.
 
-Only restrictions are carried over: revocations, erasures, pauses and used business keys. Nothing
-here grants anything. Webhooks are also told of the pending approvals that the restore drops.
+Only restrictions are carried over: revocations, suspensions, erasures, pauses and used business
+keys. Nothing here grants anything. Webhooks are also told of the pending approvals that the restore
+drops. Each transaction reads all tenants, and switches to a row's own tenant to write.
 
 The replaced data is in another schema of the same database, whose name is passed as `old`. In the
 SQL, `was` is one of its rows. It may be from an older or a newer release, or damaged. So each kind
@@ -22,16 +23,20 @@ from latchwork.machine.call import CallStatus, can_reach
 from latchwork.machine.run import RunStatus
 from latchwork.machine.stops import StopReason
 from latchwork.store import audit, definitions
-from latchwork.store.auth import principals
+from latchwork.store.auth import keys
+from latchwork.store.auth.principals import Principal
 from latchwork.store.db.commits import place_in_trace
-from latchwork.store.db.database import UNREACHABLE, Connection, Database
+from latchwork.store.db.database import UNREACHABLE, Connection, Database, switched_to
 from latchwork.store.db.unit import UnitOfWork, insert
 from latchwork.store.erasure import blanking, scrubbing
+from latchwork.store.guards import pauses
 from latchwork.store.rows import CallRow, ResultRow, RunRow, new_id
 
 RUNS_AT_ONCE = 500
 _QUERY_SECONDS = 3600
 _CAUSE = "restore"
+_TENANT = "coalesce(to_jsonb(was)->>'tenant', 'default')"
+"""SQL for the tenant of a replaced row, which has no such column if it is an older release's."""
 
 # This selects the backup's calls with a business key that restrict at least as much as the replaced
 # call `was` does. A call in doubt restricts less than one that succeeded.
@@ -63,6 +68,7 @@ async def carry_over(database: Database, old: str) -> CarryOverReport:
     """
     kinds: dict[str, Callable[[Connection, str], Awaitable[int]]] = {
         "revocations": _revocations,
+        "suspensions": _suspensions,
         "erasures": _erasures,
         "pauses": _pauses,
         "used business keys": _business_keys,
@@ -71,7 +77,7 @@ async def carry_over(database: Database, old: str) -> CarryOverReport:
     carried = CarryOverReport()
     for kind, carry in kinds.items():
         try:
-            async with database.transaction() as connection:
+            async with database.transaction() as connection, switched_to(connection, None):
                 carried.counts[kind] = await carry(connection, old)
         except UNREACHABLE:  # The old data is not at fault, so the restore fails and keeps it.
             raise
@@ -87,44 +93,77 @@ async def carry_over(database: Database, old: str) -> CarryOverReport:
 async def _revocations(connection: Connection, old: str) -> int:
     # Someone who first signed in after the backup needs a row, in order to stay shut out.
     await connection.execute(
-        f"""insert into principals (name, key_hash, permissions, created_at, vouched_at)
-            select name, key_hash, permissions, created_at, vouched_at from {old}.principals
+        f"""insert into principals (name, permissions, created_at, vouched_at, tenant)
+            select name, permissions, created_at, vouched_at, {_TENANT} from {old}.principals as was
             where revoked_at is not null on conflict do nothing"""
     )
-    # A key that was rotated is no longer marked as revoked, but its audit chain shows the
+    # A key that was created again is no longer marked as revoked, but its audit chain shows the
     # revocation.
     revoked = await connection.fetch(
         f"""select name from principals join {old}.principals as was using (name)
             where principals.revoked_at is null and coalesce(was.revoked_at, (
                 select max(at) from {old}.audit where chain = 'key:' || name
-                and event = 'key.revoked' and was.key_hash is distinct from principals.key_hash
+                and event = 'key.revoked'
+                and (principals.vouched_at is null or was.vouched_at is null)
             )) > coalesce((
                 select max(at) from audit where chain = 'key:' || name
                 and event in ('key.created', 'key.restored')), '-infinity')"""
     )
-    for (name,) in revoked:
-        await principals.revoke(connection, name)
+    for (id,) in revoked:
+        principal = Principal.of(id, ())
+        async with switched_to(connection, principal.tenant):
+            await keys.revoke(connection, principal.name)
+    # A key that has been rotated since may have leaked, so it retires when it would have.
+    await connection.execute(
+        f"""update keys set retires_at = least(retires_at, (
+                select min((detail->>'until')::timestamptz) from {old}.audit
+                where chain = 'key:' || principal and event = 'key.rotated'
+                and at > keys.created_at))"""
+    )
     await connection.execute("delete from sessions")  # Some may have been signed out since.
     return len(revoked)
 
 
+async def _suspensions(connection: Connection, old: str) -> int:
+    if not await connection.fetchval("select to_regclass($1)::text", f"{old}.tenants"):
+        return 0
+    tenants = await connection.fetch(
+        f"""insert into tenants (tenant, created_at, suspended_at, erased_at)
+            select tenant, created_at, suspended_at, erased_at from {old}.tenants
+            where suspended_at is not null on conflict (tenant) do update
+            set suspended_at = excluded.suspended_at, erased_at = excluded.erased_at
+            where tenants.erased_at is null returning tenant"""
+    )
+    for (tenant,) in tenants:
+        async with switched_to(connection, tenant):
+            await audit.append(connection, f"tenant:{tenant}", "tenant.suspended", None)
+    return len(tenants)
+
+
 async def _erasures(connection: Connection, old: str) -> int:
     schedules = await connection.fetch(
-        f"delete from schedules where {_in_audit(old, 'schedule.erased')} returning id"
+        f"delete from schedules where {_in_audit(old, 'schedule.erased')} returning id, tenant"
     )
-    for (schedule,) in schedules:
-        await audit.append(connection, f"schedule:{schedule}", "schedule.erased", None)
+    await _log_schedules(connection, schedules, "schedule.erased")
     erased = await connection.fetch(
-        f"""select id from runs join {old}.runs as was using (id)
-            where was.erased_at is not null and runs.erased_at is null""",
+        f"""select runs.tenant, array_agg(id) from runs join {old}.runs as was using (id)
+            where was.erased_at is not null and runs.erased_at is null group by 1""",
         timeout=_QUERY_SECONDS,
     )
-    ids = [run for (run,) in erased]
-    await blanking.blank_copies(connection, ids, None)
-    for start in range(0, len(ids), RUNS_AT_ONCE):
-        await _end_as_they_ended(connection, old, batch := ids[start : start + RUNS_AT_ONCE])
-        await scrubbing.scrub(connection, batch, None, _CAUSE)
-    return len(ids) + len(schedules)
+    for tenant, ids in erased:
+        async with switched_to(connection, tenant):
+            await blanking.blank_copies(connection, ids, None)
+            for start in range(0, len(ids), RUNS_AT_ONCE):
+                batch = ids[start : start + RUNS_AT_ONCE]
+                await _end_as_they_ended(connection, old, batch)
+                await scrubbing.scrub(connection, batch, None, _CAUSE)
+    return sum(len(ids) for _, ids in erased) + len(schedules)
+
+
+async def _log_schedules(connection: Connection, schedules: list[Any], event: str) -> None:
+    for schedule, tenant in schedules:
+        async with switched_to(connection, tenant):
+            await audit.append(connection, f"schedule:{schedule}", event, None)
 
 
 async def _end_as_they_ended(connection: Connection, old: str, ids: list[str]) -> None:
@@ -167,19 +206,20 @@ async def _end_like(connection: Connection, old: str, run_id: str) -> None:
 
 async def _pauses(connection: Connection, old: str) -> int:
     tools = await connection.fetch(
-        f"""insert into paused_tools (name, paused_by) select name, paused_by
-            from {old}.paused_tools on conflict do nothing returning name, paused_by"""
+        f"""insert into paused_tools (name, paused_by, tenant) select name, paused_by, {_TENANT}
+            from {old}.paused_tools as was on conflict do nothing
+            returning name, paused_by, tenant"""
     )
-    for tool, by in tools:
-        await audit.append(connection, f"tool:{tool}", "tool.paused", by)
+    for tool, by, tenant in tools:
+        async with switched_to(connection, tenant):
+            await audit.append(connection, pauses.chain_of(tool), "tool.paused", by)
     # A schedule that was deleted comes back with the backup, but must not start runs again.
     schedules = await connection.fetch(
         f"""update schedules set paused = true, next_at = null where not paused
             and (id in (select id from {old}.schedules where paused)
-                 or {_in_audit(old, "schedule.deleted")}) returning id"""
+                 or {_in_audit(old, "schedule.deleted")}) returning id, tenant"""
     )
-    for (schedule,) in schedules:
-        await audit.append(connection, f"schedule:{schedule}", "schedule.paused", None)
+    await _log_schedules(connection, schedules, "schedule.paused")
     return len(tools) + len(schedules)
 
 
@@ -190,8 +230,9 @@ async def _lost_approvals(connection: Connection, old: str) -> int:
     since the backup may lack its run too, and then no erasure could find it.
     """
     queued = await connection.fetch(
-        f"""insert into deliveries (task_queue, webhook, event, run, lost)
-            select task_queue, webhook, 'approval.cancelled', was.run, json_build_object(
+        f"""insert into deliveries (tenant, task_queue, webhook, event, run, lost)
+            select {_TENANT}, task_queue, webhook, 'approval.cancelled', was.run,
+            json_build_object(
                 'agent', agent, 'dry_run', dry_run, 'approval', json_build_object(
                     'id', was.id, 'tool', tool, 'summary', tool, 'note', null, 'cause', null,
                     'permission', null, 'status', 'cancelled', 'expires_at', was.expires_at,
@@ -222,7 +263,7 @@ async def _business_keys(connection: Connection, old: str) -> int:
     """
     lost = await connection.fetch(
         f"""select was.run, to_json(was) as call, agent, task_queue, principal, end_user,
-                   runs.definition, runs.created_at
+                   runs.definition, runs.created_at, {_TENANT} as tenant
             from {old}.calls as was join {old}.runs on runs.id = was.run
             where business_key is not null and started_at is not null and not undone
             and was.status in ('succeeded', 'started', 'unknown', 'unconfirmed')
@@ -231,25 +272,24 @@ async def _business_keys(connection: Connection, old: str) -> int:
             order by runs.number""",
         timeout=_QUERY_SECONDS,
     )
-    ids = []
     for _, group in groupby(lost, key=lambda record: record["run"]):
         records = list(group)
         run = await _substitute_run(connection, old, records[0])
         calls = [_call_of(run, record["call"]) for record in records]
         results = [ResultRow(run=run.id, message=call.message, text="") for call in calls]
-        await insert(connection, run, *calls, *results)
-        ids.append(run.id)
-    for start in range(0, len(ids), RUNS_AT_ONCE):
-        await scrubbing.scrub(connection, ids[start : start + RUNS_AT_ONCE], None, _CAUSE)
+        async with switched_to(connection, run.tenant):
+            await insert(connection, run, *calls, *results)
+            await scrubbing.scrub(connection, [run.id], None, _CAUSE)
     return len(lost)
 
 
 async def _substitute_run(connection: Connection, old: str, was: asyncpg.Record) -> RunRow:
     # A run needs its principal. One that the backup lacks gets a row that allows nothing.
     await connection.execute(
-        f"""insert into principals (name, permissions, vouched_at, revoked_at)
-            select name, '{{}}', vouched_at, case when key_hash is not null then clock() end
-            from {old}.principals where name = $1 on conflict do nothing""",
+        f"""insert into principals (name, permissions, vouched_at, revoked_at, tenant)
+            select name, '{{}}', vouched_at, case when vouched_at is null then clock() end,
+                   {_TENANT}
+            from {old}.principals as was where name = $1 on conflict do nothing""",
         was["principal"],
     )
     sql = f"select body from {old}.definitions where digest = $1"
@@ -260,7 +300,7 @@ async def _substitute_run(connection: Connection, old: str, was: asyncpg.Record)
     return RunRow(
         id=new_id("run"),
         definition=definition.digest,
-        **{name: was[name] for name in ("agent", "task_queue", "principal", "end_user")},
+        **{name: was[name] for name in ("agent", "task_queue", "tenant", "principal", "end_user")},
         thread=None,
         input=None,
         metadata={},

@@ -54,6 +54,19 @@ def replace_workflow(tx: RunTransaction) -> None:
     tx.send("wake")
 
 
+def halt_in_place(tx: RunTransaction, reason: StopReason) -> None:
+    """Halt a waiting run and keep its approvals. Once resumed, a new workflow goes on waiting.
+
+    Args:
+        tx: The run's transaction.
+        reason: Why it halts.
+    """
+    tx.run.stop_reason, tx.run.stop_detail = reason, reason.meaning
+    tx.set_status(RunStatus.HALTED)
+    tx.step("run", reason, reason.meaning, status=RunStatus.HALTED, while_waiting=True)
+    replace_workflow(tx)
+
+
 async def lose_workflow(tx: RunTransaction, what_happened: str) -> None:
     """Detach a run whose workflow is gone, and mark its started mutations as unknown.
 

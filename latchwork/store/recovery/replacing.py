@@ -6,7 +6,9 @@ from contextlib import suppress
 import asyncpg
 
 from latchwork.settings import Settings
+from latchwork.store.db import urls
 from latchwork.store.db.database import open_database
+from latchwork.store.db.tenancy import VIEWS
 from latchwork.store.errors import StoreError
 from latchwork.store.recovery.carry_over import CarryOverReport, carry_over
 from latchwork.store.rows import new_id
@@ -17,7 +19,8 @@ async def load(
 ) -> CarryOverReport | None:
     """Load a backup into an empty schema, migrate it, and carry restrictions over to it.
 
-    The old schema is renamed meanwhile. It is dropped on success, and put back after a failure.
+    The old tables and views are set aside meanwhile. They are dropped on success, and put back
+    after a failure.
 
     Args:
         url: The database's URL.
@@ -32,7 +35,7 @@ async def load(
             `replace` is false, or the backup holds none of Latchwork's data.
     """
     try:
-        connection = await asyncpg.connect(url, timeout=10)
+        connection = await urls.connect(url)
     except (OSError, ValueError) as error:
         raise StoreError(f"Cannot connect to LATCHWORK_DATABASE_URL: {error!r}") from None
 
@@ -56,6 +59,7 @@ async def load(
         aside = new_id("latchwork_replaced")
         await connection.execute(
             f"""create schema if not exists latchwork; alter schema latchwork rename to {aside};
+                create schema if not exists {VIEWS}; alter schema {VIEWS} rename to {aside}_views;
                 create schema latchwork"""
         )
         try:
@@ -67,10 +71,12 @@ async def load(
                 carried = await carry_over(database, aside) if had_data else None
         except BaseException:
             await connection.execute(
-                f"drop schema latchwork cascade; alter schema {aside} rename to latchwork"
+                f"""drop schema if exists latchwork, {VIEWS} cascade;
+                    alter schema {aside} rename to latchwork;
+                    alter schema {aside}_views rename to {VIEWS}"""
             )
             raise
-        await connection.execute(f"drop schema {aside} cascade")
+        await connection.execute(f"drop schema {aside}, {aside}_views cascade")
         return carried
     finally:
         await connection.close()

@@ -19,7 +19,8 @@ from datetime import datetime, timedelta
 from latchwork.machine.call import CallStatus, Effect
 from latchwork.machine.stops import StopReason
 from latchwork.store import audit
-from latchwork.store.db.database import Database, Queryable
+from latchwork.store.db import tenancy
+from latchwork.store.db.database import Database, Queryable, switched_to
 from latchwork.store.guards import locks
 from latchwork.store.recovery.detaching import detach, has_effects
 from latchwork.store.rows import CallRow, new_id
@@ -131,7 +132,7 @@ async def declare(database: Database, evidence: str, *, only_if: str = "true") -
     Returns:
         The number of runs that are now halted because of a restore.
     """
-    async with database.transaction() as connection:
+    async with database.transaction() as connection, switched_to(connection, None):
         await connection.execute(_ENSURE_ROW)
         if await connection.fetchval(
             f"""update upkeep set evidence = $1, restored_at = exact_clock(), {_TRUST_THIS_SERVER},
@@ -144,16 +145,18 @@ async def declare(database: Database, evidence: str, *, only_if: str = "true") -
     [(evidence, restored_at)] = await database.pool.fetch(
         "select evidence, restored_at from upkeep"
     )
-    left = f"""select id from runs where {IS_OPEN} and restored_at is distinct from $1
-               and (created_at < $1 or parent in (select id from runs where restored_at = $1))"""
+    left = f"""select id, tenant from latchwork.runs where {IS_OPEN}
+               and restored_at is distinct from $1 and (created_at < $1
+                   or parent in (select id from latchwork.runs where restored_at = $1))"""
     while evidence and (runs := await database.pool.fetch(left, restored_at)):
-        for (run_id,) in runs:
-            async with run_transaction(database, run_id) as tx:
-                await _halt(tx, restored_at, evidence)
+        for run_id, tenant in runs:
+            with tenancy.within(tenant):
+                async with run_transaction(database, run_id) as tx:
+                    await _halt(tx, restored_at, evidence)
     await database.pool.execute(
         "update upkeep set evidence = null where restored_at = $1", restored_at
     )
-    sql = "select count(*) from runs where status = 'halted' and stop_reason = 'restored'"
+    sql = "select count(*) from latchwork.runs where status = 'halted' and stop_reason = 'restored'"
     return int(await database.pool.fetchval(sql))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from latchwork.agents.budget import Budget
 from latchwork.machine.run import STATUS_TRANSITIONS, RunStatus
+from latchwork.names import DEFAULT_TENANT, qualified
 from latchwork.store.errors import Conflict
 from latchwork.store.rows.base import Row
 
@@ -24,7 +25,9 @@ class _RequestColumns:
     definition: str
     """The digest of the agent's definition, as it was when the run began."""
     task_queue: str
+    tenant: str = DEFAULT_TENANT
     principal: str
+    """The id of the principal who started it."""
     end_user: str | None
     thread: str | None
     input: Any
@@ -201,6 +204,11 @@ class RunRow(
     def ceilings(self) -> Budget:
         """The run's budget, parsed."""
         return Budget.model_validate(self.budget)
+
+    @property
+    def user_as_principal(self) -> str | None:
+        """The id that the run's end user would have as a principal of its tenant."""
+        return self.end_user and qualified(self.end_user, self.tenant)
 
     @property
     def goal(self) -> int:

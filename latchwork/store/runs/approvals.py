@@ -123,7 +123,7 @@ async def decide(
         withdraws = is_unused and verdict is ApprovalStatus.REJECTED
         if on_time := approval.status is ApprovalStatus.PENDING or withdraws:
             approval.reason = clean(reason) if reason else None
-            await _apply_verdict(tx, approval, principal.name, verdict, arguments)
+            await _apply_verdict(tx, approval, principal.id, verdict, arguments)
             tx.wake()
     if not on_time:  # This is raised outside the transaction, so that an expiry is committed.
         by = f", decided by {approval.decided_by}" if approval.decided_by else ""
@@ -258,9 +258,9 @@ async def _load_to_decide(
     """Load an approval, and raise `Forbidden` unless the principal may decide it."""
     [approval] = await tx.load(ApprovalRow, "id = $1", approval_id)
     principal.require(approval.permission, "Deciding this approval")
-    if principal.name in approval.barred:
-        whose = "acts for" if principal.name == tx.run.end_user else "was started by"
-        raise Forbidden(f"This run {whose} {principal.name}, so someone else must decide.")
+    if principal.id in approval.barred:
+        whose = "acts for" if principal.id == tx.run.user_as_principal else "was started by"
+        raise Forbidden(f"This run {whose} {principal.id}, so someone else must decide.")
     return approval
 
 

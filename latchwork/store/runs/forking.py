@@ -230,7 +230,7 @@ def _add_first_steps(
     tx.step(
         "run",
         "fork",
-        f"{principal.name} forked {source.id} at step {at.asked}, "
+        f"{principal.id} forked {source.id} at step {at.asked}, "
         f"keeping what it had been told up to step {at.kept}.",
         status="running",
         source=source.id,
@@ -242,7 +242,7 @@ def _add_first_steps(
         starting.take_input(tx, principal)
         return
     said = [(note.kind, note.name, note.text) for note in at.unread]
-    for kind, speaker, text in [*said, ("input", principal.name, wanted.message)]:
+    for kind, speaker, text in [*said, ("input", principal.id, wanted.message)]:
         if text:
             tx.step(kind, speaker, text, status="note")
             tx.run.last_note = tx.run.last_step

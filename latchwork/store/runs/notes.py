@@ -68,7 +68,7 @@ async def send(
         if keys and await select(tx.connection, StepRow, keyed, run_id, keys):
             raise Conflict(f"{run_id} already has this message.")
         addressed = [await _with_question(tx, note) for note in notes]
-        await record(tx, principal.name, addressed, context)
+        await record(tx, principal.id, addressed, context)
         # This check is not in `record`, since a replay must accept what older releases did.
         is_pipeline = (await tx.definition()).graph
         if is_pipeline and any(note.question is None for note in addressed):

@@ -42,8 +42,8 @@ async def record(
     await access.run_row(database.pool, principal, run_id)
     principal.require(PERMISSION, "Reviewing a run")
     async with run_transaction(database, run_id) as tx:
-        if principal.name == tx.run.end_user:
-            raise Forbidden(f"This run acted for {principal.name}, so someone else must review it.")
+        if principal.id == tx.run.user_as_principal:
+            raise Forbidden(f"This run acted for {principal.id}, so someone else must review it.")
         found = await tx.load(ReviewRow, "run = $1", run_id)
         if not found or not tx.run.status.ended:
             raise Conflict(f"{run_id} is not up for review.")
@@ -52,8 +52,8 @@ async def record(
             raise Conflict(
                 f"{review.reviewed_by} reviewed this run first, and {review.verdict} it."
             )
-        review.verdict, review.reviewed_by = verdict, principal.name
-        tx.step("review", principal.name, note, status=verdict)
+        review.verdict, review.reviewed_by = verdict, principal.id
+        tx.step("review", principal.id, note, status=verdict)
 
 
 async def of_run(db: Queryable, run_id: str) -> ReviewRow | None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from latchwork.store.auth.principals import Principal
+from latchwork.store.auth.principals import IS_ACTIVE, Principal
 from latchwork.store.db.database import Queryable
 from latchwork.store.db.unit import build
 from latchwork.store.errors import NotFound
@@ -11,8 +11,9 @@ from latchwork.store.rows import CallRow, RunRow
 
 _CALL = ", ".join(f"calls.{name} as call_{name}" for name in CallRow.columns())
 _SELECT = f"""
-    select runs.*, {_CALL}, exact_clock() as now, permissions, vouched_at
-    from runs left join principals on name = principal and revoked_at is null
+    select runs.*, {_CALL}, exact_clock() as now, permissions, vouched_at, suspended_at
+    from runs left join latchwork.principals on name = principal and {IS_ACTIVE}
+    left join tenants on tenants.tenant = runs.tenant
     left join calls on (calls.run, calls.turn, calls.position) = (id, $2, $3) where id = $1
 """
 
@@ -26,12 +27,14 @@ class RunSnapshot:
         call: The call that was asked for, if any.
         principal: Who started the run, or None if they have been revoked.
         now: When it was read.
+        is_suspended: Whether the run's tenant is suspended.
     """
 
     run: RunRow
     call: CallRow | None
     principal: Principal | None
     now: datetime
+    is_suspended: bool
 
 
 async def read_snapshot(
@@ -54,6 +57,7 @@ async def read_snapshot(
     return RunSnapshot(
         build(RunRow, record),
         build(CallRow, record, "call_") if record["call_run"] else None,
-        None if granted is None else Principal(name, frozenset(granted), record["vouched_at"]),
+        None if granted is None else Principal.of(name, granted, record["vouched_at"]),
         record["now"],
+        record["suspended_at"] is not None,
     )

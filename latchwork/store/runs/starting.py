@@ -15,9 +15,11 @@ from latchwork.agents.definition import Definition
 from latchwork.agents.values.parameters import InvalidValue, check_against
 from latchwork.attachment import Attachment
 from latchwork.decimals import ExactJson, exact_numbers
+from latchwork.names import DEFAULT_TENANT
 from latchwork.store import definitions
+from latchwork.store.auth import tenants
 from latchwork.store.auth.principals import Principal
-from latchwork.store.db import clock
+from latchwork.store.db import clock, tenancy
 from latchwork.store.db.commits import place_in_trace
 from latchwork.store.db.database import Connection, Database, Queryable, advisory_lock
 from latchwork.store.db.unit import select_one
@@ -93,6 +95,7 @@ async def accept(
         context: What the caller's application tells the model along with the input.
     """
     principal.require("run", "Starting a run")
+    await tenants.require_open(connection, principal)
     request_digest = digest(jsonable(new.model_dump(exclude_unset=True)))
     if earlier := await _started_before(connection, principal, idempotency_key, request_digest):
         return earlier.id, False
@@ -136,7 +139,7 @@ async def create(
     """
     tx = await new_run_transaction(connection, principal, new, **columns)
     take_input(tx, principal, new.attachments)
-    add_context(tx, principal.name, context)
+    add_context(tx, principal.id, context)
     await finish(tx, untrusted=new.untrusted or (await tx.definition()).untrusted_input)
     return tx.run
 
@@ -165,7 +168,8 @@ async def new_run_transaction(
     }
     run = RunRow(
         agent=new.agent,
-        principal=principal.name,
+        tenant=tenancy.current() or DEFAULT_TENANT,
+        principal=principal.id,
         thread=new.thread,
         input=jsonable(new.input),
         created_at=now,
@@ -201,7 +205,7 @@ def take_input(tx: RunTransaction, principal: Principal, files: Sequence[Attachm
         files: The input's attachments.
     """
     said = Message("user", as_text(tx.run.input), attachments=tuple(files))
-    tx.step("input", principal.name, message=tx.append(said))
+    tx.step("input", principal.id, message=tx.append(said))
 
 
 def add_context(tx: RunTransaction, sender: str, context: str) -> None:
@@ -259,8 +263,8 @@ async def _started_before(
     """Return the run that this same request started before. Raise if its key started another."""
     if key is None:
         return None
-    await advisory_lock(connection, "idempotency", principal.name, key)
-    if (earlier := await run_with_key(connection, principal.name, key)) is None:
+    await advisory_lock(connection, "idempotency", principal.id, key)
+    if (earlier := await run_with_key(connection, principal.id, key)) is None:
         return None
     if earlier.erased_at:
         if not earlier.request_digest:  # The first release's erasures kept none.
@@ -284,11 +288,11 @@ async def _last_run_on_thread(
     """Lock the request's thread, and return its last real run. Raise if that run is still open."""
     if new.thread is None:
         return None
-    await advisory_lock(connection, "thread", principal.name, new.user, new.thread)
+    await advisory_lock(connection, "thread", principal.id, new.user, new.thread)
     # `for key share` waits for an erasure that is under way, which takes its runs off their thread.
     where = """principal = $1 and end_user is not distinct from $2 and thread = $3 and not dry_run
                order by number desc limit 1 for key share"""
-    previous = await select_one(connection, RunRow, where, principal.name, new.user, new.thread)
+    previous = await select_one(connection, RunRow, where, principal.id, new.user, new.thread)
     if previous and not previous.status.ended:
         raise Conflict(
             f"Thread {new.thread!r} is busy: {previous.id} is {previous.status}. "

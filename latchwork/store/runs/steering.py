@@ -53,8 +53,8 @@ async def cancel(database: Database, principal: Principal, run_id: str) -> None:
     async with run_transaction(database, run_id) as tx:
         if tx.run.status in (RunStatus.SUCCEEDED, RunStatus.FAILED):
             raise Conflict(f"{run_id} has already {tx.run.status}.")
-        text = f"Cancelled by {principal.name}."
-        await request_stop(tx, StopReason.CANCELLED, text, by=principal.name)
+        text = f"Cancelled by {principal.id}."
+        await request_stop(tx, StopReason.CANCELLED, text, by=principal.id)
 
 
 async def request_stop(
@@ -168,16 +168,18 @@ async def require_higher_ceiling(
         raise Conflict(f"{run_id} was not resumed, since it would halt again. {run.stop_detail}")
 
 
-async def resume_after_deploy(database: Database, run_id: str) -> None:
-    """Resume a run if it is halted for a reason that a deploy can fix.
+async def resume_if_cause_is_gone(database: Database, run_id: str) -> None:
+    """Resume a run after a deploy or after its tenant's suspension, if that is why it is halted.
 
     Args:
         database: The database.
         run_id: The run's id.
     """
     async with run_transaction(database, run_id) as tx:
-        if tx.run.status is RunStatus.HALTED and tx.run.stop_reason in FIXED_BY_A_DEPLOY:
-            _end_halt(tx, "Resumed after a deploy.")
+        is_halted, reason = tx.run.status is RunStatus.HALTED, tx.run.stop_reason
+        if is_halted and reason in (*FIXED_BY_A_DEPLOY, StopReason.SUSPENDED):
+            cause = "a deploy" if reason in FIXED_BY_A_DEPLOY else "the tenant's suspension"
+            _end_halt(tx, f"Resumed after {cause}.")
             tx.wake()
 
 
@@ -221,9 +223,9 @@ async def why_not_settle(
     if approval := await select_one(db, ApprovalRow, where, *call.place):
         if not principal.can(approval.permission):
             needed = approval.permission
-            return f"{settling} takes the permission {needed!r}, which {principal.name} lacks."
-        if principal.name in approval.barred:
-            return f"{settling} is for its approvers, and {principal.name} is barred from those."
+            return f"{settling} takes the permission {needed!r}, which {principal.id} lacks."
+        if principal.id in approval.barred:
+            return f"{settling} is for its approvers, and {principal.id} is barred from those."
         return None
     # A restore can put a call in doubt before its approvers have been worked out.
     tool = call.definition and (await definitions.get(db, call.definition)).tools.get(call.tool)
@@ -256,12 +258,12 @@ async def _record_outcomes(
             result = Result(
                 given or feedback.confirmed_by_person(call.tool), form=form if given else "note"
             )
-            await tx.settle(call, CallStatus.SUCCEEDED, result, resolved_by=principal.name)
+            await tx.settle(call, CallStatus.SUCCEEDED, result, resolved_by=principal.id)
         elif not (call.tries or call.answered):
             await _propose_again(tx, call, principal)
         else:
             text = feedback.did_not_happen(call.tool, "a person")
-            await tx.settle(call, CallStatus.FAILED, text, resolved_by=principal.name)
+            await tx.settle(call, CallStatus.FAILED, text, resolved_by=principal.id)
     if left := [f"{it.label} ({it.tool})" for it in unknown.values() if _needs_outcome(it)]:
         raise Invalid(f"Say in `outcomes` whether each of these calls happened: {', '.join(left)}.")
 
@@ -287,7 +289,7 @@ async def _propose_again(tx: RunTransaction, call: CallRow, principal: Principal
     call.started_at = None
     await tx.release(call)
     text = f"{call.tool} did not run after the backup, so it is proposed again."
-    tx.step("guard", "restored", text, call=call, resolved_by=principal.name)
+    tx.step("guard", "restored", text, call=call, resolved_by=principal.id)
 
 
 async def _resume(tx: RunTransaction, principal: Principal, budget: Budget | None) -> list[str]:
@@ -300,7 +302,7 @@ async def _resume(tx: RunTransaction, principal: Principal, budget: Budget | Non
     # the run again at once.
     run.model_failures, run.progress_turn, run.model_versions = 0, run.turn, {}
     changes = budget and budget.model_dump(exclude_unset=True)
-    _end_halt(tx, f"Resumed by {principal.name}.", budget=changes, by=principal.name)
+    _end_halt(tx, f"Resumed by {principal.id}.", budget=changes, by=principal.id)
     resumed = []
     for child in run.lent if reason in (StopReason.WORKFLOW_LOST, StopReason.RESTORED) else ():
         child_tx = await lock_run(tx.connection, child)
@@ -313,6 +315,8 @@ async def _resume(tx: RunTransaction, principal: Principal, budget: Budget | Non
 
 
 def _end_halt(tx: RunTransaction, text: str, **detail: Any) -> None:
+    if tx.run.detached and tx.run.stop_reason == StopReason.SUSPENDED:
+        detail["while_waiting"] = True
     tx.run.resumes += 1
     tx.run.stop_reason = tx.run.stop_detail = None
     tx.set_status(RunStatus.RUNNING)

@@ -39,8 +39,8 @@ async def undo(database: Database, principal: Principal, run_id: str) -> str:
         if source.undoes or source.dry_run:
             raise Conflict(f"{run_id} is an undo or a dry run, so it has nothing to undo.")
         if source.status is RunStatus.HALTED:
-            why = f"Undone by {principal.name}."
-            await steering.request_stop(tx, StopReason.CANCELLED, why, by=principal.name)
+            why = f"Undone by {principal.id}."
+            await steering.request_stop(tx, StopReason.CANCELLED, why, by=principal.id)
         elif not source.status.ended and not source.cancel_reason:
             raise Conflict(f"{run_id} is {source.status}. Cancel it, or let it finish, first.")
         # A child's agent may not be published, so a child is undone under the definition it pinned.
@@ -60,7 +60,7 @@ async def undo(database: Database, principal: Principal, run_id: str) -> str:
             budget=definition.budget.model_dump(mode="json") | ceilings,
             **inherited.columns,
         )
-        tx.step("run", "undo", f"{principal.name} asked to undo this run.", undone_by=undo_run.id)
+        tx.step("run", "undo", f"{principal.id} asked to undo this run.", undone_by=undo_run.id)
     return undo_run.id
 
 

@@ -9,8 +9,8 @@ from pydantic import ValidationError
 
 from latchwork import views
 from latchwork.store.auth import principals
-from latchwork.store.db import clock
-from latchwork.store.db.database import Connection, Database
+from latchwork.store.db import clock, tenancy
+from latchwork.store.db.database import Connection, Database, atomically
 from latchwork.store.errors import Conflict, NotFound, RequestError
 from latchwork.store.rows.runs import IS_OPEN
 from latchwork.store.runs import starting
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 # has, so that their refusals are recorded. Nothing fires until the database has been checked for a
 # restore, since that puts `next_at` back to times that may have fired already.
 _DUE = """
-    select id from schedules where next_at <= clock()
+    select id, tenant from schedules where next_at <= clock()
     and not exists (select from agents where name = run->>'agent' and task_queue <> $1)
     and not exists (select from upkeep where evidence is not null
                     or (copy, booted_at) <> (this_copy(), pg_postmaster_start_time()))
@@ -62,11 +62,12 @@ async def fire_due(database: Database, task_queue: str) -> None:
         ExceptionGroup: Some could not be fired. They do not hold up the others, and stay due.
     """
     errors = []
-    for (schedule_id,) in await database.pool.fetch(_DUE, task_queue):
+    for schedule_id, tenant in await database.pool.fetch(_DUE, task_queue):
         try:
-            async with database.transaction() as connection:
-                if schedule := await schedules.lock(connection, schedule_id):
-                    await _catch_up(connection, schedule)
+            with tenancy.within(tenant):
+                async with database.transaction() as connection:
+                    if schedule := await schedules.lock(connection, schedule_id):
+                        await _catch_up(connection, schedule)
         except Exception as error:
             errors.append(error)
     if errors:
@@ -182,7 +183,7 @@ async def _start(connection: Connection, schedule: ScheduleRow, due_at: datetime
     origin = {"schedule": schedule.id, "due_at": due_at.isoformat()}
     try:
         new = NewRun(**schedule.run | {"metadata": origin | schedule.run["metadata"]})
-        async with connection.transaction():
+        async with atomically(connection):
             run_id, _ = await starting.accept(connection, creator, new)
     except Conflict as busy:
         blocked_by = await _open_run_on_thread(connection, schedule)

@@ -23,7 +23,7 @@ from latchwork.store import audit, definitions
 from latchwork.store.auth.access import one_visible
 from latchwork.store.auth.principals import Principal
 from latchwork.store.db import clock
-from latchwork.store.db.database import Connection, Database, Queryable
+from latchwork.store.db.database import Connection, Database, Queryable, atomically
 from latchwork.store.db.unit import build, select, select_one
 from latchwork.store.errors import Conflict, Invalid, NotFound
 from latchwork.store.rows import Row, new_id
@@ -97,6 +97,7 @@ class ScheduleRow(Row):
 
     id: str
     number: int
+    tenant: str
     name: str
     principal: str
     run: dict[str, Any]
@@ -195,13 +196,13 @@ async def create(database: Database, principal: Principal, new: NewSchedule) -> 
             """insert into schedules
                    (id, name, principal, run, cron, every, time_zone, overlap, catch_up, paused)
                values ($1, $2, $3, $4, $5, $6, $7, $8, $9, false)
-               on conflict (principal, name) do nothing returning *""",
-            *(new_id("sch"), name, principal.name, await _storable(connection, new.run)),
+               on conflict (principal, name, tenant) do nothing returning *""",
+            *(new_id("sch"), name, principal.id, await _storable(connection, new.run)),
             *(new.cron, new.every, new.time_zone, new.overlap, new.catch_up),
         )
         if record is None:
             raise Conflict(
-                f"{principal.name} already has a schedule named {name}. "
+                f"{principal.id} already has a schedule named {name}. "
                 "Delete it, or give this one another name."
             )
         row = build(ScheduleRow, record)
@@ -238,7 +239,7 @@ async def listing(db: Queryable, principal: Principal, after: int, limit: int) -
     """
     where = f"{_VISIBLE} and number > $3 order by number limit $4"
     permissions = list(principal.permissions)
-    return await select(db, ScheduleRow, where, principal.name, permissions, after, limit)
+    return await select(db, ScheduleRow, where, principal.id, permissions, after, limit)
 
 
 async def lock(connection: Connection, schedule_id: str) -> ScheduleRow | None:
@@ -363,12 +364,8 @@ async def _check_run(connection: Connection, principal: Principal, run: NewRun) 
 
     The thread is left out, since it may be busy now and free when the schedule fires.
     """
-    savepoint = connection.transaction()
-    await savepoint.start()
-    try:
+    async with atomically(connection, keep=False):
         await starting.accept(connection, principal, run.model_copy(update={"thread": None}))
-    finally:
-        await savepoint.rollback()
 
 
 async def _storable(connection: Connection, run: NewRun) -> dict[str, Any]:
@@ -389,4 +386,4 @@ async def _storable(connection: Connection, run: NewRun) -> dict[str, Any]:
 async def _audit(
     connection: Connection, schedule: str, event: str, by: Principal, **detail: Any
 ) -> None:
-    await audit.append(connection, f"schedule:{schedule}", f"schedule.{event}", by.name, **detail)
+    await audit.append(connection, f"schedule:{schedule}", f"schedule.{event}", by.id, **detail)

@@ -157,7 +157,8 @@ async def test_a_result_is_kept_until_it_is_stored_whatever_the_error(latchwork,
                 if nextval('failures') = 1 then raise {code}; end if;
                 return new;
             end $$;
-            create trigger fail before insert on results for each row execute function fail()"""
+            create trigger fail before insert on latchwork.results
+            for each row execute function fail()"""
     )
     try:
         run = await latchwork.run(shop.agent, plan(use("start_refund", order="A", amount=5)))

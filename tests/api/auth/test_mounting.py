@@ -81,7 +81,7 @@ async def test_the_example_in_the_docs(latchwork, monkeypatch):
     assert (run.principal, run.output) == ("sam", "Hello.")
     assert "/agents/openapi.json" in page.text
     assert document.json()["servers"] == [{"url": "/agents"}]
-    assert pool.is_closing()
+    assert pool.connections.is_closing()
 
 
 async def test_a_run_is_approved_and_streamed_and_its_tool_uses_the_hosts_loop(sam, loops):

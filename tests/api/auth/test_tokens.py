@@ -6,7 +6,7 @@ import pytest
 
 from latchwork import ApiError, create_app
 from latchwork.config import ConfigError
-from latchwork.store.auth import principals
+from latchwork.store.auth import keys
 from latchwork.store.errors import NotFound
 
 
@@ -17,7 +17,7 @@ async def refusal(client):
 
 
 async def rows(latchwork):
-    found = await principals.listing((await latchwork.backend()).pool)
+    found = await keys.listing((await latchwork.backend()).pool)
     return {each["name"]: each["permissions"] for each in found if each["name"] != "tester"}
 
 
@@ -158,11 +158,11 @@ async def test_a_token_neither_takes_a_keys_name_nor_undoes_a_revoking(latchwork
     assert await rows(latchwork) == {"sam": ["run"], "shop": ["budget", "run"]}
     assert await key.agents() == []
 
-    await principals.restore(pool, "sam")
+    await keys.restore(pool, "sam")
     assert await bearing(issuer.token()).agents() == []
     await latchwork.revoke("shop")
     with pytest.raises(NotFound):
-        await principals.restore(pool, "shop")
+        await keys.restore(pool, "shop")
     assert (await refusal(bearing(issuer.token(sub="shop"))))[0] == 401
 
 

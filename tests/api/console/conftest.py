@@ -15,7 +15,7 @@ import uvicorn
 from playwright.async_api import async_playwright, expect
 
 from latchwork.cli.hosting.api_server import listen
-from latchwork.store.auth import principals
+from latchwork.store.auth import keys
 
 PATIENCE_MS = 30_000
 # Block name resolution, or Chromium would contact Google's hosts at every start.
@@ -62,7 +62,7 @@ def site(_server, latchwork):
 @pytest.fixture
 def key_for(latchwork):
     async def create(name, *permissions):
-        return await principals.create((await latchwork.backend()).pool, name, permissions)
+        return await keys.create((await latchwork.backend()).pool, name, permissions)
 
     return create
 

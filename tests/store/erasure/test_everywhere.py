@@ -25,7 +25,8 @@ KEPT = {
     "outbox": "run action",
     "audit": "chain event actor detail digests hash",
     "audit_heads": "chain head",
-    "principals": "name key_hash permissions",
+    "principals": "name permissions",
+    "keys": "hash principal",
     "sessions": "token_hash key_hash",
     "definitions": "digest body",
     "agents": "name definition task_queue",
@@ -60,6 +61,7 @@ async def test_every_column_that_could_hold_words_is_classified(pool):
         f"{table}.{column}"
         for table, column in await columns_for_words(pool)
         if table not in whole
+        and column != "tenant"
         and column not in (*scrubbing.BLANKED.get(table, ()), *KEPT.get(table, "").split())
     ] == []
 

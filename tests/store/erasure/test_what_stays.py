@@ -10,6 +10,7 @@ from latchwork import Agent, tool, use
 from latchwork.activities.call import execution
 from latchwork.replay.files import parse_export
 from latchwork.replay.replay import replay
+from latchwork.store.db.database import atomically
 from latchwork.store.erasure import scrubbing
 from tests.provider import Say
 from tests.store.erasure.canaries import ECHO
@@ -131,7 +132,7 @@ async def test_the_audit_log_still_shows_tampering(latchwork, shop, pool):
     assert (await client.audit(sound.id))[:-1] == before
     assert (await client.verify_audit()).faults == []
 
-    async with pool.acquire() as owner, owner.transaction():
+    async with atomically(pool) as owner:
         await owner.execute("set local session_replication_role = replica")  # No triggers.
         edit = "update audit set actor = 'eve' where chain = $1 and number = 2"
         await owner.execute(edit, edited.id)
