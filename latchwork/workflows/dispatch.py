@@ -32,6 +32,7 @@ from latchwork.workflows.periodic import repeating
 from latchwork.workflows.run import RunWorkflow, Setup, start_options
 
 SWEEP_SECONDS = 1
+STALLED_SECONDS = 3
 GAUGE_SECONDS = 30
 log = logging.getLogger(__name__)
 
@@ -90,6 +91,7 @@ class Dispatcher:
             async with (
                 repeating(SWEEP_SECONDS, self._deliver_overdue, "Cannot read the outbox"),
                 repeating(reconciler.SWEEP_SECONDS, sweep, "Cannot compare runs with workflows"),
+                repeating(STALLED_SECONDS, database.end_stalled, "Cannot end stalled queries"),
                 repeating(GAUGE_SECONDS, partial(gauges.read, database.pool), "Cannot read gauges"),
             ):
                 yield self

@@ -35,8 +35,15 @@ _TRIAL_WRITE = """
     end $$
 """
 _WRITE_EVERY_SECONDS = 1
-# The timeout keeps a paused process from holding a run's row lock for ever.
+# These two keep a paused process from holding a run's row lock for ever. The timeout does not cover
+# a client that stops between preparing a statement and executing it, so that is looked for.
 _BEGIN = "begin; set local idle_in_transaction_session_timeout = '10s'"
+_END_STALLED = """
+    select pg_terminate_backend(pid) from pg_stat_activity
+    where (datname, usename) = (current_database(), session_user)
+    and application_name like 'latchwork%' and (state, wait_event) = ('active', 'ClientRead')
+    and state_change < statement_timestamp() - interval '10 seconds'
+"""
 
 log = logging.getLogger(__name__)
 _uncommitted: dict[Connection, list[CommittedChange]] = {}
@@ -97,6 +104,10 @@ class Database:
         if self.on_commit:
             for change in changes:
                 await self.on_commit(change)
+
+    async def end_stalled(self) -> None:
+        """End the transactions of Latchwork's processes that have stopped in mid-statement."""
+        await self.pool.execute(_END_STALLED)
 
     async def ping(self) -> None:
         """Raise unless Postgres can write.

@@ -4,6 +4,7 @@ asyncpg knows most of libpq's parameters, and sends any other to the server as a
 module deals with the rest, and says which failures to connect no retry can mend.
 """
 
+import os
 import re
 import ssl
 from pathlib import Path
@@ -22,6 +23,7 @@ _LEFT_OUT = re.compile(
     r"|keepalives\w*|tcp_user_timeout|fallback_application_name|sslsni|sslcompression"
     r"|pgbouncer|supa|connection_limit|pool_timeout"
 )
+_USERS_ROOTS = Path("~/.postgresql/root.crt")
 # PgBouncer gives these refusals the same code as its reports that the server is down.
 _POOLER_REFUSALS = re.compile(
     r"authentication failed|no such (database|user)|unsupported startup parameter|SSL required"
@@ -72,6 +74,9 @@ def _for_asyncpg(given: dict[str, str]) -> dict[str, str]:
     # the server's certificate and name does that too.
     if given.get("channel_binding") == "require" or given.get("sslrootcert") == "system":
         kept = {"sslrootcert": "system", **kept, "sslmode": "verify-full"}
+    has_own_roots = "PGSSLROOTCERT" in os.environ or _USERS_ROOTS.expanduser().exists()
+    if kept.get("sslmode") == "verify-full" and not has_own_roots:
+        kept.setdefault("sslrootcert", "system")
     if kept.get("sslrootcert") == "system":
         kept["sslrootcert"] = ssl.get_default_verify_paths().cafile or "system"
     _require_readable(kept)
