@@ -82,6 +82,7 @@ nav:
       - record.md
   - Operate:
       - auth.md
+      - tenants.md
       - deployment.md
       - operations.md
       - telemetry.md
