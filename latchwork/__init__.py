@@ -19,9 +19,10 @@ from latchwork.agents.pipelines.stages import Route, stage
 from latchwork.agents.redact import Redact
 from latchwork.agents.scripted import Scripted, Transcript, use
 from latchwork.agents.strategies import LATS, PlanAndExecute, ReAct, Reflexion
-from latchwork.agents.tools.builtins import ask_user, discard_result
+from latchwork.agents.tools.builtins import ask_user, discard_result, wait_until
 from latchwork.agents.tools.decorators import tool
 from latchwork.agents.tools.key import Key
+from latchwork.agents.tools.pending import Pending
 from latchwork.agents.tools.tool import Tool
 from latchwork.attachment import Attachment
 
@@ -45,6 +46,7 @@ __all__ = [
     "DeclarationError",
     "Document",
     "Key",
+    "Pending",
     "Pipeline",
     "PlanAndExecute",
     "Principal",
@@ -66,6 +68,7 @@ __all__ = [
     "stage",
     "tool",
     "use",
+    "wait_until",
 ]
 
 # These names are imported on first use, so that declaring an agent loads no web server or Temporal.

@@ -4,6 +4,7 @@ A stream has one of two views. The `full` view has every step. The `user` view h
 user may see.
 """
 
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
@@ -65,6 +66,8 @@ class PauseEvent(_StreamEvent):
     type: Literal["pause"] = "pause"
     status: RunStatus
     reason: str | None
+    waits: list[str] = Field([], description="The `wait` of each waiting call, or `start`.")
+    wake_at: datetime | None = Field(None, description="When the first of those waits is due.")
 
 
 class EndEvent(_StreamEvent):

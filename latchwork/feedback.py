@@ -169,6 +169,27 @@ def did_not_happen(tool: str, confirmed_by: str) -> str:
     )
 
 
+def reported_failure(tool: str, reason: str) -> str:
+    """Say that a callback reported that a pending call had no effect.
+
+    Args:
+        tool: The name of the tool.
+        reason: The callback's `error`.
+    """
+    return (
+        f"{tool} was begun, but the outside system reported that it failed: {reason.rstrip('.')}. "
+        f"{_NOT_EXECUTED} You may retry it, or tell the user what could not be done."
+    )
+
+
+def unanswered() -> str:
+    """Say that a question to the user has timed out."""
+    return (
+        "The user did not answer in time. Do not assume an answer. Go on without one if that is "
+        "safe, or say what you still need."
+    )
+
+
 def outcome_unknown(tool: str, cause: str) -> str:
     """Say that a mutation started, and may or may not have taken effect.
 

@@ -18,7 +18,7 @@ from latchwork.machine.call import Effect
 
 StepKind = Literal[
     "input", "context", "documents", "epoch", "model", "code", "approval", "question", "child",
-    "tool", "guard", "review", "run",
+    "callback", "progress", "tool", "guard", "review", "run",
 ]  # fmt: skip
 MoveStatus = Literal[
     "answer", "calls", "continue", "cut_off", "refusal", "empty", "rejected", "unused", "aside"
@@ -179,6 +179,35 @@ class WaitStep(Step):
     detail: WaitDetail
 
 
+class CallbackDetail(Detail, total=False):
+    """The name that is waited for and until when, or a callback's sender and its data."""
+
+    callback: str
+    until: str
+    reconciled: bool
+    fault: str
+    by: str
+    data: Any
+    repeated: bool
+    traceback: str
+
+
+class CallbackStep(Step):
+    """A call began `waiting` for a callback, or the status says what ended that wait."""
+
+    kind: Literal["callback"]
+    status: Literal["waiting", "data", "error", "timeout", "abort"]
+    detail: CallbackDetail
+
+
+class ProgressStep(Step):
+    """A call's body or a callback said how far the call has got. `name` is the tool."""
+
+    kind: Literal["progress"]
+    status: None
+    detail: Detail
+
+
 class ToolDetail(Detail, total=False):
     """Any guard that affected the outcome, its evidence, and how the outcome became known."""
 
@@ -219,6 +248,7 @@ class GuardDetail(Detail, total=False):
     traceback: str
     resolved_by: str
     released_by: str
+    by: str
     purpose: str
 
 
@@ -260,7 +290,7 @@ class ReviewStep(Step):
 
 KnownStep = Annotated[
     InputStep | ContextStep | ModelStep | CodeStep | ApprovalStep | WaitStep | ToolStep | GuardStep
-    | RunStep | ReviewStep,
+    | CallbackStep | ProgressStep | RunStep | ReviewStep,
     Field(discriminator="kind"),
 ]  # fmt: skip
 AnyStep = TypeAliasType("AnyStep", Annotated[KnownStep | Step, Field(union_mode="left_to_right")])

@@ -10,7 +10,7 @@ from temporalio import activity, workflow
 from temporalio.exceptions import ApplicationError
 from temporalio.testing import ActivityEnvironment
 
-from latchwork import Attachment, Document, Refused, Retry, feedback, names
+from latchwork import Attachment, Document, Pending, Refused, Retry, feedback, names
 from latchwork.activities import registry
 from latchwork.activities.call.execution import TimedOut
 from latchwork.activities.runtime import consistency
@@ -54,26 +54,26 @@ PAYLOAD_FIELDS = {
     commands.Decide: "turn",
     commands.Check: "turn position",
     commands.Start: "turn position",
-    commands.Poll: "turn positions resumes park halt",
+    commands.Poll: "turn positions resumes park halt cancelling delayed",
     Fire: "schedule due_at",
     Submit: "principal request",
     Fetch: "run",
     CheckEdit: "edit",
-    events.Decided: "calls ending retry_in stop",
+    events.Decided: "calls ending retry_in stop delayed",
     events.Launch: "run agent model ceilings",
     events.CallMoved: "position status resource retry_in stop child",
     events.PollResult: "calls cancelled asked resumes ceilings parked alarm_in",
     events.Closed: "ending",
     run.Setup: "state model heartbeat_seconds history_events parent",
     RunState: "ceilings used version phase decider calls halt cancelling resumes looking woken "
-    "ending",
+    "ending delayed",
     CallState: "tool effect status resource brief occupation counted",
     Halt: "reason ceiling",
 }
 PAYLOAD_VALUES = {
     Effect: "read write irreversible",
     CallStatus: "proposed awaiting cleared blocked started succeeded failed refused unknown "
-    "unconfirmed",
+    "unconfirmed pending",
     WorkState: "idle busy sleeping",
     Phase: "deciding acting waiting halted closing ended",
     RunStatus: "running waiting halted succeeded failed cancelled",
@@ -102,6 +102,7 @@ VALUES = {
     "latchwork.transcript:Message": Message("user"),
     "latchwork.transcript:Native": Native("chat", "model", []),
     "latchwork.transcript:ToolCall": ToolCall("pay", "{}"),
+    "Pending": Pending("settled", 60),
 }
 
 
@@ -165,7 +166,8 @@ def test_errors():
 def test_values(monkeypatch):
     for name, value in VALUES.items():
         module, _, attribute = name.partition(":")
-        monkeypatch.delattr(f"{module}.{attribute}", raising=False)
+        if attribute:
+            monkeypatch.delattr(f"{module}.{attribute}", raising=False)
         assert (tag(value)["class"], type(untag(tag(value)))) == (name, type(value))
 
     now = datetime.now(UTC)

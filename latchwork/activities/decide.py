@@ -59,6 +59,8 @@ async def _decide(attempt: Attempt, command: Decide) -> Decided:
                 raise Superseded
             return Decided(calls=proposals.states(loaded_run, calls))
     require_alive(run)
+    if run.start_at and run.start_at > loaded_run.now:
+        return Decided(delayed=True)
     await require_suitable_worker(loaded_run)
     try:
         decided = await _next_move(loaded_run)

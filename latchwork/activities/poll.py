@@ -4,6 +4,7 @@ They run none of the application's code, so any worker can carry them out. What 
 decided in `machine/poll.py`, and this module reads and writes the rows around that.
 """
 
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from latchwork import feedback
@@ -18,8 +19,9 @@ from latchwork.machine.events import Closed, PollResult, Woken
 from latchwork.machine.poll import PolledRows, conclude
 from latchwork.machine.run import Halt, RunStatus
 from latchwork.machine.stops import StopReason
+from latchwork.machine.waits import Wait
 from latchwork.store.rows import CallRow, RunRow
-from latchwork.store.runs import approvals, steering
+from latchwork.store.runs import approvals, steering, waits
 from latchwork.store.runs.snapshots import read_snapshot
 from latchwork.store.transaction import RunTransaction, is_unknown_irreversible
 
@@ -28,7 +30,7 @@ async def poll(attempt: Attempt, command: Poll) -> PollResult:
     """Report what people and the clock have changed in a run, and park it if nothing has.
 
     This first applies whatever is due: approvals expire or send their reminders, ended children
-    give their calls a result, and blocked calls are freed.
+    give their calls a result, timers and timeouts end, and blocked calls are freed.
 
     Args:
         attempt: This attempt at the activity.
@@ -41,9 +43,14 @@ async def poll(attempt: Attempt, command: Poll) -> PollResult:
         await approvals.remind(tx)
         calls = [c for c in await tx.calls(command.turn) if c.position in command.positions]
         children = await _collect_children(tx, calls)
-        for call in calls:
+        # Claiming a callback locks its name, so every poll takes the names in the same order.
+        for call in sorted(calls, key=lambda call: call.callback or ""):
+            if attempt.is_live:
+                await waiting.end_if_due(tx, call)
             await waiting.unblock_if_free(tx, call)
         rows = await _read_rows(tx, command, calls, children)
+        if rows.status_age >= rows.lifetime and await _outlives_its_lifetime(attempt, tx):
+            rows = replace(rows, status_age=0)
         found = conclude(command, rows)
         if found.abandoned:
             lifetime = timedelta(seconds=rows.lifetime)
@@ -52,6 +59,8 @@ async def poll(attempt: Attempt, command: Poll) -> PollResult:
         if command.halt and found.status is RunStatus.HALTED and run.status is not RunStatus.HALTED:
             await _record_halt(tx, command.halt)
         tx.set_status(found.status)
+        if children:
+            await tx.update_clock()
         return found.result
 
 
@@ -91,10 +100,19 @@ async def close(attempt: Attempt, command: Close) -> Closed:
     return Closed(run.status)
 
 
+async def _outlives_its_lifetime(attempt: Attempt, tx: RunTransaction) -> bool:
+    """Return whether a run is not abandoned yet, since its child's wait will end by itself."""
+    is_waiting = tx.run.status is RunStatus.WAITING
+    return not attempt.is_live or (
+        is_waiting and await waits.descendant_has_a_timer(tx.connection, tx.run.id)
+    )
+
+
 async def _read_rows(
     tx: RunTransaction, command: Poll, calls: list[CallRow], children: list[RunRow]
 ) -> PolledRows:
     run = tx.run
+    starts_in = (run.start_at - tx.now).total_seconds() if run.start_at else 0
     return PolledRows(
         status=run.status,
         status_age=(tx.now - run.status_since).total_seconds(),
@@ -106,6 +124,8 @@ async def _read_rows(
         has_message=run.awaits_reply,
         children=[child.status for child in children],
         deadlines=[(at - tx.now).total_seconds() for at in await _deadlines(tx, command, calls)],
+        timers=[call.position for call in calls if call.wait is Wait.TIMER],
+        starts_in=starts_in if starts_in > 0 else None,
     )
 
 
@@ -164,6 +184,8 @@ async def _answer_for_cancel(tx: RunTransaction, call: CallRow) -> None:
     """
     unknown = feedback.outcome_unknown(call.tool, "the run was stopped")
     call.fence = None  # No attempt that is still running owns the call any longer.
+    if call.status is CallStatus.PENDING:  # No worker could run its `abort` hook.
+        call.move(CallStatus.STARTED)
     if call.status is CallStatus.STARTED and call.effect is not Effect.READ:
         await tx.settle(call, CallStatus.UNKNOWN, unknown)
     if call.answered:

@@ -21,6 +21,7 @@ from latchwork.agents.hooks import recorder
 from latchwork.gateway import Reply
 from latchwork.machine import commands
 from latchwork.machine.events import Decided
+from latchwork.machine.waits import Wait
 from latchwork.store import transcripts
 from latchwork.store.rows import CallRow
 from latchwork.store.runs import notes
@@ -29,6 +30,12 @@ from latchwork.transcript import Message
 
 STILL_WAITING = "This is still waiting for a person's decision. Your message will be read then."
 """What the user is told if the model cannot be asked, or gives no usable reply."""
+_NOT_YET = "This is still waiting. Your message will be read when it goes on."
+_OUTSIDE_WAITS = (Wait.TIMER, Wait.CALLBACK, Wait.PENDING_LOCK)
+_WAITING_FOR_THE_WORLD = (
+    "Not done yet: this call is waiting for its time to come, or for an outside system. Do not "
+    "call any tool now. Reply to the user in words, and do not say that it was done."
+)
 _PENDING = (
     "Not done yet: this call is waiting for a person. Do not call any tool now. "
     "Reply to the user in words, and do not say that it was done."
@@ -63,7 +70,10 @@ async def _reply(attempt: Attempt) -> Decided:
         if answer:
             model_call.account(tx, answer, status="aside" if is_shown else "unused", aside=True)
         if is_unanswered and not is_shown:
-            tx.step("code", "status", STILL_WAITING, status="aside")
+            for_person = all(
+                call.wait not in _OUTSIDE_WAITS for call in await tx.calls(tx.run.turn)
+            )
+            tx.step("code", "status", STILL_WAITING if for_person else _NOT_YET, status="aside")
     return Decided()
 
 
@@ -94,6 +104,7 @@ async def _model_call(loaded_run: LoadedRun, grant: Grant) -> ModelCall:
 async def _result_so_far(loaded_run: LoadedRun, call: CallRow) -> Message:
     """Return a call's result, or a placeholder that says that it is still waiting."""
     if not call.answered:
-        return Message("tool", _PENDING, tool=call.tool, failed=True)
+        text = _WAITING_FOR_THE_WORLD if call.wait in _OUTSIDE_WAITS else _PENDING
+        return Message("tool", text, tool=call.tool, failed=True)
     pool = loaded_run.attempt.pool
     return (await transcripts.read(pool, call.run, call.message, call.message + 1))[0]

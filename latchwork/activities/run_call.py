@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from latchwork.activities import guards
-from latchwork.activities.call import delegation, execution, results
+from latchwork.activities.call import delegation, execution, pending, results
 from latchwork.activities.call.builtins import BuiltinBodies
 from latchwork.activities.call.execution import Lease
 from latchwork.activities.call.proposals import CallRefused, moved, rebind
@@ -25,7 +25,7 @@ from latchwork.activities.runtime.loaded_run import (
     require_alive,
     require_suitable_worker,
 )
-from latchwork.agents.tools.builtins import BUILTINS
+from latchwork.agents.tools.builtins import is_builtin
 from latchwork.agents.tools.proposal import Proposal
 from latchwork.machine.call import CallStatus, Effect
 from latchwork.machine.commands import Check, Start
@@ -50,7 +50,7 @@ async def _run_call(attempt: Attempt, command: Check | Start) -> CallMoved:
     assert call, "A call is on record before the machine hears of it."
     if is_starting and call.status is CallStatus.STARTED:
         await require_suitable_worker(loaded_run, call)
-        return await execution.recover(loaded_run, call)
+        return await (pending.conclude if call.callback else execution.recover)(loaded_run, call)
     if call.status is not (CallStatus.CLEARED if is_starting else CallStatus.PROPOSED):
         return moved(call)  # An earlier attempt, or a person, has already moved it.
     return await _CallGates(call, is_starting).run(loaded_run)
@@ -107,11 +107,13 @@ class _CallGates:
                 try:
                     await self._admit_and_start(tx, loaded_run, grant)
                 except ChecksDue:
+                    await tx.update_clock(self.call)
                     return None
                 except CallRefused as refusal:
                     if refusal.guard == "tool_changed":
                         await require_refusable(tx.connection, loaded_run, self.call)
                     await refusal.refuse(tx, self.call)
+                await tx.update_clock(self.call)
                 return moved(self.call, tx.now)
         except (Exception, asyncio.CancelledError):
             # The commit may have gone through, with only its acknowledgement lost.
@@ -153,7 +155,7 @@ class _CallGates:
         tx, call, tool = candidate.tx, candidate.call, candidate.tool
         loaded_run, grant = candidate.loaded_run, candidate.grant
         results.mark_untrusted(tx, tool)
-        if tool is BUILTINS.get(tool.name):
+        if is_builtin(tool):
             await BuiltinBodies(tx, loaded_run, grant, call).run(candidate.proposal.values)
         elif tool.agent:
             self.child = await delegation.spawn(tx, loaded_run, grant, call, tool.agent)

@@ -24,8 +24,8 @@ class Budget(BaseModel):
         tool_calls: The most valid calls of all tools together.
         tokens: The most tokens of all model calls, including retries, summaries and embeddings.
         cost: The most dollars for those model calls.
-        seconds: The most time, apart from time spent waiting for a person. It is checked before
-            each turn and call, and interrupts neither.
+        seconds: The most time, apart from time spent waiting. It interrupts a model call or a read,
+            and never a mutation.
         per_tool: The most calls of single tools, by their names.
 
     Example:

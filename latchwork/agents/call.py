@@ -25,6 +25,7 @@ class Call:
         metadata: The values that the caller attached to the run.
         deps: What the agent's `lifespan` yielded.
         classifier: The function behind `classify`. A worker sets it, and so can a test.
+        reporter: The function behind `progress`. A worker sets it for a body, and so can a test.
 
     Example:
         ```python
@@ -50,6 +51,18 @@ class Call:
     metadata: Mapping[str, Any] = field(default_factory=dict)
     deps: Any = field(default=None, repr=False)
     classifier: Classifier | None = field(default=None, repr=False)
+    reporter: Callable[[str], Awaitable[None]] | None = field(default=None, repr=False)
+
+    async def progress(self, text: str) -> None:
+        """Tell people how far a long call has got. The model does not see this.
+
+        It never raises, and it does nothing outside a tool's body.
+
+        Args:
+            text: The latest progress, of which 1,000 characters are kept.
+        """
+        if self.reporter:
+            await self.reporter(str(text))
 
     async def classify(self, subject: Any, labels: Sequence[str]) -> str:
         """Ask the agent's classifying model for the label that fits best.

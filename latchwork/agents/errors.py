@@ -31,7 +31,8 @@ class Retry(Exception):
 
     Args:
         message: What went wrong. The model may read it.
-        after: How long to wait before the next try, in seconds or as a timedelta.
+        after: How long to wait before the next try, in seconds or as a timedelta, up to the agent's
+            `lifetime`. If it is over an hour, the run is `waiting` meanwhile.
     """
 
     is_for_the_model = True

@@ -12,6 +12,7 @@ from typing import Any
 
 from latchwork.agents.agent import Agent, with_sub_agents
 from latchwork.agents.tools.builtins import BUILTINS
+from latchwork.agents.tools.pending import Pending
 from latchwork.agents.tools.tool import AnyTool
 from latchwork.machine.call import Effect
 from latchwork.relevance import stems
@@ -133,6 +134,13 @@ def _rules_without_facts(agent: Agent) -> LintResults:
             yield tool.name, f"Its rule sees only arguments, which a stranger can choose. {advice}"
 
 
+def _pending_under_a_whole_lock(agent: Agent) -> LintResults:
+    for tool in agent.tools.values():
+        if tool.effect is not Effect.READ and tool.result.mentions(Pending) and tool.has_one_lock:
+            advice = 'Give it a `resource` that names an argument, such as "invoice:{invoice}".'
+            yield tool.name, f"While one call is pending, all its other calls wait. {advice}"
+
+
 RULES: dict[str, Callable[[Agent], LintResults]] = {
     "thin-description": _thin_descriptions,
     "undescribed-argument": _undescribed_arguments,
@@ -142,6 +150,7 @@ RULES: dict[str, Callable[[Agent], LintResults]] = {
     "no-precondition": _missing_preconditions,
     "rule-in-prompt": _rules_in_the_prompt,
     "blind-rule": _rules_without_facts,
+    "pending-lock": _pending_under_a_whole_lock,
 }
 
 

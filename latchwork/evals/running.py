@@ -183,7 +183,7 @@ class _CaseTrial:
         if any(child.run.status.ended for child in waited):
             return False
         asks = any(approval.run == each.run.id for approval in pending)
-        blocked = any(call.status == "blocked" for call in each.run.open_calls)
+        blocked = any(call.status in ("blocked", "pending") for call in each.run.open_calls)
         return bool(waited or asks or blocked or self._questions(each))
 
 

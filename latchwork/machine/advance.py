@@ -49,7 +49,7 @@ def _began(run: RunState, _: Began) -> Transition:
     calls = tuple(replace(call, occupation=WorkState.IDLE) for call in run.calls)
     # The alarm does not survive continue-as-new, so a run that needs one polls to set it again.
     woken = run.woken or run.looking or any(call.waits_for_person for call in calls)
-    woken = woken or run.phase is Phase.HALTED
+    woken = woken or run.phase is Phase.HALTED or run.delayed
     return replace(run, calls=calls, decider=WorkState.IDLE, looking=False, woken=woken), []
 
 
@@ -61,6 +61,8 @@ def _decided(run: RunState, event: Decided) -> Transition:
         return replace(run.count("steps"), calls=event.calls).enter(Phase.ACTING), []
     if event.retry_in is not None:
         return replace(run, decider=WorkState.SLEEPING), [Sleep(event.retry_in, None)]
+    if event.delayed:
+        return replace(run, delayed=True), []
     return _note_stop(run, event.stop), []
 
 
@@ -98,6 +100,7 @@ def _polled(run: RunState, result: PollResult) -> Transition:
         run = replace(run, ceilings=result.ceilings)
     if result.parked:
         return run.enter(Phase.HALTED if current_halt(run) else Phase.WAITING), alarm
+    run = replace(run, delayed=False)  # If it is still too early, `Decide` says so again.
     for call in result.calls:
         run = _update_call(run, call)
     if result.resumes > run.resumes:

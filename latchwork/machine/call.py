@@ -23,9 +23,11 @@ class CallStatus(StrEnum):
     CLEARED = "cleared"
     """It may start, if it passes the guards once more."""
     BLOCKED = "blocked"
-    """It was cleared, but its tool is paused or its lock is stuck."""
+    """It cannot start yet: its time has not come, its tool is paused or its lock is stuck."""
     STARTED = "started"
     """The tool's function is running, or was running when its worker died."""
+    PENDING = "pending"
+    """The tool's function has returned `Pending`, and a callback will bring the result."""
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     REFUSED = "refused"
@@ -43,6 +45,7 @@ CALL_TRANSITIONS: dict[CallStatus, dict[CallStatus, str]] = {
     CallStatus.PROPOSED: {
         CallStatus.AWAITING: "needs a person",
         CallStatus.CLEARED: "a rule approves",
+        CallStatus.BLOCKED: "a check raises a long Retry",
         CallStatus.REFUSED: "a gate refuses",
         CallStatus.SUCCEEDED: "done before, or a dry run",
     },
@@ -56,12 +59,12 @@ CALL_TRANSITIONS: dict[CallStatus, dict[CallStatus, str]] = {
     CallStatus.CLEARED: {
         CallStatus.STARTED: "re-check holds",
         CallStatus.AWAITING: "facts changed, a question or a child",
-        CallStatus.BLOCKED: "resource in doubt or overrun, or tool paused",
+        CallStatus.BLOCKED: "a timer, a stuck lock or a pause",
         CallStatus.REFUSED: "re-check refuses, withdrawn or expired",
         CallStatus.SUCCEEDED: "done before, or a dry run",
     },
     CallStatus.BLOCKED: {
-        CallStatus.CLEARED: "resolved or resumed",
+        CallStatus.CLEARED: "due, resolved or resumed",
         CallStatus.REFUSED: "cancelled, withdrawn or expired",
     },
     CallStatus.STARTED: {
@@ -71,7 +74,9 @@ CALL_TRANSITIONS: dict[CallStatus, dict[CallStatus, str]] = {
         CallStatus.CLEARED: "raises Retry, or never began",
         CallStatus.UNKNOWN: "crash, timeout or error",
         CallStatus.UNCONFIRMED: "the same, and reconcile finds nothing",
+        CallStatus.PENDING: "returns Pending",
     },
+    CallStatus.PENDING: {CallStatus.STARTED: "callback, timeout or cancel"},
     CallStatus.UNKNOWN: {
         CallStatus.SUCCEEDED: "a late result, or a person says it happened",
         CallStatus.FAILED: "a person says it did not",
@@ -112,6 +117,7 @@ class WorkState(StrEnum):
 
 
 _OUTCOMES = (CallStatus.SUCCEEDED, CallStatus.FAILED, CallStatus.REFUSED, CallStatus.UNCONFIRMED)
+_PARKED = (CallStatus.AWAITING, CallStatus.BLOCKED, CallStatus.PENDING)
 
 
 def has_result(status: CallStatus, effect: Effect) -> bool:
@@ -163,8 +169,8 @@ class CallState:
 
     @property
     def waits_for_person(self) -> bool:
-        """Whether only someone outside the workflow, a person or another run, can move the call."""
-        return self.status in (CallStatus.AWAITING, CallStatus.BLOCKED) or self.in_doubt
+        """Whether only a person, another run, a callback or the clock can move the call."""
+        return self.status in _PARKED or self.in_doubt
 
 
 def may_start_after(call: CallState, earlier: Sequence[CallState]) -> bool:

@@ -42,7 +42,7 @@ class Check:
 
 @dataclass(frozen=True)
 class Start:
-    """Check a cleared call again and run it, or recover a call that had already started.
+    """Check a cleared call again and run it, or find the outcome of one that has already started.
 
     The answer is `CallMoved`.
     """
@@ -64,6 +64,8 @@ class Poll:
         park: Whether nothing else is under way. If nothing has changed either, the poll marks the
             run as waiting or halted.
         halt: Why the run must halt, if it must.
+        cancelling: Whether the machine knows that the run has been asked to stop.
+        delayed: Whether the run waits for its `start_at`.
     """
 
     __stored_as__ = "Look"
@@ -73,6 +75,8 @@ class Poll:
     resumes: int
     park: bool
     halt: Halt | None
+    cancelling: bool = False
+    delayed: bool = False
 
 
 @dataclass(frozen=True)

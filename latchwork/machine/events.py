@@ -21,12 +21,14 @@ class Decided:
         ending: The status with which the run has ended.
         retry_in: The seconds to wait before the same turn is tried again.
         stop: Why the run must halt, or that it has been cancelled.
+        delayed: Whether the run's `start_at` is still to come, so that it waits without a turn.
     """
 
     calls: tuple[CallState, ...] | None = None
     ending: RunStatus | None = None
     retry_in: float | None = None
     stop: StopReason | None = None
+    delayed: bool = False
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ class PollResult:
 
     Attributes:
         calls: The calls that have stopped waiting.
-        cancelled: Whether the run has been asked to stop.
+        cancelled: Whether the run has been asked to stop, and the machine did not know.
         asked: Whether a person has written to a run that would otherwise be parked.
         resumes: How often the run has been resumed in all.
         ceilings: The run's current ceilings, which a resume or a child run can change.

@@ -5,7 +5,7 @@ decisions are kept pure so that `tests/machine`, which explores every state of t
 them too. Times are in seconds from now.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from latchwork.machine.call import CallState, CallStatus
@@ -34,6 +34,8 @@ class PolledRows:
         has_message: Whether a person has written and has had no reply.
         children: The status of each child run that has not ended.
         deadlines: When time alone will change a row, as when an approval expires.
+        timers: The positions of the blocked calls that wait only for one of those deadlines.
+        starts_in: The time until the run's `start_at`, if that is still to come.
     """
 
     status: RunStatus
@@ -46,6 +48,8 @@ class PolledRows:
     has_message: bool
     children: Sequence[RunStatus] = ()
     deadlines: Sequence[float] = ()
+    timers: Collection[int] = ()
+    starts_in: float | None = None
 
 
 @dataclass(frozen=True)
@@ -71,12 +75,14 @@ def conclude(command: Poll, rows: PolledRows) -> Conclusion:
         for position, call in rows.calls.items()
         if not call.waits_for_person
     )
-    status = RunStatus.RUNNING if changed and rows.status is RunStatus.WAITING else rows.status
+    goes_on = bool(changed) or (command.delayed and rows.starts_in is None)
+    status = RunStatus.RUNNING if goes_on and rows.status is RunStatus.WAITING else rows.status
     abandoned = _is_waiting_or_halted(status) and rows.status_age >= rows.lifetime
-    cancelled = rows.cancelled or abandoned
-    has_changes = bool(changed) or cancelled or rows.resumes > command.resumes
+    cancelled = (rows.cancelled and not command.cancelling) or abandoned
+    has_changes = goes_on or cancelled or rows.resumes > command.resumes
     idle = command.park and not has_changes and not status.ended
-    asked = idle and rows.has_message and not command.halt
+    may_reply = not (command.halt or command.cancelling or command.delayed)
+    asked = idle and rows.has_message and may_reply
     parked = idle and not asked
     if parked:
         status = _parked_status(command, rows)
@@ -110,6 +116,9 @@ def _next_alarm(rows: PolledRows, status: RunStatus, parked: bool) -> float | No
     alarms = list(rows.deadlines)
     if parked and _is_waiting_or_halted(status):
         alarms.append(rows.lifetime - (rows.status_age if status is rows.status else 0))
-    if rows.children or any(call.status is CallStatus.BLOCKED for call in rows.calls.values()):
+    if rows.starts_in is not None:
+        alarms.append(rows.starts_in)
+    blocked = {at for at, call in rows.calls.items() if call.status is CallStatus.BLOCKED}
+    if rows.children or blocked.difference(rows.timers):
         alarms.append(POLL_SECONDS)
     return max(SOONEST_ALARM, min(alarms)) if alarms else None

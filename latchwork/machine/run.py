@@ -77,17 +77,18 @@ class Phase(StrEnum):
 RUN_TRANSITIONS: dict[Phase, dict[Phase, str]] = {
     Phase.DECIDING: {
         Phase.ACTING: "calls proposed",
+        Phase.WAITING: "its start is delayed",
         Phase.HALTED: "a ceiling or guard",
         Phase.CLOSING: "cancelled",
         Phase.ENDED: "answer or failure",
     },
     Phase.ACTING: {
         Phase.DECIDING: "every call has a result",
-        Phase.WAITING: "only people can help",
+        Phase.WAITING: "every open call is parked",
         Phase.HALTED: "a ceiling, guard or unknown outcome",
         Phase.CLOSING: "cancelled, mutations settled",
     },
-    Phase.WAITING: {Phase.ACTING: "decision, expiry or cancel"},
+    Phase.WAITING: {Phase.ACTING: "decision, callback, time or cancel"},
     Phase.HALTED: {Phase.ACTING: "resumed or cancelled"},
     Phase.CLOSING: {Phase.ENDED: "transcript completed"},
     Phase.ENDED: {},
@@ -124,6 +125,7 @@ class RunState:
         looking: Whether a poll is in flight.
         woken: Whether the rows may have changed since the last poll was issued.
         ending: The run's final status, once it has one.
+        delayed: Whether the run waits for its `start_at`.
     """
 
     ceilings: dict[str, int]
@@ -138,6 +140,7 @@ class RunState:
     looking: bool = False
     woken: bool = False
     ending: RunStatus | None = None
+    delayed: bool = False
 
     @property
     def turn(self) -> int:

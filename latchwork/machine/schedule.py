@@ -83,7 +83,7 @@ def _decide(run: RunState, commands: list[Command]) -> RunState:
     """Ask for the next turn, once every call of this one has settled."""
     if run.halt or run.cancelling or run.decider is not WorkState.IDLE:
         return run
-    if not all(call.settled for call in run.calls):
+    if run.delayed or not all(call.settled for call in run.calls):
         return run
     run = replace(run.enter(Phase.DECIDING), calls=())
     if ceiling := run.reached("steps"):
@@ -93,8 +93,8 @@ def _decide(run: RunState, commands: list[Command]) -> RunState:
 
 
 def _close(run: RunState, commands: list[Command]) -> RunState:
-    """End a cancelled run, once nothing is in flight."""
-    if not run.cancelling or run.looking or _has_work_under_way(run):
+    """End a cancelled run, once nothing is in flight and no call is pending."""
+    if not run.cancelling or run.looking or _has_work_under_way(run) or _pending(run):
         return run
     commands.append(Close())
     return run.enter(Phase.CLOSING)
@@ -104,11 +104,23 @@ def _poll(run: RunState, commands: list[Command]) -> RunState:
     """Read the rows if the run was woken, or if it has run out of work and is not yet parked."""
     park = not _has_work_under_way(run)
     parked = run.phase in (Phase.WAITING, Phase.HALTED)
-    if run.looking or run.cancelling or not (run.woken or (park and not parked)):
+    if run.looking or not (run.woken or (park and not parked)):
         return run
     waiting = tuple(position for position, call in enumerate(run.calls) if call.waits_for_person)
-    commands.append(Poll(run.turn, waiting, run.resumes, park, current_halt(run)))
+    if run.cancelling and not (waiting := _pending(run)):
+        return run
+    halt = current_halt(run)
+    commands.append(Poll(run.turn, waiting, run.resumes, park, halt, run.cancelling, run.delayed))
     return replace(run, looking=True, woken=False)
+
+
+def _pending(run: RunState) -> tuple[int, ...]:
+    """Return the positions of the pending calls, whose outcomes a cancelled run waits for.
+
+    A cancelled run that has to halt cannot run their hooks, and so waits for none.
+    """
+    calls = () if run.halt else run.calls
+    return tuple(at for at, call in enumerate(calls) if call.status is CallStatus.PENDING)
 
 
 def _has_work_under_way(run: RunState) -> bool:

@@ -3,13 +3,14 @@
 A waiting call has its kind of wait and a `wake_at` on its row, set by `CallRow.begin_wait`. There
 are two ways to wait:
 
-- A call that *parks* gets the status `awaiting` or `blocked`. Once all of a run's calls have
-  parked, the run is `waiting` and its budget's clock stops. Whatever ends the wait changes the row
-  and wakes the workflow, which also sets an alarm for `wake_at`.
+- A call that *parks* gets the status `awaiting`, `blocked` or `pending`. Once all of a run's calls
+  have parked, the run is `waiting`. Whatever ends the wait changes the row and wakes the workflow,
+  which also sets an alarm for `wake_at`.
 - A call that *sleeps* keeps its status. The workflow tries it again at `wake_at`, and the run stays
   `running`.
 
-Neither holds a worker's slot. Rows store the names, so a name must never change.
+Neither holds a worker's slot, and the budget's clock stops while a run does nothing else. Rows
+store the names, so a name must never change.
 """
 
 from enum import StrEnum
@@ -35,16 +36,22 @@ class Wait(StrEnum):
     APPROVAL = "approval", CallStatus.AWAITING
     """A person's decision. The call wakes for the approval's reminder and its expiry."""
     QUESTION = "question", CallStatus.AWAITING
-    """The user's answer to `ask_user`."""
+    """The user's answer to `ask_user`. The call wakes if the question has a timeout."""
     CHILD = "child", CallStatus.AWAITING
     """The end of a sub-agent's run."""
     PAUSE = "pause", CallStatus.BLOCKED
     """The end of a pause that an admin has put on the tool."""
     STUCK_LOCK = "stuck_lock", CallStatus.BLOCKED
     """A lock whose holder has an unknown outcome, or still runs past its timeout."""
+    PENDING_LOCK = "pending_lock", CallStatus.BLOCKED
+    """A lock whose holder waits for a callback."""
+    TIMER = "timer", CallStatus.BLOCKED
+    """A time: the one that the tool's `not_before` gave, or the end of a long `Retry`."""
+    CALLBACK = "callback", CallStatus.PENDING
+    """The result of a tool that returned `Pending`. The call wakes at its timeout."""
     LOCK = "lock", None
     """A lock whose holder is running normally."""
     RATE = "rate", None
     """Room in the tool's rate limit."""
     RETRY = "retry", None
-    """The delay before another try."""
+    """A delay of up to an hour before another try."""

@@ -41,10 +41,11 @@ def describe_step(entry: TraceEntry) -> str:
             said = f"{subject} {step.status}{by if step.status == 'refused' else ''}"
         case "model", _:
             said = f"{subject} is asked for {detail.get('stage')}, and its reply is {step.status}"
-        case "code", _:
-            said = f"code (`{subject}`) moves"
-        case "child", _:
-            said = f"the agent {subject} is started"
+        case "code" | "child", _:
+            is_code = step.kind == "code"
+            said = f"code (`{subject}`) moves" if is_code else f"the agent {subject} is started"
+        case "callback", _:
+            said = f"{subject} is pending ({step.status})"
         case "guard", _:
             said = f"the guard `{step.name}` fires"
         case "run", _:

@@ -14,6 +14,7 @@ from latchwork.activities.runtime.worker_state import Runtime
 from latchwork.agents.definition import Definition
 from latchwork.agents.tools.tool import AnyTool
 from latchwork.machine.advance import advance
+from latchwork.machine.call import CallStatus
 from latchwork.machine.commands import Close, Poll, SetAlarm, Sleep
 from latchwork.machine.events import Began, MachineEvent, Slept, Woken
 from latchwork.machine.run import RunState
@@ -81,10 +82,25 @@ class ReplayDriver:
             if group := self._record.interventions.get(head):
                 job = self._scheduler.job_started_before(group, self._jobs)
                 await (self._run_job(job) if job else self._intervene(group))
+            elif await self._end_timer(head):
+                self._feed(Woken())
             elif job := self._scheduler.job_for(head, self._jobs):
                 await self._run_job(job)
             else:
                 raise Diverged(head, "have ended" if self._state.ending else "wait for a person")
+
+    async def _end_timer(self, head: TraceEntry) -> bool:
+        """End a timer once the record shows that its call went on, and return whether one ended.
+
+        A step about no call shows that only if nothing else can happen.
+        """
+        labels = [
+            f"{self._state.turn}.{position}"
+            for position, call in enumerate(self._state.calls)
+            if call.status is CallStatus.BLOCKED
+        ]
+        due = [label for label in labels if label == head.call or not self._jobs]
+        return bool(due) and await self.environment.end_timer(due)
 
     async def _run_job(self, job: Job) -> None:
         """Let a job run until it ends or waits, and give the machine its result."""
@@ -96,6 +112,7 @@ class ReplayDriver:
         stop = head.external_stop if head else None
         if stop and job.waits_for:
             job = self._restart(job)
+        job.time = head.step.created_at if head else None
         if not job.waits_for:
             await self.environment.prepare(job.call)
         report = await job.advance(self._runtime, self._run_id, stop)
@@ -105,6 +122,7 @@ class ReplayDriver:
         if isinstance(report, NotRecorded):
             raise Diverged(self._record.expected(job.call) or head, report.would)
         if isinstance(report, WorkerDied):
+            await self.environment.excuse_lost_try(job.call)
             self._restart(job)
         elif report is not None:
             self._jobs.remove(job)

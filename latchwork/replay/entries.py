@@ -17,7 +17,10 @@ _COMPARED = ("stage", "guard", "ceiling", "decided_by", "votes", "tools", "summa
 # These built-in tools answer with a sentence of ours.
 _ACKNOWLEDGING_TOOLS = ("give_up", "discard_result")
 # These guards only make a call wait, which depends on other runs and on the clock.
-_WAITING_GUARDS = ("resource", "rate", "paused", "late_result", "lost_try", "overrun", "released")
+_WAITING_GUARDS = (
+    *("resource", "rate", "paused", "late_result", "lost_try", "overrun", "released"),
+    *("timer", "wait_ended", "unfit_callback"),
+)
 _EXTERNAL_STOPS = (
     StopReason.UNAUTHORIZED,
     StopReason.SPEND_CAP,
@@ -93,8 +96,15 @@ class TraceEntry:
             or step.detail.get("purpose") == "label"  # A body or a hook asked for it.
             or (step.kind == "guard" and step.name in _WAITING_GUARDS)
             or (step.kind == "run" and "undone_by" in step.detail)
-            or step.kind == "review"
+            or step.kind in ("review", "progress")
         )
+
+    @property
+    def ends_a_wait(self) -> bool:
+        """Whether a callback, a timeout or a cancel ended the wait of a call or a question."""
+        if self.step.kind == "callback":
+            return self.step.status != "waiting"
+        return (self.step.kind, self.step.detail.get("guard")) == ("tool", "timeout")
 
     @property
     def is_intervention(self) -> bool:
@@ -143,7 +153,7 @@ class TraceEntry:
             return message is None or message.failed or step.name in _ACKNOWLEDGING_TOOLS
         if step.kind == "code":
             return step.status in ("aside", "valued")
-        return step.kind in ("guard", "run") or step.status == "error"
+        return step.kind in ("guard", "run", "callback") or step.status == "error"
 
     def comparable(self) -> dict[str, Any]:
         """Return the facts that must be equal in a recorded entry and its replay.

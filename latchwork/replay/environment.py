@@ -9,6 +9,7 @@ from latchwork.agents.definition import Definition
 from latchwork.gateway import ConfigError, Model
 from latchwork.machine.call import CallStatus
 from latchwork.machine.stops import StopReason
+from latchwork.machine.waits import Wait
 from latchwork.replay.entries import TraceEntry
 from latchwork.replay.other_runs import insert_other_run
 from latchwork.replay.recorded_run import MISSING, RecordedRun
@@ -17,7 +18,7 @@ from latchwork.store import replay_db
 from latchwork.store.auth.principals import Principal
 from latchwork.store.db.database import Database
 from latchwork.store.rows import ApprovalStatus
-from latchwork.store.runs import approvals, notes, steering
+from latchwork.store.runs import approvals, notes, steering, waits
 from latchwork.store.transaction import Result, run_transaction
 from latchwork.transcript import Message
 
@@ -52,7 +53,9 @@ class ReplayEnvironment:
             RequestError: Today's code refuses the action.
         """
         last = group[-1].step
-        if stop := next((entry.step for entry in group if entry.step.status == "stopping"), None):
+        if group[0].ends_a_wait:
+            await self._end_wait(group[0])
+        elif stop := next((entry.step for entry in group if entry.step.status == "stopping"), None):
             async with run_transaction(self._database, self._run.id) as tx:
                 await steering.request_stop(tx, StopReason(stop.name), stop.text or "")
         elif said := [entry for entry in group if entry.step.kind == "input"]:
@@ -121,6 +124,42 @@ class ReplayEnvironment:
             await self._set_permissions(call)
         if call and (expected := self._record.expected(call)):
             await insert_other_run(self._database.pool, self._record, expected)
+
+    async def end_timer(self, labels: list[str]) -> bool:
+        """End the timer of the first of some calls that has one, and return whether one had.
+
+        Args:
+            labels: The labels of calls in the current turn.
+        """
+        async with run_transaction(self._database, self._run.id) as tx:
+            for call in await tx.calls(tx.run.turn):
+                if call.label in labels and call.wait is Wait.TIMER:
+                    await waits.end(tx, call)
+                    return True
+        return False
+
+    async def excuse_lost_try(self, label: str | None) -> None:
+        """Keep a call's lost try from counting, as often as orderly stops did in the record.
+
+        Args:
+            label: The call's label, or None for a job that concerns no call.
+        """
+        if (recorded := self._record.calls.get(label or "")) and recorded.interruptions:
+            async with run_transaction(self._database, self._run.id) as tx:
+                call = await tx.call(recorded.turn, recorded.position)
+                call.interruptions = min(call.interruptions + 1, recorded.interruptions)
+
+    async def _end_wait(self, entry: TraceEntry) -> None:
+        """Repeat a callback, an abort or a timeout, if the call waits as it did in the record."""
+        step = entry.step
+        async with run_transaction(self._database, self._run.id) as tx:
+            for call in await tx.calls(step.turn):
+                if call.label != entry.call or call.answered:
+                    continue
+                if step.kind == "callback" and call.callback:
+                    waits.stop_pending(tx, call, step.status or "", step.text, **step.detail)
+                elif call.wait is Wait.QUESTION:
+                    await waits.end(tx, call)
 
     async def _end_late(self, entry: TraceEntry) -> None:
         """Give a call its late outcome, or stop asking about a repeat of one that had it."""

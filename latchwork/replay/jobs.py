@@ -50,11 +50,13 @@ class Job:
         command: The machine's command.
         turn: The turn in which the machine issued it.
         waits_for: What the activity is paused on, or None if it has not started or is running.
+        time: How far the record's time has got, which is what timers are compared with.
     """
 
     command: Command
     turn: int
     waits_for: WaitKind | None = None
+    time: datetime | None = None
     _reports: asyncio.Queue[object] = field(default_factory=asyncio.Queue)
     _released: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -127,6 +129,9 @@ class Job:
 class _ReplayAttempt(Attempt):
     """An attempt that can be stopped as the clock, a revoked key or a spend cap stopped the run."""
 
+    is_live = False
+    is_worker_stopping = False
+
     def __init__(self, runtime: Runtime, stop: Stopped | None) -> None:
         super().__init__(runtime)
         self._stop = stop
@@ -138,6 +143,9 @@ class _ReplayAttempt(Attempt):
             cast(Coroutine[Any, Any, T], work).close()
             work = _raise(self._stop)
         return await super().supervise(work, report)
+
+    def now(self, tx: RunTransaction) -> datetime:
+        return current.get().time or tx.now
 
     def pass_on(self) -> None:
         """Hand no cached rows to the next activity, since a replay changes rows between the two."""

@@ -105,7 +105,7 @@ class RecordedRun:
             return False
         step = expected.step
         ended = step.seconds is not None or step.status in ("failed", "unknown")
-        tried = step.kind == "tool" and (ended or "reconciled" in step.detail)
+        tried = step.kind in ("tool", "callback") and (ended or "reconciled" in step.detail)
         return tried or (step.kind, step.name) == ("guard", "retry")
 
     def lost_tries(self, call: str) -> int:
@@ -209,8 +209,10 @@ def _superseded(entries: list[TraceEntry]) -> set[TraceEntry]:
 
 def _interventions(entries: list[TraceEntry]) -> dict[TraceEntry, list[TraceEntry]]:
     """Group the entries by transaction, and keep the groups that came from outside the run."""
-    found: dict[TraceEntry, list[TraceEntry]] = {}
-    for _, together in groupby(entries, key=lambda entry: entry.step.created_at):
+    # The poll that ends a wait may do other work in the same transaction, so each stands alone.
+    found = {entry: [entry] for entry in entries if entry.ends_a_wait}
+    others = [entry for entry in entries if entry not in found]
+    for _, together in groupby(others, key=lambda entry: entry.step.created_at):
         group = list(together)
         if any(entry.is_intervention for entry in group):
             found |= dict.fromkeys(group, group)

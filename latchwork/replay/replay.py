@@ -5,8 +5,8 @@ pipeline graph and stages, and today's budget except for what the run's caller s
 today's `auto_approve`, `approvers`, `when`, `next` and `done` hooks, which see a redacted value in
 the masked form in which it was stored.
 
-The hooks `precondition`, `reconcile`, `retriever` and `permissions` exist to ask the outside world,
-so they always give their recorded answers.
+The hooks `precondition`, `not_before`, `reconcile`, `abort`, `retriever` and `permissions` may ask
+the outside world or the clock, so they always give their recorded answers.
 """
 
 from collections.abc import AsyncIterator, Sequence
@@ -30,7 +30,7 @@ from latchwork.replay.driver import Diverged, ReplayDriver
 from latchwork.replay.entries import TraceEntry
 from latchwork.replay.files import ReplayError
 from latchwork.replay.recorded_run import RecordedRun
-from latchwork.replay.stubs import NO_TIMEOUT, RecordedGateway, RecordedIndex, RecordedPages
+from latchwork.replay.stubs import RecordedGateway, RecordedIndex, RecordedPages
 from latchwork.store import definitions, observations, replay_db
 from latchwork.store.db.database import Database, scratch_database
 from latchwork.store.db.unit import select
@@ -170,14 +170,14 @@ def _choose_agent(agents: Sequence[Agent], record: RecordedRun) -> tuple[Agent, 
 
 
 def _without_time_limits(definition: Definition) -> Definition:
-    """Remove the rate limits and the lifetime, so that the replay never waits for a clock."""
+    """Remove the models' rate limits, so that the replay never waits for a clock."""
 
     def unlimited(model: dict[str, Any]) -> dict[str, Any]:
         limits = {"requests_per_minute": None, "tokens_per_minute": None}
         return model | limits | {"fallbacks": list(map(unlimited, model["fallbacks"]))}
 
     models = {stage: unlimited(model) for stage, model in definition.models.items()}
-    return Definition(**definition.model_dump() | {"models": models, "lifetime": NO_TIMEOUT})
+    return Definition(**definition.model_dump() | {"models": models})
 
 
 def _replacement(record: RecordedRun, run: RunRow, stage: str) -> dict[str, Any] | None:

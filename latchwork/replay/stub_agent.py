@@ -18,7 +18,7 @@ from latchwork.agents.definition import Definition
 from latchwork.agents.hooks.hook import Hook
 from latchwork.agents.scripted import Scripted
 from latchwork.agents.strategies import Strategy
-from latchwork.agents.tools.builtins import BUILTINS
+from latchwork.agents.tools.builtins import BUILTINS, is_builtin
 from latchwork.agents.tools.key import Key
 from latchwork.agents.tools.tool import AnyTool, Tool
 from latchwork.agents.values.parameters import Parameters, SchemaParameters
@@ -55,12 +55,12 @@ def stubbed(
     bodies, agent = stubs.RecordedBodies(record), copy(agent)
     agent.toolbox = dict(agent.toolbox)
     for name, tool in agent.toolbox.items():
-        if tool is not BUILTINS.get(name):
+        if not is_builtin(tool):
             complete = stubs.RecordedDefaults(tool, record, live=live)
             tool = agent.toolbox[name] = copy(tool)
             tool.complete = complete  # type: ignore[method-assign]
             tool.function = partial(bodies.run, name)
-            tool.result = stubs.RecordedResult(retrieves=tool.result.mentions(Document))
+            tool.result = stubs.RecordedResult(record, retrieves=tool.result.mentions(Document))
             tool.hooks = recorded(tool.hooks)
             tool.timeout = tool.expires = stubs.NO_TIMEOUT
             tool.rate = tool.remind = None
@@ -142,7 +142,7 @@ def _tool(name: str, definition: Definition, record: RecordedRun) -> AnyTool:
         else SchemaParameters(name, declared.parameters)
     )
     tool = Tool(_never_called, declared.effect, name, declared.description, parameters, options)  # type: ignore[arg-type]
-    tool.result = stubs.RecordedResult(retrieves=outline["retrieves"])
+    tool.result = stubs.RecordedResult(record, retrieves=outline["retrieves"])
     tool.hooks = {each: _hook(f"{name}.{each}", takes) for each, takes in outline["hooks"].items()}
     if declared.agent:
         tool.agent, tool.handoff = _child(declared.agent, record.export), declared.handoff

@@ -11,6 +11,7 @@ from latchwork.agents.context import Document
 from latchwork.agents.errors import Refused
 from latchwork.agents.hooks.hook import Hook
 from latchwork.agents.scripted import Scripted, Transcript
+from latchwork.agents.tools.pending import Pending
 from latchwork.agents.tools.tool import AnyTool
 from latchwork.agents.values import arguments
 from latchwork.agents.values.arguments import Arguments, Unrepeatable
@@ -158,11 +159,30 @@ class RecordedResult(ResultShape):
     """Takes the place of a tool's return type. Results are recorded as text, so none is checked.
 
     Args:
+        record: The recorded run.
         retrieves: Whether the real return type has a `Document` in it.
     """
 
-    def __init__(self, *, retrieves: bool) -> None:
-        self._retrieves = retrieves
+    def __init__(self, record: RecordedRun, *, retrieves: bool) -> None:
+        self._record, self._retrieves = record, retrieves
+        self.schema = {}
+
+    def parse(self, data: Any) -> Any:
+        """Return what the real type made of a callback's data.
+
+        Args:
+            data: The data.
+
+        Raises:
+            InvalidValue: The real type refused it.
+        """
+        call = jobs.current.get().call or ""
+        expected = self._record.expected(call)
+        if expected and (fault := expected.step.detail.get("fault")):
+            raise InvalidValue([((), fault)])
+        if expected is None or expected.message is None:
+            return data
+        return _returned(self._record, call, expected.message)
 
     def mentions(self, kind: type) -> bool:
         """Return whether the real return type has a class in it. Only `Document` is known.
@@ -212,21 +232,25 @@ class RecordedBodies:
         expected, outcome = record.expected(call), record.outcome(call)
         if isinstance(outcome, Exception) and record.ran_its_body(call):
             raise outcome
+        if isinstance(outcome, Pending) and record.ran_its_body(call):
+            return outcome
         if expected is None or expected.message is None or not record.ran_its_body(call):
             await job.abort(NotRecorded(f"run {tool} (call {call})"))
-        return self._returned(expected.message, record.calls[call].message, outcome or {})
+        return _returned(record, call, expected.message)
 
-    def _returned(self, shown: Message, number: int, lost: Mapping[str, Any]) -> Any:
-        """Rebuild a return value that leads to the message `shown`. `lost` has what that omits."""
-        if lost.get("documents") and not lost.get("fault"):
-            return lost["documents"]
-        text = self._record.results.get(number, shown.text).ljust(lost.get("length", 0))
-        if lost.get("fault"):
-            malformed = _Malformed(self._record.results.get(number, ""))
-            malformed.fault = lost["fault"]
-            return malformed
-        files = {repr(file): file for file in shown.attachments}
-        return [files.get(line, line) for line in text.split("\n")] if files else text
+
+def _returned(record: RecordedRun, call: str, shown: Message) -> Any:
+    """Rebuild a call's return value from the message `shown`, and a note of what that omits."""
+    number, lost = record.calls[call].message, record.outcome(call) or {}
+    if lost.get("documents") and not lost.get("fault"):
+        return lost["documents"]
+    text = record.results.get(number, shown.text).ljust(lost.get("length", 0))
+    if lost.get("fault"):
+        malformed = _Malformed(record.results.get(number, ""))
+        malformed.fault = lost["fault"]
+        return malformed
+    files = {repr(file): file for file in shown.attachments}
+    return [files.get(line, line) for line in text.split("\n")] if files else text
 
 
 class RecordedDefaults:
@@ -293,7 +317,8 @@ class RecordedHook(Hook):
             await job.abort(NotRecorded(f"ask the hook {self.source}, which the run never asked"))
         if isinstance(answer, Exception):
             raise answer
-        outcome = expected.step.status if expected and self.source.endswith(".reconcile") else None
+        settles = self.source.endswith((".reconcile", ".abort"))
+        outcome = expected.step.status if expected and settles else None
         if outcome == "unknown":
             raise LookupError("The body was still running, so this answer did not count.")
         if outcome == "failed":  # In the first release, finding nothing counted as making sure.

@@ -18,6 +18,7 @@ from latchwork.agents.context import Document
 from latchwork.agents.errors import Refused, Retry, WrongAnswer
 from latchwork.agents.hooks.recorder import COLLECTIONS, SCALARS
 from latchwork.agents.strategies import PlanStep
+from latchwork.agents.tools.pending import Pending
 from latchwork.agents.values.parameters import InvalidValue
 from latchwork.attachment import Attachment
 from latchwork.machine.stops import StopReason
@@ -31,7 +32,8 @@ _KNOWN_ERRORS = {
 }
 # Our own classes are found by their stored names, wherever they live today.
 _OUR_VALUES = {
-    stored_name(kind): kind for kind in (Attachment, Document, Message, Native, PlanStep, ToolCall)
+    stored_name(kind): kind
+    for kind in (Attachment, Document, Message, Native, Pending, PlanStep, ToolCall)
 }
 
 

@@ -26,6 +26,9 @@ def observe(run: RunRow, call: CallRow, result: str) -> None:
     succeeded = call.status is CallStatus.SUCCEEDED
     # A person's answer always counts as new, even if they say the same again.
     if result_digest in run.seen and not (succeeded and call.tool == "ask_user"):
+        # Checking again after a wait is no loop, although it justifies no repeat of a mutation.
+        if succeeded and (call.timer_basis or call.callback):
+            run.progress_turn = call.turn
         return
     run.seen = [*run.seen[1 - REMEMBERED_RESULTS :], result_digest]
     run.progress_turn = call.turn

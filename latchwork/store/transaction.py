@@ -46,6 +46,13 @@ IS_UNUSED_APPROVAL = """(approvals.status = 'approved' and exists (
     and (run, turn, position) = (approvals.run, approvals.turn, approvals.position)))"""
 """SQL for whether a row of `approvals` was granted for a call that has not started."""
 
+# A pending call's locks are the resource $1 and the business keys $2.
+_WAKE_CALLS_BEHIND = """
+    insert into outbox (run, action, due_at) select distinct run, 'wake', clock() from calls
+    where status = 'blocked' and wait <> 'timer'
+    and (resource = $1 or business_key = any($2) or former_keys && $2)
+"""
+
 # The clock is read outside the locking query, so that it gives the time after any wait for the
 # lock.
 _LOCK = """
@@ -90,7 +97,7 @@ class Result:
 async def run_transaction(database: Database, run_id: str) -> AsyncIterator["RunTransaction"]:
     """Lock a run and yield its transaction, which is committed unless the block raises.
 
-    If the block sets a waiting or halted child running, its waiting parent is set running too.
+    If the block sets a child running, or stops or restarts its clock, its parent follows.
 
     Args:
         database: The database.
@@ -102,14 +109,28 @@ async def run_transaction(database: Database, run_id: str) -> AsyncIterator["Run
     async with database.transaction() as connection:
         tx = await lock_run(connection, run_id)
         was_idle = tx.run.status is not RunStatus.RUNNING
+        asleep_since = tx.run.asleep_since
         yield tx
         await tx.flush()
-    # The parent is locked only after the child's commit. A cancel locks a parent before its
-    # children, so the opposite order could deadlock.
-    if (parent := tx.run.parent) and was_idle and tx.run.status is RunStatus.RUNNING:
-        async with run_transaction(database, parent) as parent_tx:
-            if parent_tx.run.status is RunStatus.WAITING:
-                parent_tx.set_status(RunStatus.RUNNING)
+    if was_idle or tx.run.asleep_since != asleep_since:
+        await update_parent(database, tx.run)
+
+
+async def update_parent(database: Database, child: RunRow) -> None:
+    """Make a running child's parent count as running, and spend `seconds` only if the child does.
+
+    Call this only after the child's commit. A cancel locks a parent before its children, so the
+    opposite order could deadlock.
+
+    Args:
+        database: The database.
+        child: Any run. Nothing happens unless it is running and has a parent.
+    """
+    if child.parent and child.status is RunStatus.RUNNING:
+        async with run_transaction(database, child.parent) as tx:
+            if tx.run.status is RunStatus.WAITING:
+                tx.set_status(RunStatus.RUNNING)
+            await tx.update_clock()
 
 
 async def lock_run(connection: Connection, run_id: str) -> "RunTransaction":
@@ -310,6 +331,7 @@ class RunTransaction(UnitOfWork):
             **detail: The step's detail.
         """
         call.move(status)
+        self.run.set_asleep(False, self.now)
         if not has_result(status, call.effect):
             text = outcome.text if isinstance(outcome, Result) else outcome
             self.step("tool", call.tool, text, status=status, call=call, **detail)
@@ -364,6 +386,27 @@ class RunTransaction(UnitOfWork):
         own = "(run, turn, position) = ($1, $2, $3)"
         sql = f"delete from locks where {own} and not exists (select from bodies where {own})"
         await self.connection.execute(sql, *call.place)
+        if call.callback:
+            await self.connection.execute(_WAKE_CALLS_BEHIND, call.resource, call.business_keys)
+
+    async def update_clock(self, changed: CallRow | None = None) -> None:
+        """Stop the count of `seconds` if all of the run's work sleeps, and otherwise restart it.
+
+        Args:
+            changed: The one call that has changed, if that is all. It can spare a query.
+        """
+        run = self.run
+        if changed and not (run.asleep_since or changed.sleeps):
+            is_alone = changed.position == 0 and run.next_message == changed.message + 1
+            if is_alone or changed.status is CallStatus.STARTED:
+                return
+        calls = await self.calls(run.turn)
+        asleep = [call.sleeps for call in calls if call.sleeps or call.status is CallStatus.STARTED]
+        if run.lent:
+            where = "id = any($1) and status = 'running'"
+            children = await select(self.connection, RunRow, where, list(run.lent))
+            asleep += [child.asleep_since is not None for child in children]
+        run.set_asleep(bool(asleep) and all(asleep), self.now)
 
     def distrust(self, source: str) -> None:
         """Mark the thread as untrusted, so that mutations need a person unless a tool is exempt.

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,15 +10,18 @@ import httpx2
 from pydantic import PrivateAttr
 
 from latchwork.agents.agent import Agent
+from latchwork.agents.errors import Duration
 from latchwork.api import create_app
 from latchwork.api.backend import Backend, Connections
 from latchwork.client import Client
 from latchwork.settings import Settings
 from latchwork.steps import Step
 from latchwork.store.auth import principals
+from latchwork.store.db import clock
 from latchwork.store.db.database import scratch_database
 from latchwork.store.rows import new_id
 from latchwork.testing.replaying import anonymous_json
+from latchwork.testing.time_travel import MovableClock
 from latchwork.views import Approval, Run
 from latchwork.worker import Worker
 
@@ -53,6 +57,7 @@ class Harness:
 
     client: Client
     """A client of the admin `tester`. Its `stream` yields nothing until the run has ended."""
+    _clock: MovableClock
 
     def __init__(self, settings: Settings, exits: AsyncExitStack) -> None:
         self.settings = settings
@@ -98,6 +103,8 @@ class Harness:
             harness = cls(settings, exits)
             await exits.enter_async_context(harness.app.router.lifespan_context(harness.app))
             harness.client = await harness.client_for("tester", "admin")
+            harness._clock = MovableClock(await harness.backend())
+            exits.push_async_callback(harness._clock.reset)
             exits.push_async_callback(harness.stop)
             yield harness
 
@@ -162,6 +169,28 @@ class Harness:
             **options: Those of `start`, such as `user`, `thread` or `client`.
         """
         return await (await self.start(agent, input, **options)).wait()
+
+    async def now(self) -> datetime:
+        """Return the time on Latchwork's clock, which `advance` moves."""
+        return await clock.now((await self.backend()).pool)
+
+    async def advance(self, by: Duration) -> None:
+        """Move Latchwork's clock forward, and return once every run has reacted and is at rest.
+
+        Timers, timeouts, retries, reminders and expiries fall due on the way, in their order. The
+        clock that your own code reads does not move. Call `Trial.wait` to update a run's fields.
+
+        Args:
+            by: How far, in seconds or as a timedelta.
+
+        Raises:
+            ValueError: It is negative.
+            AssertionError: A run kept working for a minute, so the clock could not move on.
+        """
+        span = by if isinstance(by, timedelta) else timedelta(seconds=by)
+        if span < timedelta(0):
+            raise ValueError(f"The clock only moves forward, so it cannot advance by {by!r}.")
+        await self._clock.advance(span, is_served=bool(self._agents))
 
     async def backend(self) -> Backend:
         """Return the API's own connections to Postgres and Temporal."""

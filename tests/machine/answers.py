@@ -19,6 +19,7 @@ TAKES_UP = {Check: (CallStatus.PROPOSED,), Start: (CallStatus.CLEARED, CallStatu
 # The machine tells a cancel from a reason to halt, and only passes the reason on.
 HALT, CANCEL = StopReason.FAULT, StopReason.CANCELLED
 SOON = 1.0
+_BEFORE_CLEARANCE = (CallStatus.PROPOSED, CallStatus.AWAITING, CallStatus.BLOCKED)
 
 _NO_TURN = [Decided(), Decided(stop=HALT), Decided(stop=CANCEL)]
 _ENDINGS = [Decided(ending=RunStatus.SUCCEEDED), Decided(ending=RunStatus.FAILED)]
@@ -40,6 +41,8 @@ def events(referee, scope):
     yield from _ANSWERS[referee.pending]
     if referee.pending is Decide:
         yield from (Decided(calls=calls) for calls in scope.turns)
+        if scope.delays and not referee.used:
+            yield Decided(delayed=True)
     for position, call in enumerate(referee.calls):
         if call.pending is Sleep:
             yield Slept(position)
@@ -65,6 +68,8 @@ def onward(status, effect, scope):
     allowed = scope.statuses - (set(IN_DOUBT) if effect is Effect.READ else set())
     if status is CallStatus.UNKNOWN:  # Only a restore goes back, and it replaces the workflow.
         allowed -= {CallStatus.PROPOSED}
+    if status is CallStatus.PROPOSED and not scope.delays:  # That takes a timer.
+        allowed -= {CallStatus.BLOCKED}
     return [target for target in CALL_TRANSITIONS[status] if target in allowed]
 
 
@@ -73,7 +78,7 @@ def _reports(position, call, scope):
     # A crashed attempt is run again, and reports the row wherever people have since moved it.
     reached = [call.status]
     for status in reached:
-        if call.pending is Start or status in (CallStatus.PROPOSED, CallStatus.AWAITING):
+        if call.pending is Start or status in _BEFORE_CLEARANCE:
             reached += [to for to in onward(status, call.effect, scope) if to not in reached]
     reports = []
     for status in reached:
@@ -93,8 +98,10 @@ def _reports(position, call, scope):
 def _news(referee, scope):
     poll = referee.poll
     nothing = PollResult(resumes=referee.resumes, ceilings=referee.ceilings, alarm_in=SOON)
-    if scope.messages and poll.park and not poll.halt:
+    if scope.messages and poll.park and not (poll.halt or poll.cancelling or poll.delayed):
         yield replace(nothing, asked=True)
+    if poll.delayed and poll.park:
+        yield nothing  # Its time has come.
     watched = [(position, call) for position, call in enumerate(referee.calls) if call.watched]
     for choice in product(*(_changes(position, call, scope) for position, call in watched)):
         resolved = [to for to, (_, call) in zip(choice, watched, strict=True) if call.in_doubt]

@@ -31,7 +31,7 @@ WAKES = "no wake-up is lost"
 ENDS = "every run can end"
 
 RESULTS = (CallStatus.SUCCEEDED, CallStatus.FAILED, CallStatus.REFUSED, CallStatus.UNCONFIRMED)
-_WAITING = (CallStatus.AWAITING, CallStatus.BLOCKED, CallStatus.UNKNOWN)
+_WAITING = (CallStatus.AWAITING, CallStatus.BLOCKED, CallStatus.PENDING, CallStatus.UNKNOWN)
 _WORK = (Check, Start)
 
 
@@ -85,6 +85,7 @@ class Referee:
         self.poll = None
         self.stop = None  # An activity's reason to halt, until the run is resumed.
         self.cancelled = self.ended = False
+        self.delayed = False  # It was too early to start when the machine last heard.
         self.parked = False  # The last poll found nothing, and showed the run as at rest.
         self.halted = False  # People see it as halted, so they can resume it.
         self.unread = False  # The rows may have changed since the last poll was asked for.
@@ -98,7 +99,7 @@ class Referee:
             require(not then.ended, STOPPED)
             _RULES[type(command)](then, command)
         if not then.ended:
-            require(then.poll or then.cancelled or not then.unread, WAKES)
+            require(then.poll or not (then.unread and then.listens), WAKES)
             if type(event) is PollResult:
                 require(SetAlarm(event.alarm_in) in commands, WAKES)
                 require(event.asked == (ReplyWhileWaiting() in commands), WAKES)
@@ -119,18 +120,28 @@ class Referee:
     def in_doubt(self):
         return any(call.in_doubt for call in self.calls)
 
+    @property
+    def listens(self):
+        """A cancelled run reads its rows only for the sake of a pending call."""
+        return not self.cancelled or (not self.stop and self.has("pending"))
+
+    def has(self, status):
+        return any(call.status == status for call in self.calls)
+
     def has_room(self, counter):
         return counter not in self.ceilings or self.used.get(counter, 0) < self.ceilings[counter]
 
     def _began(self, _):
         # Whatever was in flight was dropped before it was carried out, and so was the alarm.
         self.unread |= bool(self.poll or self.halted or any(call.waits for call in self.calls))
+        self.unread |= self.delayed
         self.calls = tuple(call._replace(pending=None, watched=False) for call in self.calls)
         self.pending = self.poll = None
 
     def _decided(self, event):
         self.pending, self.ended = None, bool(event.ending)
         self._hear_stop(event.stop)
+        self.delayed |= event.delayed
         if event.calls is not None:
             self._count("steps")
             self.calls = tuple(
@@ -165,6 +176,7 @@ class Referee:
     def _polled(self, result):
         self.halted |= result.parked and self.poll.halt is not None
         self.parked, self.poll = result.parked, None
+        self.delayed &= result.parked
         self.calls = tuple(c._replace(watched=False) if c.watched else c for c in self.calls)
         for call in result.calls:
             self._call_moved(call)
@@ -186,7 +198,7 @@ class Referee:
         require(all(call.answered for call in self.calls), RESULT)
         require(not self.pending and command.turn == self.used.get("steps", 0) + 1, ONCE)
         require(self.has_room("steps"), CEILING)
-        require(not (self.stop or self.cancelled or self.halted), STOPPED)
+        require(not (self.stop or self.cancelled or self.halted or self.delayed), STOPPED)
         self.pending, self.calls = Decide, ()
 
     def _reply(self, _):
@@ -219,6 +231,9 @@ class Referee:
 
     def _poll(self, poll):
         waiting = tuple(position for position, call in enumerate(self.calls) if call.waits)
+        if self.cancelled:
+            waiting = tuple(at for at in waiting if self.calls[at].status == "pending")
+        require((poll.cancelling, poll.delayed) == (self.cancelled, self.delayed), WAKES)
         require(not self.poll and (poll.positions, poll.resumes) == (waiting, self.resumes), WAKES)
         require(not poll.park or (not self.working and self._stands(poll.halt)), PARKED)
         self.poll, self.unread, self.parked = poll, False, False
@@ -227,7 +242,9 @@ class Referee:
 
     def _stands(self, halt):
         if halt is None:
-            only_people = self.at_rest and any(call.waits for call in self.calls)
+            if self.cancelled:
+                return self.listens and not self.has("started")
+            only_people = self.at_rest and (self.delayed or any(call.waits for call in self.calls))
             return only_people and not (self.stop or self.in_doubt)
         if halt.ceiling:
             return not self.has_room(halt.ceiling)
@@ -237,7 +254,7 @@ class Referee:
         # Close answers every open call, so nothing else may be about to answer one.
         require(not (self.working or self.poll or self.pending is Close), RESULT)
         require(self.cancelled, RESULT)
-        require(self.stop or all(call.status != "started" for call in self.calls), SETTLES)
+        require(self.stop or not (self.has("started") or self.has("pending")), SETTLES)
         self.pending = Close
 
     def _put(self, position, call):

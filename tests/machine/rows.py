@@ -6,6 +6,7 @@ exception: what it concludes from the rows is the real code, in latchwork/machin
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from latchwork.machine.call import CallState, CallStatus
@@ -21,8 +22,16 @@ from tests.machine.walk import begin, step
 
 EXPIRY, LIFETIME = 2 * POLL_SECONDS, 3 * POLL_SECONDS
 # For each status that can end with no signal, this is the latest that the alarm may ring.
-_ALARM_WITHIN = {CallStatus.AWAITING: EXPIRY, CallStatus.BLOCKED: POLL_SECONDS}
-_POLL_FINDS = {CallStatus.AWAITING: CallStatus.REFUSED, CallStatus.BLOCKED: CallStatus.CLEARED}
+_ALARM_WITHIN = {
+    CallStatus.AWAITING: EXPIRY,
+    CallStatus.PENDING: EXPIRY,
+    CallStatus.BLOCKED: POLL_SECONDS,
+}
+_POLL_FINDS = {
+    CallStatus.AWAITING: CallStatus.REFUSED,
+    CallStatus.PENDING: CallStatus.STARTED,
+    CallStatus.BLOCKED: CallStatus.CLEARED,
+}
 
 
 class Row(NamedTuple):
@@ -39,6 +48,8 @@ class Rows(NamedTuple):
     resumed: bool = False
     """Since the last resume that the machine heard of."""
     message: bool = False
+    too_early: bool = False
+    """The run's `start_at` is still to come."""
     result: PollResult | None = None
     signal: bool = False
     alarm: bool = False
@@ -108,7 +119,10 @@ class WithRows:
 def _require_nothing_unread(referee, rows):
     """Only a person or the alarm can rouse this run, so it must know all that the rows say."""
     unread = any(r.status is not c.status for r, c in zip(rows.calls, referee.calls, strict=True))
-    require(not (unread or rows.cancelled or rows.resumed) and rows.alarm, WAKES)
+    if referee.cancelled:
+        unread = any(r.status is CallStatus.STARTED for r in rows.calls)
+    unread |= rows.cancelled != referee.cancelled or rows.too_early != referee.delayed
+    require(not (unread or (rows.resumed and not rows.cancelled)) and rows.alarm, WAKES)
     require(rows.shown is not RunStatus.RUNNING, PARKED)
 
 
@@ -124,7 +138,11 @@ def _workflow(referee, rows, scope):
                 yield Move("continue as new", rows._replace(alarm=False), event)
             case Decided(calls=calls, stop=stop) if rows.cancelled or stop is not CANCEL:
                 fresh = tuple(Row(call.status) for call in calls) if calls else rows.calls
-                yield Move("model", rows._replace(calls=fresh, message=False), event)
+                yield Move(
+                    "model",
+                    rows._replace(calls=fresh, message=False, too_early=event.delayed),
+                    event,
+                )
             case Slept() | Closed():
                 yield Move("answer", rows, event)
 
@@ -166,12 +184,17 @@ def _people(referee, rows, scope):
         yield Move("cancel", woken._replace(cancelled=True))
     if scope.messages and rows.shown is RunStatus.WAITING:
         yield Move("message", woken._replace(message=True))
+    if rows.too_early:
+        yield Move("start early", woken._replace(too_early=False))
     for position in doubts:
         resumed = resumed.put(position, status=CallStatus.SUCCEEDED)
     if halted or doubts:
         yield Move("resume", resumed)
     for position, row in enumerate(rows.calls):
-        if row.status is CallStatus.AWAITING and not rows.cancelled:
+        # A callback, or a person who ends the wait early, moves a call like a decision.
+        is_timer = scope.delays and row.status is CallStatus.BLOCKED
+        is_open = (is_timer or row.status is CallStatus.AWAITING) and not rows.cancelled
+        if is_open or row.status is CallStatus.PENDING:
             for target in onward(row.status, referee.calls[position].effect, scope):
                 decided = woken.put(position, status=target)
                 yield Move("decision", decided._replace(shown=rows.shown) if halted else decided)
@@ -183,25 +206,30 @@ def _poll(referee, rows, scope):
         alarm = result.alarm_in is not None
         yield Move("result", rows._replace(result=None, alarm=alarm, resumed=resumed), result)
     elif poll := referee.poll:
-        yield _read(referee, poll, rows)
-        # An expiry, a block that is lifted and the end of a run's lifetime send no signal. A poll
-        # comes upon them.
+        read = partial(_read, referee, poll, are_timers=scope.delays)
+        yield read(rows)
+        # An expiry, a timer, a kept callback, a timeout, an abort, a block that is lifted and the
+        # end of a run's lifetime send no signal. A poll comes upon them.
+        if rows.too_early and poll.delayed:
+            yield read(rows._replace(too_early=False))
         for position, row in enumerate(rows.calls):
             if row.status is CallStatus.AWAITING or (
-                row.status is CallStatus.BLOCKED and position in poll.positions
+                row.status in _POLL_FINDS and position in poll.positions
             ):
-                yield _read(referee, poll, rows.put(position, status=_POLL_FINDS[row.status]))
+                yield read(rows.put(position, status=_POLL_FINDS[row.status]))
         if rows.shown is not RunStatus.RUNNING:
-            yield _read(referee, poll, rows, age=LIFETIME)
+            yield read(rows, age=LIFETIME)
 
 
-def _read(referee, poll, rows, age=0):
+def _read(referee, poll, rows, age=0, *, are_timers):
     """Put these rows to the code that the activity calls, and write what it concludes."""
     calls = {
         position: CallState(told.tool, told.effect, rows.calls[position].status, told.resource)
         for position, told in enumerate(referee.calls)
         if position in poll.positions
     }
+    timers = [at for at, call in calls.items() if are_timers and call.status is CallStatus.BLOCKED]
+    timed = [row for row in rows.calls if row.status in (CallStatus.AWAITING, CallStatus.PENDING)]
     snapshot = PolledRows(
         status=rows.shown,
         status_age=age,
@@ -211,26 +239,32 @@ def _read(referee, poll, rows, age=0):
         resumes=referee.resumes + rows.resumed,
         ceilings={} if rows.resumed else referee.ceilings,
         has_message=rows.message,
-        deadlines=[EXPIRY for row in rows.calls if row.status is CallStatus.AWAITING],
+        deadlines=[EXPIRY for _ in (*timed, *timers)],
+        timers=timers,
+        starts_in=EXPIRY if rows.too_early else None,
     )
     found = conclude(poll, snapshot)
     after = rows._replace(
         result=found.result, shown=found.status, cancelled=rows.cancelled or found.abandoned
     )
-    _require_a_sound_poll(poll, calls, after, age)
+    _require_a_sound_poll(poll, calls, after, age, timers)
     return Move("lifetime ends" if age else "poll", after)
 
 
-def _require_a_sound_poll(poll, calls, rows, age):
+def _require_a_sound_poll(poll, calls, rows, age, timers):
     """These are the promises about what people see and about the clock, which no event shows."""
     result = rows.result
     if result.parked:
-        require(not (result.calls or rows.cancelled or rows.resumed), WAKES)
+        require(not (result.calls or rows.resumed) and rows.cancelled == poll.cancelling, WAKES)
+        require(rows.too_early or not poll.delayed, WAKES)
         require(poll.park and age < LIFETIME, PARKED)
         require(rows.shown is (RunStatus.HALTED if poll.halt else RunStatus.WAITING), PARKED)
-        require(poll.halt or not rows.message, WAKES)
+        require(poll.halt or poll.cancelling or poll.delayed or not rows.message, WAKES)
     require(not (result.calls and rows.shown is RunStatus.WAITING), PARKED)
     require(not (result.asked and poll.halt), STOPPED)
-    for call in calls.values():
-        if call.status in _ALARM_WITHIN:
+    require(not rows.too_early or (result.alarm_in and result.alarm_in <= EXPIRY), WAKES)
+    for position, call in calls.items():
+        if position in timers:  # A sleeping run must not be woken before its time, either.
+            require(result.alarm_in == EXPIRY or age, WAKES)
+        elif call.status in _ALARM_WITHIN:
             require(result.alarm_in and result.alarm_in <= _ALARM_WITHIN[call.status], WAKES)

@@ -35,11 +35,21 @@ _ONE_RESULT = _EVERY_STATUS - {CallStatus.FAILED, CallStatus.REFUSED, CallStatus
 ONE_CALL = Scope(
     turns=[(), *turns(1, KINDS, ["a"])],
     ceilings=[{}, {"steps": 1}, {"tool_calls": 0}, {"tool:irreversible": 0}],
+    delays=True,
 )
 ONE_ROW = Scope(
     turns=turns(1, KINDS, ["a"]),
     ceilings=[{}],
-    statuses=_EVERY_STATUS - {CallStatus.FAILED, CallStatus.UNCONFIRMED},
+    statuses=_EVERY_STATUS - {CallStatus.FAILED, CallStatus.UNCONFIRMED, CallStatus.PENDING},
+    messages=FULL,
+    late_faults=FULL,
+)
+# Timers, `start_at` and callbacks, for a mutation that needs no approval.
+ONE_WAITING_ROW = Scope(
+    turns=turns(1, [UNGATED], ["a"]),
+    ceilings=[{}],
+    statuses=_ONE_RESULT - {CallStatus.PROPOSED, CallStatus.AWAITING},
+    delays=True,
     messages=FULL,
     late_faults=FULL,
 )
@@ -56,7 +66,7 @@ TWO_CALLS = Scope(
 THREE_CALLS = Scope(
     turns=turns(3, [IRREVERSIBLE, UNGATED], ["a", "b", "c", None]),
     ceilings=[{}, *({"tool_calls": room} for room in range(3))],
-    statuses=_ONE_RESULT - {CallStatus.BLOCKED},
+    statuses=_ONE_RESULT - {CallStatus.BLOCKED, CallStatus.PENDING},
     messages=FULL,
     late_faults=FULL,
 )

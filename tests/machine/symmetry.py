@@ -3,7 +3,7 @@
 A key leaves out
 - what the machine only passes on: names, turn numbers and the number of resumes;
 - calls that have their result, and the positions of calls that do not wait for each other;
-- after a cancel, when nothing new starts and no poll is taken, what only those depend on.
+- after a cancel, when nothing starts and only a pending call brings polls, what those depend on.
 
 A field that is added to the machine's state is kept. test_walk.py checks the rest.
 """
@@ -30,11 +30,15 @@ def key_of(run, referee, kinds=True):
     machine = vars(run) | {"used": None, "resumes": run.resumes - referee.resumes}
     machine.update(calls=shapes, ceilings=room)
     poll = referee.poll and (referee.poll.park, referee.poll.park and referee.poll.halt)
+    poll = poll and (*poll, referee.poll.cancelling, referee.poll.delayed)
     judge = vars(referee) | {"used": None, "resumes": None}
     judge.update(calls=None, poll=poll, ceilings=_room(referee, calls))
     if referee.cancelled:
-        machine.update(ceilings=None, woken=None)
-        judge.update(ceilings=None, unread=None)
+        machine.update(ceilings=None)
+        judge.update(ceilings=None)
+    if not referee.listens:
+        machine.update(woken=None)
+        judge.update(unread=None)
     return (*machine.values(), *judge.values())
 
 

@@ -9,12 +9,21 @@ from latchwork.machine import advance, call, poll, schedule
 from tests.machine import referee
 from tests.machine.referee import Broken
 from tests.machine.rows import WithRows
-from tests.machine.scopes import IRREVERSIBLE, ONE_CALL, ONE_ROW, TWO_CALLS, WRITE, turns
+from tests.machine.scopes import (
+    IRREVERSIBLE,
+    ONE_CALL,
+    ONE_ROW,
+    ONE_WAITING_ROW,
+    TWO_CALLS,
+    WRITE,
+    turns,
+)
 from tests.machine.walk import AnyAnswer, walk
 
 ONE = AnyAnswer(ONE_CALL)
 TWO = AnyAnswer(replace(TWO_CALLS, turns=turns(2, [WRITE, IRREVERSIBLE], ["a", "b", None])))
 ROWS = WithRows(replace(ONE_ROW, turns=turns(1, [IRREVERSIBLE], ["a"]), messages=True))
+WAITS = WithRows(ONE_WAITING_ROW)
 
 
 def taken_for_cleared(status):
@@ -141,7 +150,7 @@ MUTANTS = {
     ),
     "a poll parks in spite of a decision": (
         (referee.WAKES, ROWS),
-        (poll.conclude, "bool(changed) or ", ""),
+        (poll.conclude, "goes_on or cancelled", "cancelled"),
     ),
     "a poll parks in spite of a cancel": (
         (referee.WAKES, ROWS),
@@ -161,11 +170,11 @@ MUTANTS = {
     ),
     "a halted run replies to a message": (
         (referee.STOPPED, ROWS),
-        (poll.conclude, " and not command.halt", ""),
+        (poll.conclude, "command.halt or ", ""),
     ),
     "a run is shown as waiting after an expiry": (
         (referee.PARKED, ROWS),
-        (poll.conclude, "if changed and", "if False and"),
+        (poll.conclude, "if goes_on and", "if False and"),
     ),
     "a halted run is shown as waiting": (
         (referee.PARKED, ROWS),
@@ -186,6 +195,30 @@ MUTANTS = {
     "a blocked call is not polled": (
         (referee.WAKES, ROWS),
         (poll._next_alarm, "call.status is CallStatus.BLOCKED", "False"),
+    ),
+    "a cancel does not wait for a pending call": (
+        (referee.SETTLES, ONE),
+        (schedule._close, " or _pending(run)", ""),
+    ),
+    "a cancelled run misses its callback": (
+        (referee.WAKES, ONE),
+        (schedule._poll, " and not (waiting := _pending(run))", ""),
+    ),
+    "a delayed run takes a turn": (
+        (referee.STOPPED, ONE),
+        (schedule._decide, "run.delayed or ", ""),
+    ),
+    "a delayed run has no alarm": (
+        (referee.WAKES, WAITS),
+        (poll._next_alarm, "alarms.append(rows.starts_in)", "pass"),
+    ),
+    "a delayed run never starts": (
+        (referee.WAKES, WAITS),
+        (poll.conclude, "rows.starts_in is None", "False"),
+    ),
+    "a timer is polled before its time": (
+        (referee.WAKES, WAITS),
+        (poll._next_alarm, ".difference(rows.timers)", ""),
     ),
     "the alarm is set for the last deadline": (
         (referee.WAKES, ROWS),

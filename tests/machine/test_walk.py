@@ -15,7 +15,16 @@ from latchwork.machine.schedule import MAX_PARALLEL_CALLS
 from tests.machine import answers
 from tests.machine.referee import must_follow
 from tests.machine.rows import WithRows
-from tests.machine.scopes import KINDS, ONE_CALL, ONE_ROW, READ, THREE_CALLS, TWO_CALLS, turns
+from tests.machine.scopes import (
+    KINDS,
+    ONE_CALL,
+    ONE_ROW,
+    ONE_WAITING_ROW,
+    READ,
+    THREE_CALLS,
+    TWO_CALLS,
+    turns,
+)
 from tests.machine.symmetry import key_of
 from tests.machine.walk import AnyAnswer, begin, step, walk
 
@@ -49,6 +58,14 @@ def test_one_call_among_rows_people_and_signals():
     assert {row.status for *_, rows in states for row in rows.calls} == ONE_ROW.statuses
 
 
+def test_timers_and_callbacks_among_rows_people_and_signals():
+    states = states_of(WithRows(ONE_WAITING_ROW))
+    assert {row.status for *_, rows in states for row in rows.calls} == ONE_WAITING_ROW.statuses
+    parked = [run for run, *_ in states if run.phase == "waiting"]
+    assert any(run.delayed for run in parked)
+    assert any(run.cancelling for run in parked)
+
+
 def test_one_call_under_any_answer():
     states = states_of(AnyAnswer(ONE_CALL))
     assert {run.phase for run, _ in states} == set(RUN_TRANSITIONS)
@@ -75,7 +92,8 @@ def test_every_mix_of_three_is_ordered_like_one_that_is_walked():
 
 def test_random_runs_without_symmetry_meet_only_states_that_were_walked(three_calls):
     walked = {key_of(*state, kinds=False) for state in three_calls}
-    scope, chance = replace(THREE_CALLS, statuses=frozenset(CallStatus)), random.Random(0)
+    scope = replace(THREE_CALLS, statuses=frozenset(CallStatus) - {CallStatus.PENDING})
+    chance = random.Random(0)
     for calls in chance.sample(EVERY_MIX, 400):
         state = begin(chance.choice(scope.ceilings))
         path = [Decided(calls=calls)]

@@ -22,6 +22,8 @@ class Scope:
     """Whether a person may write to a waiting run."""
     late_faults: bool = True
     """Whether a worker may also fail for good once the row has moved out of its hands."""
+    delays: bool = False
+    """Whether a run may have a `start_at`, and a blocked call may wait for a timer."""
     edits: tuple = ()
     """The resources to which an edit may move a call."""
 

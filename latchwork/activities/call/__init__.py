@@ -5,7 +5,8 @@ Start reading at `activities/run_call.py`, the activity that uses these parts in
 1. `proposals.py` turns the calls in a reply into rows, and validates their arguments.
 2. The guards, in `activities/guards`, decide whether a call may start. `waiting.py` makes it wait.
 3. `execution.py` runs a tool's body, `builtins.py` a built-in tool and `delegation.py` a sub-agent.
-4. `results.py` checks the type and the size of what the body returned.
+4. `pending.py` goes on with a call whose body returned `Pending`, once its wait is over.
+5. `results.py` checks the type and the size of what the body returned.
 
 These words are used throughout:
 

@@ -5,6 +5,7 @@ Each body runs inside the transaction that starts its call, so a crash cannot le
 
 import re
 from collections.abc import Awaitable, Callable
+from datetime import timedelta
 from itertools import islice
 
 from latchwork import feedback
@@ -82,7 +83,10 @@ class BuiltinBodies:
         Args:
             question: What the model asks.
         """
-        self._call.begin_wait(Wait.QUESTION, "An answer from the user")
+        run, until = self._loaded_run, None
+        if "expires" in (tool := run.agent.toolbox["ask_user"]).options:
+            until = self._tx.now + timedelta(seconds=min(tool.expires, run.pinned.lifetime))
+        self._call.begin_wait(Wait.QUESTION, "An answer from the user", until)
         self._tx.step("question", "ask_user", question, status="pending", call=self._call)
 
     async def discard_result(self, tool: str) -> Result:

@@ -2,13 +2,14 @@
 
 A call is stored as `started` before its body runs. What follows depends on how the try ends:
 
-- The body returns. The call succeeds.
+- The body returns. The call succeeds or, with `Pending`, waits for a callback. See `pending.py`.
 - The body raises `Refused` or `Retry`, which both promise that nothing happened. The call is
   refused, or goes through the guards again later.
 - The body raises anything else, or times out. A read fails. An idempotent mutation is tried again
   with the same key. Any other mutation is in doubt, unless its `reconcile` hook knows the outcome.
 - The worker dies. The next attempt finds the call `started`, and `recover` treats that like an
   error, except that a read is simply run again.
+- The run uses up its `seconds` during a read. The run halts, and the read starts anew on a resume.
 
 Python cannot kill a thread, so a mutation's body may run on after its timeout. The call then keeps
 its locks until the body ends, and a result that arrives late is still recorded.
@@ -18,7 +19,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
@@ -27,9 +28,10 @@ from latchwork import feedback, telemetry
 from latchwork.activities.call import proposals, results, waiting
 from latchwork.activities.call.proposals import CallRefused, moved
 from latchwork.activities.runtime.attempt import Attempt, Stopped, format_traceback
-from latchwork.activities.runtime.loaded_run import LoadedRun
+from latchwork.activities.runtime.loaded_run import LoadedRun, out_of_budget
 from latchwork.agents.errors import Refused, Retry, WrongAnswer
 from latchwork.agents.hooks import recorder, user_code
+from latchwork.agents.tools.pending import Pending
 from latchwork.agents.tools.proposal import Proposal
 from latchwork.agents.tools.tool import AnyTool
 from latchwork.agents.values.parameters import InvalidValue
@@ -39,18 +41,21 @@ from latchwork.machine.stops import StopReason
 from latchwork.machine.waits import Wait
 from latchwork.store.db.database import UNREACHABLE, Queryable, retry_until_connected
 from latchwork.store.errors import RequestError
-from latchwork.store.guards import repeats, worker_liveness
+from latchwork.store.guards import worker_liveness
 from latchwork.store.rows import CallRow, new_id
-from latchwork.store.runs import approvals, steering
-from latchwork.store.transaction import Result, RunTransaction
+from latchwork.store.runs import callbacks, steering
+from latchwork.store.transaction import Result, RunTransaction, run_transaction
 from latchwork.text import shorten
 
 MAX_TRIES = 5
-"""How often one call is tried, counting the tries that a `Retry` or a crash cut short."""
+"""How often one call is tried, counting the tries that a `Retry` or a crash cut short.
+
+A try that an orderly stop of its worker cut short does not count, or deploys would use them up.
+"""
 GRACE_SECONDS = 1
 """How long a mutation's body has to finish once it has been interrupted for its timeout."""
-MAX_LATE_RESULT = 20_000
-"""How many characters of a late result are kept on the call's row."""
+NOTE_SECONDS = 5
+"""How long to try to store a note that the call can do without, such as its progress."""
 KEY_LIFETIME = timedelta(days=1)
 """Outside systems forget idempotency keys, so a call older than this is not tried again."""
 _LEASE_FRACTION = 0.6
@@ -58,6 +63,13 @@ _LEASE_FRACTION = 0.6
 
 It is below 1 so that a dead worker's lease has run out by the time that Temporal retries its work.
 """
+
+
+Change = Callable[[RunTransaction, CallRow], Awaitable[None]]
+"""A change to a call's row, which is made under its run's lock."""
+
+_OUT_OF_SECONDS = object()
+"""Takes the place of the result of a read that the budget's `seconds` interrupted."""
 
 
 class TimedOut(Exception):
@@ -119,7 +131,7 @@ async def run(
         call: The call, as this attempt started it.
         lease: The lease that keeps its locks while the body runs, if it needs one.
     """
-    return await _Execution(loaded_run, call, lease).run(proposal)
+    return await Execution(loaded_run, call, lease).run(proposal)
 
 
 async def recover(loaded_run: LoadedRun, call: CallRow) -> CallMoved:
@@ -143,6 +155,7 @@ async def recover(loaded_run: LoadedRun, call: CallRow) -> CallMoved:
         if proposal and may_repeat:
             if seconds := await waiting.take_rate(tx, proposal.tool):
                 waiting.sleep(tx, call, Wait.RATE, seconds)
+                await tx.update_clock(call)
                 return moved(call, tx.now)
             call.end_wait()
             call.tries += 1
@@ -152,7 +165,8 @@ async def recover(loaded_run: LoadedRun, call: CallRow) -> CallMoved:
                 text = f"An earlier try of {call.tool} may still be running. Its key is used again."
                 tx.step("guard", "lost_try", text, call=call)
         loaded_run.attempt.claim(call)
-    execution = _Execution(loaded_run, call, lease, in_doubt=call.effect is not Effect.READ)
+        await tx.update_clock(call)
+    execution = Execution(loaded_run, call, lease, in_doubt=call.effect is not Effect.READ)
     if proposal is None:
         return await execution.give_up(None, "it was interrupted, and the tool has since changed")
     if may_repeat:
@@ -191,7 +205,7 @@ async def revert_start(loaded_run: LoadedRun, call: CallRow, lease: Lease | None
 
 
 @dataclass
-class _Execution:
+class Execution:
     """One try of a call's body, and the storing of its outcome.
 
     Attributes:
@@ -223,13 +237,28 @@ class _Execution:
         return self.body is not None and not self.body.outcome.done()
 
     async def run(self, proposal: Proposal) -> CallMoved:
-        """Run the body, and store its outcome."""
-        work = self._run(proposal)
-        # A mutation's result is worth recording even if Temporal cancels this attempt.
-        return await (asyncio.shield(self.attempt.runtime.spawn(work)) if self.mutates else work)
+        """Run the body, and store its outcome.
+
+        Args:
+            proposal: The tool, and the values and the key that its body gets.
+        """
+        work, spawn = self._run(proposal), self.attempt.runtime.spawn
+        try:
+            # A mutation's result is worth recording even if Temporal cancels this attempt.
+            return await (asyncio.shield(spawn(work)) if self.mutates else work)
+        except asyncio.CancelledError:
+            if self.attempt.is_worker_stopping:
+                await self._note(self._count_interruption)
+            raise
 
     async def give_up(self, proposal: Proposal | None, cause: str, **detail: Any) -> CallMoved:
-        """Settle a call that gave no result, on what its `reconcile` hook can find out."""
+        """Settle a call that gave no result, on what its `reconcile` hook can find out.
+
+        Args:
+            proposal: The tool and the call's values, or None if they no longer fit each other.
+            cause: Why there is no result, in a few words.
+            **detail: More details for the call's step.
+        """
         name, settle = self.call.tool, self._settle_without_result
         if not self.mutates:
             return await settle(CallStatus.FAILED, feedback.read_failed(name, cause), **detail)
@@ -268,19 +297,24 @@ class _Execution:
             if is_overrunning:
                 self.attempt.runtime.spawn(self._await_late(proposal.tool, started))
             return outcome
+        if result is _OUT_OF_SECONDS:
+            await self._write(_take_back_start)
+            raise out_of_budget("seconds", f"ran out of seconds during {self.call.tool}")
         self.seconds = time.monotonic() - started
         return await self._succeeded(proposal.tool, result)
 
     async def _await_body(self, proposal: Proposal) -> Any:
-        """Start the body, and return its result. A cancel of the run interrupts only a read."""
-        tool = proposal.tool
+        """Start the body, and return its result. A cancel or `seconds` interrupts only a read."""
+        tool, left = proposal.tool, None if self.mutates else self.loaded_run.seconds_left
+        timeout = tool.timeout if left is None else min(tool.timeout, left)
+        call = replace(proposal.call, reporter=partial(self._report, asyncio.get_running_loop()))
         with telemetry.in_tool(self.loaded_run.run, self.call):
-            function = tool.bound(proposal.call, proposal.values)
+            function = tool.bound(call, proposal.values)
             body = self.body = user_code.RunningFunction(function, has_effects=self.mutates)
         if self.lease:
             self.attempt.runtime.spawn(self.lease.keep(self.attempt.pool, body.outcome))
         try:
-            ending = asyncio.wait([body.outcome], timeout=tool.timeout)
+            ending = asyncio.wait([body.outcome], timeout=timeout)
             await (ending if self.mutates else self.attempt.unless_cancelled(ending))
         finally:
             body.interrupt()
@@ -291,20 +325,46 @@ class _Execution:
             await asyncio.wait([body.outcome], timeout=min(tool.timeout, GRACE_SECONDS))
             if body.outcome.done() and not body.outcome.exception():
                 return body.outcome.result()
+        if timeout < tool.timeout:
+            return _OUT_OF_SECONDS
         raise TimedOut(f"it took longer than its {tool.timeout:g} s")
+
+    async def _report(self, loop: asyncio.AbstractEventLoop, text: str) -> None:
+        """Carry out `call.progress` on the worker's event loop, for a caller on the users' loop."""
+        noting = self._note(partial(callbacks.set_progress, text=text))
+        await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(noting, loop))
+
+    async def _count_interruption(self, _: RunTransaction, row: CallRow) -> None:
+        row.interruptions += row.tries == self.call.tries
+
+    async def _note(self, change: Change) -> None:
+        """Change the call's row if it is still started. A failure must not affect the call."""
+        with suppress(Exception):
+            async with (
+                asyncio.timeout(NOTE_SECONDS),
+                run_transaction(self.attempt.runtime.database, self.call.run) as tx,
+            ):
+                row = await tx.call(self.call.turn, self.call.position)
+                if row.status is CallStatus.STARTED:
+                    await change(tx, row)
 
     async def _await_late(self, tool: AnyTool, started: float) -> None:
         """Wait for a body that outlasted its timeout, then free its locks and keep its result."""
         assert self.body
         output = None
         with suppress(Exception):
-            output = await results.examine(self.loaded_run, tool, await self.body.outcome)
+            output = await self._examine(tool, await self.body.outcome)
         self.seconds = time.monotonic() - started
         with suppress(RequestError):  # The run has been erased in the meantime.
             await self._write(None, output)
 
+    async def _examine(self, tool: AnyTool, value: Any) -> "_Output":
+        if not isinstance(value, Pending):
+            return await results.examine(self.loaded_run, tool, value)
+        return _PendingOutput(tool, value)
+
     async def _succeeded(self, tool: AnyTool, value: Any, **detail: Any) -> CallMoved:
-        output = await results.examine(self.loaded_run, tool, value)
+        output = await self._examine(tool, value)
         return await self._write(partial(output.settle, seconds=self.seconds, **detail), output)
 
     async def _failed(self, proposal: Proposal, error: Exception) -> CallMoved:
@@ -319,7 +379,7 @@ class _Execution:
             return await self._retry_from_the_guards(error)
         cause = f"timeout: {error}" if isinstance(error, TimedOut) else feedback.describe(error)
         trace = None if isinstance(error, TimedOut) else format_traceback(error)
-        if not self.mutates or not proposal.tool.idempotent or call.tries >= MAX_TRIES:
+        if not self.mutates or not proposal.tool.idempotent or call.counted_tries >= MAX_TRIES:
             return await self.give_up(proposal, cause, traceback=trace)
 
         async def retry_with_same_key(tx: RunTransaction, row: CallRow) -> None:
@@ -328,14 +388,15 @@ class _Execution:
             tx.step("guard", "retry", text, call=row, traceback=trace)
             if not self._still_runs:
                 row.fence = None  # This tells `recover` that no earlier try is still running.
-            backoff = error.after if isinstance(error, Retry) else 0.25 * 2.0 ** (row.tries - 1)
-            waiting.sleep(tx, row, Wait.RETRY, min(backoff, waiting.MAX_RETRY_SECONDS))
+            backoff = 0.25 * 2.0 ** (row.counted_tries - 1)
+            seconds = error.after if isinstance(error, Retry) else backoff
+            waiting.sleep(tx, row, Wait.RETRY, min(seconds, waiting.MAX_SLEEP_SECONDS))
 
         return await self._write(retry_with_same_key)
 
     async def _retry_from_the_guards(self, retry: Retry) -> CallMoved:
         """Act on a `Retry`. Nothing happened, so the call goes back to before its start."""
-        if self.call.tries >= MAX_TRIES:
+        if self.call.counted_tries >= MAX_TRIES:
             text = feedback.still_unavailable(self.call.tool, MAX_TRIES, feedback.describe(retry))
             return await self._settle_without_result(CallStatus.FAILED, text)
 
@@ -355,11 +416,7 @@ class _Execution:
 
         return await self._write(settle)
 
-    async def _write(
-        self,
-        change: Callable[[RunTransaction, CallRow], Awaitable[None]] | None,
-        output: results.ToolOutput | None = None,
-    ) -> CallMoved:
+    async def _write(self, change: Change | None, output: "_Output | None" = None) -> CallMoved:
         """Store what became of this try. A mutation's outcome is written again after any error.
 
         Args:
@@ -377,6 +434,7 @@ class _Execution:
                 await worker_liveness.end(tx, row, self.lease.id)
             if change and row.fence == self.attempt.fence and row.status is CallStatus.STARTED:
                 await change(tx, row)
+                await tx.update_clock(row)
                 return moved(row, tx.now)
             if output and self.mutates:
                 await self._accept_late(tx, row, output)
@@ -385,41 +443,63 @@ class _Execution:
         despite = (Exception,) if self.mutates else UNREACHABLE
         outcome = await self.attempt.write_until_stored(write, despite)
         if self.came_late:
-            await retry_until_connected(self._cancel_repeats)
+            database = self.attempt.runtime.database
+            await retry_until_connected(partial(callbacks.cancel_repeats, database, self.call))
         return outcome
 
-    async def _accept_late(
-        self, tx: RunTransaction, row: CallRow, output: results.ToolOutput
-    ) -> None:
+    async def _accept_late(self, tx: RunTransaction, row: CallRow, output: "_Output") -> None:
         """Record a mutation's result, although the call has moved on without it."""
+        if row.callback and row.status in (CallStatus.STARTED, CallStatus.PENDING):
+            return  # Another try has returned `Pending`, so its callback will tell.
         if row.status is CallStatus.STARTED:  # Another try is under way or due, and is not needed.
             await output.settle(tx, row, seconds=self.seconds)
+        elif isinstance(output, _PendingOutput):
+            if row.status in IN_DOUBT:  # It stays in doubt, but its callback can now settle it.
+                row.callback, row.result_schema = output.pending.name, output.tool.result.schema
+                await callbacks.claim_kept(tx, row)
         elif row.status in (*IN_DOUBT, CallStatus.FAILED):
-            row.late_result = shorten(output.text, MAX_LATE_RESULT)
+            row.late_result = shorten(output.text, callbacks.MAX_LATE_RESULT)
             tx.step("guard", "late_result", row.late_result, call=row)
             await output.settle(tx, row, late=True)
             await steering.wake_after_late_result(tx)
             self.came_late = True
 
-    async def _cancel_repeats(self) -> None:
-        """Cancel the requests to approve a repeat of this call, which has succeeded after all."""
-        for repeat in await repeats.awaiting_repeats(self.attempt.pool, self.call):
-            await approvals.cancel_repeat(self.attempt.runtime.database, repeat)
+
+@dataclass(frozen=True)
+class _PendingOutput:
+    """Takes the place of a `ToolOutput` when a body or a hook has returned `Pending`."""
+
+    tool: AnyTool
+    pending: Pending
+
+    async def settle(self, tx: RunTransaction, call: CallRow, **detail: Any) -> None:
+        recorder.note("body", call.label, self.pending)
+        await waiting.for_callback(tx, call, self.tool, self.pending, **detail)
+
+
+_Output = results.ToolOutput | _PendingOutput
+
+
+async def _take_back_start(tx: RunTransaction, read: CallRow) -> None:
+    read.move(CallStatus.CLEARED)
+    read.started_at, read.tries = None, read.tries - 1
+    await tx.release(read)
 
 
 def _may_repeat(tool: AnyTool, call: CallRow, now: datetime) -> bool:
     """Return whether it is safe to run the body of a started call again."""
     fresh = call.started_at is not None and now - call.started_at < KEY_LIFETIME
-    return call.tries < MAX_TRIES and (call.effect is Effect.READ or (tool.idempotent and fresh))
+    is_safe = call.effect is Effect.READ or (tool.idempotent and fresh)
+    return is_safe and call.counted_tries < MAX_TRIES
 
 
 def _check_reconciled(tool: AnyTool, found: Any) -> None:
-    """Raise `WrongAnswer` unless a `reconcile` hook gave a bool, None or the tool's return type.
+    """Raise `WrongAnswer` unless `reconcile` gave a bool, None, `Pending` or the return type.
 
     A body that returns the wrong type has still run, but a hook that does so proves nothing.
     """
     try:
-        if not isinstance(found, bool | None):
+        if not isinstance(found, bool | Pending | None):
             tool.result.check(found)
     except InvalidValue:
         what = f"the reconcile hook of {tool.name} must return what the tool returns"

@@ -3,18 +3,21 @@
 `machine/waits.py` lists the kinds of wait, and explains parking and sleeping.
 """
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from latchwork.agents.errors import Retry
+from latchwork.agents.tools.pending import Pending
 from latchwork.agents.tools.tool import AnyTool
-from latchwork.machine.call import CallStatus
+from latchwork.machine.call import CallStatus, Effect
 from latchwork.machine.waits import Wait
 from latchwork.store.guards import limits, locks, pauses
 from latchwork.store.rows import CallRow
+from latchwork.store.runs import callbacks, waits
 from latchwork.store.transaction import RunTransaction, is_unknown_irreversible
 
-MAX_RETRY_SECONDS = 3600
-"""The longest delay before another try, whatever a tool's `Retry` asks for."""
+MAX_SLEEP_SECONDS = 3600
+"""The longest delay before another try for which the run stays `running`."""
 
 
 async def hold(
@@ -56,7 +59,7 @@ def sleep(tx: RunTransaction, call: CallRow, wait: Wait, seconds: float) -> None
 
 
 async def retry_later(tx: RunTransaction, call: CallRow, retry: Retry) -> None:
-    """Act on a tool's `Retry`. Nothing has happened, so the call frees its locks while it sleeps.
+    """Act on a tool's `Retry`. Nothing has happened, so the call frees its locks while it waits.
 
     Args:
         tx: The transaction of the call's run.
@@ -64,10 +67,69 @@ async def retry_later(tx: RunTransaction, call: CallRow, retry: Retry) -> None:
         retry: What the tool or one of its hooks raised.
     """
     await tx.release(call)
-    seconds = min(retry.after, MAX_RETRY_SECONDS)
-    text = f"{call.tool} will be tried again in {seconds:g} s. {retry}".strip()
+    seconds = min(retry.after, (await tx.definition()).lifetime)
+    text = f"{call.tool} will be tried again in {seconds:.10g} s. {retry}".strip()
     tx.step("guard", "retry", text, call=call)
-    sleep(tx, call, Wait.RETRY, seconds)
+    if seconds > MAX_SLEEP_SECONDS:
+        call.begin_wait(Wait.TIMER, "The time for another try", tx.now + timedelta(seconds=seconds))
+    else:
+        sleep(tx, call, Wait.RETRY, seconds)
+
+
+async def for_callback(
+    tx: RunTransaction,
+    call: CallRow,
+    tool: AnyTool,
+    pending: Pending,
+    until: datetime | None = None,
+    **detail: Any,
+) -> None:
+    """Make a started call wait for a callback. A mutation keeps its locks meanwhile.
+
+    Args:
+        tx: The transaction of the call's run.
+        call: The call.
+        tool: Its tool.
+        pending: What its body or one of its hooks returned.
+        until: The time of the timeout, if it was fixed earlier.
+        **detail: More fields for the step.
+    """
+    lifetime = (await tx.definition()).lifetime
+    seconds = lifetime if pending.timeout is None else min(pending.timeout, lifetime)
+    until = until or tx.now + timedelta(seconds=seconds)
+    call.callback, call.result_schema = pending.name, tool.result.schema
+    call.begin_wait(Wait.CALLBACK, f"The callback {await tx.masked(pending.name)}", until)
+    if call.effect is Effect.READ and call.resource:
+        await tx.release(call)
+    detail |= {"callback": pending.name, "until": until}
+    text = f"Waiting for the callback {pending.name} until {in_words(until)}."
+    tx.step("callback", call.tool, text, status="waiting", call=call, **detail)
+
+
+def in_words(time: datetime) -> str:
+    """Return a time as a step's text gives it.
+
+    Args:
+        time: A time with a zone.
+    """
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+async def end_if_due(tx: RunTransaction, call: CallRow) -> None:
+    """End a call's wait if a kept callback, a cancel or the clock says so.
+
+    Args:
+        tx: The transaction of the call's run.
+        call: Any call.
+    """
+    if call.status is CallStatus.PENDING:
+        await callbacks.claim_kept(tx, call)
+    if call.status is CallStatus.PENDING and tx.run.cancel_reason:
+        steps = await callbacks.steps_of(tx.connection, call)
+        if all(step.status != "abort" for step in steps):  # An abort can itself be pending.
+            waits.stop_pending(tx, call, "abort", "The run was stopped while the call was pending.")
+    if call.wake_at and call.wake_at <= tx.now:
+        await waits.end(tx, call)
 
 
 async def take_rate(tx: RunTransaction, tool: AnyTool) -> float | None:
@@ -81,15 +143,16 @@ async def take_rate(tx: RunTransaction, tool: AnyTool) -> float | None:
 
 
 async def unblock_if_free(tx: RunTransaction, call: CallRow) -> None:
-    """Clear a blocked call if its `wake_at` has passed, and no pause or stuck lock holds it up.
+    """Clear a blocked call if no timer, pause or stuck lock holds it up any longer.
 
     Args:
         tx: The transaction of the call's run.
         call: Any call. One that is not blocked is left alone.
     """
-    if call.status is not CallStatus.BLOCKED or (call.wake_at and call.wake_at > tx.now):
+    is_early = call.wait is Wait.TIMER or (call.wake_at and call.wake_at > tx.now)
+    if call.status is not CallStatus.BLOCKED or is_early:
         return
     holders = await locks.holders(tx.connection, call)
-    is_stuck = any(is_unknown_irreversible(holder) or holder.overrunning for holder in holders)
+    is_stuck = any(is_unknown_irreversible(it) or it.overrunning or it.callback for it in holders)
     if not is_stuck and call.tool not in await pauses.paused(tx.connection):
         call.move(CallStatus.CLEARED)

@@ -185,6 +185,8 @@ async def _record_failure(tx: RunTransaction, model_call: ModelCall, error: Mode
     run, pinned = tx.run, model_call.loaded_run.model(model_call.stage)
     model_call.account(tx, error)
     match error.kind:
+        case "interrupted":  # The provider is not at fault, and the guard on `seconds` now halts.
+            return DECIDE_AGAIN
         case "denied":
             raise Stopped(StopReason.PROVIDER_DENIED, f"{error} Then resume the run.")
         case "bad_file" | "flagged" | "bad_thinking" | "permanent":

@@ -73,8 +73,10 @@ CALL_GUARDS: tuple[CallGuard, ...] = (
     tool_rules.require_own_checks,
     # Only a call whose precondition holds may learn that someone else has used its key.
     repeats.answer_from_any_key,
+    availability.set_start_time,
     approval.pretend_in_dry_run,
     approval.require_approval,
+    at_start(availability.wait_for_start_time),
     at_start(availability.take_rate),
 )
 """These run before every call, after the run guards."""

@@ -1,7 +1,9 @@
-"""The guards that ask whether a call can start just now: pauses, locks and rate limits.
+"""The guards that ask whether a call can start just now: timers, pauses, locks and rate limits.
 
 An undo also has to find no later write on its resource, which is checked around the lock.
 """
+
+from datetime import timedelta
 
 from latchwork import feedback
 from latchwork.activities.call import waiting
@@ -9,7 +11,53 @@ from latchwork.activities.call.proposals import CallRefused
 from latchwork.activities.guards.candidate import Candidate
 from latchwork.machine.waits import Wait
 from latchwork.store.guards import later_writes, locks, pauses
+from latchwork.store.runs import waits
 from latchwork.store.transaction import is_unknown_irreversible
+from latchwork.text import digest
+
+
+async def set_start_time(candidate: Candidate) -> None:
+    """Note when a call may start, if its tool has a `not_before` hook.
+
+    The hook is asked at every check, but its answer counts only if the arguments or the facts have
+    changed, and a delay only once. A time that is relative to the present would never come.
+
+    Args:
+        candidate: The call, after its tool's own checks.
+
+    Raises:
+        CallRefused: The run would be abandoned before that time.
+    """
+    tx, call, found = candidate.tx, candidate.call, candidate.assessment
+    start, now = found.not_before, candidate.loaded_run.attempt.now(tx)
+    if start is None:
+        call.not_before = None
+        return
+    basis = digest([call.values_digest, found.facts])[:12]
+    if basis == call.timer_basis or (call.timer_basis and isinstance(start, timedelta)):
+        return
+    delay = start if isinstance(start, timedelta) else start - now
+    if fault := waits.beyond_lifetime(delay, await tx.definition()):
+        raise CallRefused("lifetime", feedback.refused(call.tool, f"its time is {fault}"))
+    call.timer_basis, call.not_before = basis, now + delay if delay > timedelta(0) else None
+
+
+async def wait_for_start_time(candidate: Candidate) -> None:
+    """Hold a call until its `not_before`. A dry run does not wait.
+
+    Args:
+        candidate: The call, which has the approval that it needs.
+    """
+    tx, call, now = candidate.tx, candidate.call, candidate.loaded_run.attempt.now(candidate.tx)
+    if tx.run.dry_run or not (start := call.not_before) or start <= now:
+        return
+    # A fact that `stale_on` ignores, or a rule's, may have moved the time since it was approved.
+    if (approval := await tx.latest_approval(call)) and approval.not_before != start:
+        approval.not_before = start
+        approval.expires_at = start + timedelta(seconds=candidate.tool.expires)
+    await tx.release(call)
+    tx.step("guard", "timer", f"Waiting until {waiting.in_words(start)}.", call=call)
+    call.begin_wait(Wait.TIMER, "Its time to start", start)
 
 
 async def require_unpaused(candidate: Candidate) -> None:
@@ -46,6 +94,9 @@ async def take_locks(candidate: Candidate) -> None:
     elif holder.overrunning:
         why += ", which still runs past its timeout"
         await waiting.hold(tx, call, "resource", Wait.STUCK_LOCK, why)
+    elif holder.callback:
+        why += ", which waits for a callback"
+        await waiting.hold(tx, call, "resource", Wait.PENDING_LOCK, why)
     else:  # The longer the holder has run, the longer this call sleeps before it tries again.
         busy = (tx.now - (holder.started_at or tx.now)).total_seconds()
         await waiting.hold(tx, call, "resource", Wait.LOCK, why, min(5, 0.2 + max(0, busy) / 4))

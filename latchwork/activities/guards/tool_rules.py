@@ -65,7 +65,7 @@ async def require_earlier_calls(candidate: Candidate) -> None:
 async def require_own_checks(candidate: Candidate) -> None:
     """Act on the outcome of the tool's own checks: its precondition and its other hooks.
 
-    If a hook raised `Retry`, the call sleeps and is checked again, as long as it has tries left.
+    If a hook raised `Retry`, the call waits and is checked again, as long as it has tries left.
 
     Args:
         candidate: The call.
@@ -82,7 +82,7 @@ async def require_own_checks(candidate: Candidate) -> None:
     match candidate.verdict:
         case Refused() as refusal:
             raise refused_by_tool(call, refusal)
-        case Retry() as retry if call.tries + 1 < MAX_TRIES:
+        case Retry() as retry if call.counted_tries + 1 < MAX_TRIES:
             call.tries += 1
             await waiting.retry_later(candidate.tx, call, retry)
         case Exception() as error:

@@ -51,7 +51,8 @@ async def classify(loaded_run: LoadedRun, subject: Any, labels: Sequence[str]) -
         except Deferred as deferred:
             await asyncio.sleep(deferred.seconds)
             continue
-        answer = await model_call.ask()
+        # A mutation's body may be asking, and an interruption would leave its outcome unknown.
+        answer = await model_call.ask(within_seconds=False)
         async with loaded_run.attempt.transaction() as tx:
             model_call.account(tx, answer, purpose="label")
         if not isinstance(answer, ModelError):

@@ -10,6 +10,7 @@ A caller takes three steps, so that the run's lock is not held while the model r
 Retries and fallbacks are left to the caller, which creates a new `ModelCall` for each.
 """
 
+import asyncio
 import hashlib
 import time
 from collections.abc import Mapping
@@ -116,19 +117,29 @@ class ModelCall:
             self.request = replace(self.request, max_output=output)
             self._render()
 
-    async def ask(self) -> ModelAnswer:
+    async def ask(self, *, within_seconds: bool = True) -> ModelAnswer:
         """Get the reply, with the real values put back for any placeholders in it.
 
         A failure, or a cancel of the run, is returned as a `ModelError` and not raised, since it
         must be accounted for too.
+
+        Args:
+            within_seconds: Whether to interrupt the call when the run has used up its `seconds`.
         """
         started = time.monotonic()
+        attempt, left = self.loaded_run.attempt, self.loaded_run.seconds_left
+        deadline = asyncio.timeout(left if within_seconds else None)
         try:
             if not (reply := self._cached):
-                reply = self._fresh = await self.loaded_run.attempt.unless_cancelled(self._send())
+                async with deadline:
+                    reply = self._fresh = await attempt.unless_cancelled(self._send())
             return replace(reply, message=self._redactor.restore(reply.message))
         except ModelError as error:
             return error
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            return ModelError("The run used up its `seconds` during the reply.", "interrupted")
         except Stopped:
             return ModelError("The run was cancelled while the model was replying.")
         finally:
@@ -203,6 +214,8 @@ class ModelCall:
                 raise WrongAnswer("the agent no longer has one")
             message = await policy.reply(self._seen_by_policy())
         except Exception as error:
+            if isinstance(error, ModelError) and error.kind == "interrupted":
+                raise  # A replay repeats the interruption like this.
             text = f"The scripted policy failed ({feedback.describe(error)}). Its step has more."
             raise ModelError(text, "permanent", may_have_cost=False) from error
         if message.calls:

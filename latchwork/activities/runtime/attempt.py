@@ -10,6 +10,7 @@ import asyncio
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from datetime import datetime
 from typing import Any, TypeVar
 
 from temporalio import activity
@@ -79,7 +80,10 @@ class Attempt:
         run_id: The calling workflow's id, which for a run's workflow is the run's.
         fence: The value with which this attempt claims rows.
         heartbeat_timeout: How long Temporal waits for a heartbeat. A local activity has no limit.
+        is_live: Whether time passes for the run. In a replay, only the record ends a wait.
     """
+
+    is_live = True
 
     def __init__(self, runtime: Runtime) -> None:
         info = activity.info()
@@ -131,6 +135,20 @@ class Attempt:
                 return await change(tx)
 
         return await retry_until_connected(once, despite)
+
+    @property
+    def is_worker_stopping(self) -> bool:
+        """Whether this activity was cancelled by its worker's shutdown, and not by Temporal."""
+        details = activity.cancellation_details()
+        return details is None or details.worker_shutdown
+
+    def now(self, tx: RunTransaction) -> datetime:
+        """Return the time with which a timer is compared. A replay gives the recorded one.
+
+        Args:
+            tx: The run's transaction.
+        """
+        return tx.now
 
     def claim(self, row: RunRow | CallRow) -> None:
         """Become the one attempt that may change a row.

@@ -1,7 +1,8 @@
 """A run as an activity has loaded it, together with the code that this worker has for it."""
 
 import asyncio
-from dataclasses import dataclass, replace
+import time
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -76,6 +77,7 @@ class LoadedRun:
         pinned: The agent's definition as it was when the run began.
         attempt: The attempt that read the run.
         call: The call that was read with the run, if one was asked for.
+        loaded_at: This process's monotonic time when the run was read.
     """
 
     run: RunRow
@@ -84,6 +86,14 @@ class LoadedRun:
     pinned: Definition
     attempt: Attempt
     call: CallRow | None = None
+    loaded_at: float = field(default_factory=time.monotonic)
+
+    @property
+    def seconds_left(self) -> float | None:
+        """How much of its budget's `seconds` the run has left now, or None if it has no limit."""
+        if (allowed := self.run.ceilings.seconds) is None:
+            return None
+        return allowed - self.run.seconds_at(self.now) - (time.monotonic() - self.loaded_at)
 
     @property
     def served(self) -> ServedAgent:

@@ -45,7 +45,7 @@ _EXPLORATION = 0.5
 """The constant in the UCT formula. A higher one favours branches that have been visited less."""
 _MAX_REFLECTIONS = 5
 """How many of the latest reflections the model is shown."""
-_READS_WITH_EFFECTS = ("ask_user", "give_up", "discard_result")
+_READS_WITH_EFFECTS = ("ask_user", "give_up", "discard_result", "wait_until")
 """These built-in tools count as reads, but what they do would reach beyond one branch."""
 _VALUE = (
     "Judge how likely this line of work is to complete the task correctly, from 0 to 1. Its last "

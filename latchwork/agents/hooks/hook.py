@@ -82,6 +82,10 @@ _ANSWERS: dict[str, tuple[Callable[[Any], bool], str]] = {
         lambda it: _is_bool_or_none(it) or _is_a_result(it),
         "the call's result, or None if it finds none",
     ),
+    "abort": (
+        lambda it: _is_bool_or_none(it) or _is_a_result(it),
+        "the call's result or Pending, or else raise Refused",
+    ),
     "undo": (lambda it: it is not False, "once it has succeeded, or else raise Refused"),
     "permissions": (_are_permissions, "a list of permissions"),
     "instructions": (lambda it: isinstance(it, str), "text"),
@@ -132,9 +136,9 @@ class Hook:
         taken = {name: values.get(name) for name in self.takes}
         key = values["call"].key
         with recorder.noting_errors(self.source, key):
-            # A refusal from these two hooks is taken as proof that nothing happened, so they get
+            # A refusal from these hooks is taken as proof that nothing happened, so they get
             # the same strict handling of errors as a mutation's body.
-            has_effects = self.source.endswith((".undo", ".reconcile"))
+            has_effects = self.source.endswith((".undo", ".reconcile", ".abort"))
             answer = await user_code.run(partial(self.function, **taken), has_effects=has_effects)
             check_answer(self.source, answer)
         recorder.note(self.source, key, answer)

@@ -74,6 +74,9 @@ class tool:
       arguments that they share with this one.
     - `when`: a hook that must return True for the tool to be offered and to run. If it takes
       arguments or `facts`, the tool is always offered, and only its calls are checked.
+    - `not_before`: a hook that returns when the call may start: a datetime with a time zone, a date
+      (at midnight UTC), either as ISO text, a timedelta from now, or None for at once. The call is
+      checked and approved now, and checked again then.
     - `untrusted`: whether strangers write its results. Once a thread has read one, its mutations
       need a person.
     - `max_output`: the most characters of a result that the model is shown. The default is 20,000.
@@ -98,7 +101,7 @@ class tool:
 
     After a crash, a timeout or an exception, the model is told that the outcome is unknown. A write
     takes the options of `tool.read` (`timeout`, `resource`, `rate`, `requires`, `after`, `when`,
-    `untrusted`, `max_output` and `overflow`), and these:
+    `not_before`, `untrusted`, `max_output` and `overflow`), and these:
 
     - `idempotent`: whether it is safe to repeat with the same `call.key`. If so, a call that gave
       no result is tried again, 5 times in all.
@@ -127,8 +130,9 @@ class tool:
 
     After a crash, a timeout or an exception, the run halts until a person says what happened,
     unless the tool is idempotent or has a `reconcile` hook. It takes the options of `tool.read`
-    (`timeout`, `resource`, `rate`, `requires`, `after`, `when`, `untrusted`, `max_output` and
-    `overflow`), those of `tool.write` (`idempotent`, `key` and `allow_untrusted`), and these:
+    (`timeout`, `resource`, `rate`, `requires`, `after`, `when`, `not_before`, `untrusted`,
+    `max_output` and `overflow`), those of `tool.write` (`idempotent`, `key` and `allow_untrusted`),
+    and these:
 
     - `summary`: a template for the sentence that the approver reads. It may also name
       `{facts.NAME}`. By default the approver sees the call itself.
@@ -139,7 +143,7 @@ class tool:
     - `self_approval`: whether the principal that started the run may decide. The default is True.
     - `quorum`: how many people must approve. The default is 1, and one rejection is always enough.
     - `expires`: the time from the request within which the call must start. The default is 7 days.
-      Expiry counts as a rejection.
+      Expiry counts as a rejection. With `not_before`, it counts from that time.
     - `remind`: how long before expiry a webhook sends a reminder, or None for no reminder. The
       default is a quarter of `expires` up to a day, or None if `expires` is under an hour.
     - `stale_on`: the names of the facts whose change means that a person is asked again. By

@@ -56,6 +56,7 @@ class ToolOptions(TypedDict, total=False):
     requires: str
     after: Sequence[Callable[..., Any] | str]
     when: Callable[..., Any]
+    not_before: Callable[..., Any]
     untrusted: bool
     max_output: int
     overflow: Overflow

@@ -8,11 +8,12 @@ import json
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime, time, timedelta
 from functools import cached_property, partial
 from typing import Any
 
 from latchwork.agents.call import Call
-from latchwork.agents.errors import Refused
+from latchwork.agents.errors import Refused, WrongAnswer
 from latchwork.agents.tools import legacy_keys
 from latchwork.agents.tools.tool import AnyTool
 from latchwork.agents.values import template
@@ -30,6 +31,7 @@ class Assessment:
         permission: The permission that a person needs in order to decide.
         rule_approves: Whether `auto_approve` returned True.
         rule_error: What `auto_approve` raised, if anything. A person is then asked.
+        not_before: When the call may start, or how long from now, if its tool has that hook.
     """
 
     facts: dict[str, Any]
@@ -37,6 +39,7 @@ class Assessment:
     permission: str
     rule_approves: bool
     rule_error: Exception | None = None
+    not_before: datetime | timedelta | None = None
 
 
 @dataclass(frozen=True)
@@ -58,10 +61,7 @@ class Proposal:
         """The name of the lock that the call needs, if it needs one."""
         if self.tool.resource:
             return template.lock_name(self.tool.resource, self.offered())
-        # A rule that reads outside state could approve two racing calls on the same facts. Without
-        # a declared resource, the only safe lock is one on the whole tool.
-        rule = self.tool.hooks.get("auto_approve")
-        return f"tool:{self.tool.name}" if rule and rule.takes & {"facts", "call"} else None
+        return f"tool:{self.tool.name}" if self.tool.has_one_lock else None
 
     @cached_property
     def business_keys(self) -> list[str]:
@@ -111,10 +111,10 @@ class Proposal:
         return extras | arguments | {"call": self.call}
 
     async def assess(self) -> Assessment:
-        """Run the hooks `precondition`, `when`, `approvers` and `auto_approve`, in that order.
+        """Run the hooks `precondition`, `when`, `approvers`, `not_before` and `auto_approve`.
 
-        They share the tool's timeout. A failure of the rule is returned in the assessment, since a
-        person can still decide. A failure of any other hook is raised.
+        They run in that order, and share the tool's timeout. A failure of the rule is returned in
+        the assessment, since a person can still decide. A failure of any other hook is raised.
 
         Raises:
             Refused: The precondition or `when` refuses the call.
@@ -129,14 +129,16 @@ class Proposal:
             if "when" in hooks and not await hooks["when"](offered()):
                 raise Refused("It is not available in the present state.")
             permission = self.tool.approvers or await hooks["approvers"](offered())
+            start = await hooks["not_before"](offered()) if "not_before" in hooks else None
         stored, summary = self._storable(facts), self._summary(offered())
+        found = partial(Assessment, stored, summary, permission, not_before=self._as_time(start))
         try:
             async with asyncio.timeout_at(deadline):
                 rule = hooks.get("auto_approve")
                 approves = rule is not None and await rule(offered()) is True
         except Exception as error:
-            return Assessment(stored, summary, permission, rule_approves=False, rule_error=error)
-        return Assessment(stored, summary, permission, approves)
+            return found(rule_approves=False, rule_error=error)
+        return found(approves)
 
     def changes(self, before: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
         """Return the changed facts that make an approval stale, each with its `was` and `now`.
@@ -156,6 +158,20 @@ class Proposal:
         if self.tool.summary:
             return template.sentence(self.tool.summary, offered)
         return as_call(self.tool.name, self.values)
+
+    def _as_time(self, answer: Any) -> datetime | timedelta | None:
+        """Return the answer of a `not_before` hook as a delay, or as a time that has a zone."""
+        for kind in (date, datetime):
+            with suppress(TypeError, ValueError):
+                answer = kind.fromisoformat(answer)
+        if isinstance(answer, date) and not isinstance(answer, datetime):
+            return datetime.combine(answer, time(), UTC)
+        if isinstance(answer, timedelta | None) or (isinstance(answer, datetime) and answer.tzinfo):
+            return answer
+        raise WrongAnswer(
+            f"the not_before hook of {self.tool.name} must return a datetime with a time zone, a "
+            f"date, a timedelta or None, not this {type(answer).__name__}"
+        )
 
     def _storable(self, facts: Any) -> dict[str, Any]:
         data = {} if facts is None or facts is True else jsonable(facts)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from datetime import timedelta
 from functools import cached_property, partial, update_wrapper
+from string import Formatter
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack
 
 from latchwork.agents.call import Call
@@ -13,6 +14,7 @@ from latchwork.agents.hooks import recorder
 from latchwork.agents.hooks.hook import Hook
 from latchwork.agents.tools.key import Key
 from latchwork.agents.tools.options import Rate, ToolOptions, check_options
+from latchwork.agents.tools.pending import Pending
 from latchwork.agents.values import arguments, template
 from latchwork.agents.values.parameters import (
     InvalidValue,
@@ -47,9 +49,9 @@ class Tool(Generic[P, R]):
     """A function that a model may ask to call, with the checks that come before it.
 
     Make one with `tool.read`, `tool.write`, `tool.irreversible` or `Tool.from_schema`, and attach
-    hooks with its `precondition`, `reconcile` and `undo` decorators. A hook, sync or async, takes
-    by name whichever it needs of the tool's arguments and `call`. Calling the tool yourself runs
-    the plain function, with no checks.
+    hooks with its `precondition`, `reconcile`, `abort` and `undo` decorators. A hook, sync or
+    async, takes by name whichever it needs of the tool's arguments and `call`. Calling the tool
+    yourself runs the plain function, with no checks.
 
     Args:
         function: The tool's body.
@@ -120,7 +122,7 @@ class Tool(Generic[P, R]):
         self.allow_untrusted = options.get("allow_untrusted", False)
         self.max_output = options.get("max_output", 20_000)
         self.overflow = options.get("overflow", "store")
-        self.result = ResultShape(result_annotation(name, function))
+        self.result = ResultShape(result_annotation(name, function), apart_from=Pending)
         self.summary = self._template("summary", options.get("summary"))
         self.resource = self._template("resource", options.get("resource"))
         key = options.get("key")
@@ -135,6 +137,8 @@ class Tool(Generic[P, R]):
             self._hook("auto_approve", rule, "facts")
         if condition := options.get("when"):
             self._hook("when", condition, "facts")
+        if (start := options.get("not_before")) is not None:
+            self._hook("not_before", start, "facts")
 
     @staticmethod
     def from_schema(
@@ -215,7 +219,8 @@ class Tool(Generic[P, R]):
         The hook returns the result if the call happened, or None if it finds no trace of it. The
         call may then still happen, so a repeat needs a person. Only a hook that has made sure that
         it never will, for instance by cancelling it, should raise `Refused`. The call then counts
-        as failed, and the model may propose it again.
+        as failed, and the model may propose it again. It may also return `Pending`, to wait for a
+        callback. It is asked when a pending call times out, and None then leaves that call unknown.
 
         Args:
             function: The hook, which is returned unchanged.
@@ -247,6 +252,25 @@ class Tool(Generic[P, R]):
             ```
         """
         return self._hook("reconcile", function)
+
+    def abort(self, function: F) -> F:
+        """Attach a hook that asks the outside system to stop a pending call, when its run stops.
+
+        The hook answers like `reconcile`. It raises `Refused` if nothing has taken effect and
+        nothing will, returns the result if it was too late, or returns `Pending` if a callback will
+        tell. After anything else, or without this hook, the outcome is unknown. A crash can make it
+        run twice.
+
+        Args:
+            function: The hook, which is returned unchanged.
+
+        Raises:
+            DeclarationError: The tool only reads or has such a hook already, or the hook takes a
+                parameter that is not on offer.
+        """
+        if self.effect is Effect.READ:
+            raise DeclarationError(f"Tool {self.name!r} only reads, so it has nothing to abort.")
+        return self._hook("abort", function)
 
     def undo(self, function: F) -> F:
         """Attach a hook that reverses a call of this write, when someone undoes its run.
@@ -376,7 +400,18 @@ class Tool(Generic[P, R]):
     @property
     def has_checks(self) -> bool:
         """Whether any of its hooks must run before a call can start."""
-        return bool(self.hooks.keys() & {"precondition", "auto_approve", "approvers", "when"})
+        checks = {"precondition", "auto_approve", "approvers", "when", "not_before"}
+        return bool(self.hooks.keys() & checks)
+
+    @property
+    def has_one_lock(self) -> bool:
+        """Whether all of its calls take the same lock, whatever their arguments."""
+        if self.resource:
+            return all(name is None for _, name, *_ in Formatter().parse(self.resource))
+        # A rule that reads outside state could approve two racing calls on the same facts. Without
+        # a declared resource, the only safe lock is one on the whole tool.
+        rule = self.hooks.get("auto_approve")
+        return bool(rule and rule.takes & {"facts", "call"})
 
     @property
     def argument_names(self) -> list[str]:

@@ -12,7 +12,7 @@ from typing import Any
 from latchwork.agents.budget import Budget
 from latchwork.agents.call import Call
 from latchwork.agents.errors import DeclarationError
-from latchwork.agents.tools.builtins import AUTOMATIC, BUILTINS
+from latchwork.agents.tools.builtins import AUTOMATIC, BUILTINS, is_builtin
 from latchwork.agents.tools.options import ToolOptions
 from latchwork.agents.tools.tool import AnyTool, Tool
 from latchwork.agents.values.arguments import load
@@ -115,7 +115,8 @@ def by_name(agent: str, listed: Iterable[AnyTool | Iterable[AnyTool]]) -> dict[s
             raise DeclarationError(
                 f"Agent {agent!r} has two tools named {tool.name!r}. Rename one of them."
             )
-        if tool is not BUILTINS.get(tool.name, tool) or tool.name.startswith(undo_name("")):
+        is_reserved = tool.name in BUILTINS or tool.name.startswith(undo_name(""))
+        if is_reserved and not is_builtin(tool):
             raise DeclarationError(
                 f"Agent {agent!r} has a tool named {tool.name!r}, as a built-in one is. Rename it."
             )

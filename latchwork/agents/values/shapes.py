@@ -3,8 +3,14 @@
 import re
 from collections import abc
 from contextlib import suppress
-from typing import Any, Literal, get_args, get_origin
+from datetime import date, datetime, time, timedelta
+from functools import cache, cached_property, partial, reduce
+from operator import or_
+from types import UnionType
+from typing import Any, Literal, Union, get_args, get_origin
+from uuid import UUID
 
+import jsonschema
 import pydantic
 from pydantic_core import SchemaError
 
@@ -16,6 +22,7 @@ from latchwork.agents.values.parameters import (
     require_finite,
     validating,
 )
+from latchwork.agents.values.schemas import errors_in
 from latchwork.decimals import exact_numbers, has_long_number, read_json, write_json
 
 _LAZY = (abc.Iterator, abc.Generator, abc.AsyncIterable, abc.AsyncIterator, abc.AsyncGenerator)
@@ -98,15 +105,20 @@ class ResultShape:
 
     Args:
         annotation: The return annotation.
+        apart_from: A class that the annotation may list as an alternative, and that is no result.
 
     Raises:
         DeclarationError: Values cannot be checked against it.
     """
 
-    def __init__(self, annotation: Any) -> None:
+    def __init__(self, annotation: Any, apart_from: type | None = None) -> None:
+        self._annotation = annotation
+        is_union = get_origin(annotation) in (Union, UnionType)
+        members = get_args(annotation) if is_union else [annotation]
+        if apart_from and apart_from in members:
+            annotation = reduce(or_, [each for each in members if each is not apart_from] or [Any])
         if (get_origin(annotation) or annotation) in _LAZY:  # Its items are collected in a list.
             annotation = list[(*get_args(annotation), Any)[0]]  # type: ignore[misc]
-        self._annotation = annotation
         try:
             self._adapter = _adapter(annotation, "never")
             self._deep_adapter = _adapter(annotation, "always")
@@ -134,6 +146,25 @@ class ResultShape:
                 raise InvalidValue(faults) from None
         return checked[0]
 
+    @cached_property
+    def schema(self) -> dict[str, Any]:
+        """The type's JSON Schema. It allows anything if the type has no JSON form."""
+        with suppress(pydantic.PydanticUserError):
+            whole = self._adapter.json_schema(schema_generator=CompactSchemaGenerator)
+            return {"$defs": whole.get("$defs", {}), **whole["prefixItems"][0]}
+        return {}
+
+    def parse(self, data: Any) -> Any:
+        """Return JSON data as a value of the type, or raise `InvalidValue` if it does not fit.
+
+        Args:
+            data: The `data` of a callback.
+        """
+        try:
+            return self._adapter.validate_json(write_json([data]))[0]
+        except pydantic.ValidationError as error:
+            raise InvalidValue(_faults(error)) from None
+
     def mentions(self, kind: type) -> bool:
         """Return whether a class appears in the type, as `Document` does in `list[Document]`.
 
@@ -141,6 +172,33 @@ class ResultShape:
             kind: The class.
         """
         return _mentions(self._annotation, kind)
+
+
+def _has_format(adapter: pydantic.TypeAdapter[Any], value: Any) -> bool:
+    return not isinstance(value, str) or adapter.validate_python(value) is not None
+
+
+@cache
+def _formats() -> jsonschema.FormatChecker:
+    checker = jsonschema.FormatChecker(())
+    kinds = {"date-time": datetime, "date": date, "time": time, "duration": timedelta, "uuid": UUID}
+    for name, kind in kinds.items():
+        checker.checks(name, ValueError)(partial(_has_format, pydantic.TypeAdapter(kind)))
+    return checker
+
+
+def check_result_data(schema: dict[str, Any], data: Any) -> None:
+    """Check JSON data against a tool's return type, in a process that lacks the tool's code.
+
+    Args:
+        schema: The type's `ResultShape.schema`. Its dates, times and UUIDs are checked too.
+        data: JSON data.
+
+    Raises:
+        InvalidValue: It does not fit.
+    """
+    if faults := [(it.absolute_path, it.message) for it in errors_in(schema, data, _formats())]:
+        raise InvalidValue(faults)
 
 
 def _adapter(annotation: Any, revalidate: Literal["never", "always"]) -> pydantic.TypeAdapter[Any]:

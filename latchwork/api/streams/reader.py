@@ -91,7 +91,9 @@ class EventReader:
         if status.ended:
             yield EndEvent(id=self._id, status=status, reason=reason, output=page.output)
         else:
-            yield PauseEvent(id=self._id, status=status, reason=reason)
+            yield PauseEvent(
+                id=self._id, status=status, reason=reason, waits=page.waits, wake_at=page.wake_at
+            )
 
     @property
     def _id(self) -> str:

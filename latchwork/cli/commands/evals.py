@@ -121,6 +121,7 @@ def check(
     * `rule-in-prompt`: the instructions state an access rule, which only code can enforce. Only
       common English phrasings are recognised.
     * `blind-rule`: a tool has `allow_untrusted=True`, and its `auto_approve` rule reads no facts.
+    * `pending-lock`: a mutation can return `Pending`, and all its calls take one lock.
 
     It cannot see instructions that a hook writes.
 

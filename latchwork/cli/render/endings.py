@@ -17,6 +17,7 @@ from latchwork.client import ApiError, Client
 from latchwork.machine.call import IN_DOUBT
 from latchwork.machine.run import RunStatus
 from latchwork.machine.stops import StopReason
+from latchwork.machine.waits import Wait
 from latchwork.text import as_text, shorten, visible
 from latchwork.views import OpenCall, Run
 
@@ -120,6 +121,9 @@ async def print_summary(client: Client, run: Run, console: Console) -> None:
 
 
 async def _print_next_commands(client: Client, run: Run, console: Console) -> None:
+    if run.start_at and run.status is RunStatus.WAITING and not run.usage.steps:
+        console.print(f"It waits to start at {terminal.timestamp(run.start_at)}.")
+        _suggest(console, f"end-wait {run.id}")
     for question in run.questions:
         _suggest(console, f"send {run.id} 'YOUR ANSWER' --question {question.id}")
     for approval in await pending_approvals(client, run):
@@ -127,8 +131,9 @@ async def _print_next_commands(client: Client, run: Run, console: Console) -> No
         _suggest(console, f"approve {approval.id}", f"reject {approval.id} --reason '...'")
     doubts = [call for call in run.open_calls if call.status in IN_DOUBT]
     for call in run.open_calls:
-        if call.waits_for or call in doubts:
+        if call.waits_for or call.progress or call in doubts:
             console.print(exact(_describe(call)))
+        _suggest(console, *_ways_to_end_wait(run, call))
         if call.overrunning:
             console.print(exact(f"Call {call.call} still runs, and keeps its lock. To free that:"))
             _suggest(console, f"release {run.id} {call.call}")
@@ -140,10 +145,21 @@ async def _print_next_commands(client: Client, run: Run, console: Console) -> No
             _suggest(console, " ".join(["resume", run.id, *(f"{answer} {c.call}" for c in doubts)]))
 
 
+def _ways_to_end_wait(run: Run, call: OpenCall) -> list[str]:
+    early = [f"end-wait {run.id} {call.call}"] if call.wait in (Wait.CALLBACK, Wait.TIMER) else []
+    if call.wait == Wait.CALLBACK and call.callback:
+        return [f"callback {shlex.quote(call.callback)} --data JSON", *early]
+    return early
+
+
 def _describe(call: OpenCall) -> str:
-    state = f"waits: {call.waits_for}" if call.waits_for else "has an unknown outcome"
+    state = "has an unknown outcome" if call.status in IN_DOUBT else f"is {call.status}"
+    if call.waits_for:
+        until = f", until {terminal.timestamp(call.wake_at)}" if call.wake_at else ""
+        state = f"waits: {call.waits_for}{until}"
+    progress = f" Progress: {call.progress}" if call.progress else ""
     late = f" A result came late: {call.late_result}" if call.late_result else ""
-    return f"Call {call.call}, {as_call(call.tool, call.arguments)}, {state}.{late}"
+    return f"Call {call.call}, {as_call(call.tool, call.arguments)}, {state}.{progress}{late}"
 
 
 async def _more_budget(client: Client, run: Run) -> list[str]:

@@ -10,6 +10,7 @@ from datetime import datetime
 from latchwork.store.db.database import Connection, Database, advisory_lock
 from latchwork.store.erasure import lineage, scrubbing
 from latchwork.store.erasure.lineage import RELATIVES, RelatedRun
+from latchwork.store.runs import callbacks
 
 SWEEP_SECONDS = 600
 RUNS_AT_ONCE = 100
@@ -26,13 +27,14 @@ _CUTOFFS = """
 
 
 async def enforce(database: Database, task_queue: str) -> None:
-    """Erase the runs that are due, and the digests of erased users that are no longer needed.
+    """Erase the runs that are due, expired callbacks, and erased users' digests that are unused.
 
     Args:
         database: The database.
         task_queue: The application's task queue.
     """
     await scrubbing.forget_past_spenders(database.pool)
+    await callbacks.forget_expired(database.pool)
     if erased := await sweep(database, task_queue):
         log.info("Erased %d runs whose retention period had passed.", erased)
 

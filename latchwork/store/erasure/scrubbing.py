@@ -19,7 +19,7 @@ EVENT = "run.erased"
 
 DELETED = (
     *("messages", "epochs", "deltas", "observations", "request_parts"),
-    *("responses", "deliveries", "locks", "bodies", "edits"),
+    *("responses", "deliveries", "locks", "bodies", "edits", "callbacks"),
 )
 """The tables from which an erased run's rows are deleted."""
 
@@ -58,6 +58,7 @@ BLANKED: dict[str, dict[str, str]] = {
         "defaulted": "'[]'",
         "former_keys": "'{}'",
         **dict.fromkeys(("values_digest", "resource", "waits_for", "late_result"), "null"),
+        **dict.fromkeys(("callback", "result_schema", "progress", "timer_basis"), "null"),
     },
     "results": {"text": "''"},
     "approvals": {
@@ -86,6 +87,11 @@ BLANKED: dict[str, dict[str, str]] = {
 }
 """Tables whose rows stay, with the SQL for what each of these columns becomes."""
 
+# A kept callback belongs to no run, but one with a name that a run waited on may be about its user.
+_DELETE_KEPT_CALLBACKS = """delete from callbacks where run is null and name in (
+    select callback from calls where run = any($1)
+    union select detail->>'callback' from steps where run = any($1) and kind = 'callback')"""
+
 _ROWS = {"runs": "id = any($1)", "charges": "run = any($1) and end_user is not null"}
 
 
@@ -102,6 +108,8 @@ async def scrub(connection: Connection, ids: list[str], actor: str | None, cause
     await _drop_own_instructions(connection, ids)
     await later_writes.mark_overwritten(connection, ids)
     await connection.execute("delete from reviews where run = any($1) and verdict is null", ids)
+    if cause != "retention":  # A kept callback is newer than such runs, and soon expires by itself.
+        await connection.execute(_DELETE_KEPT_CALLBACKS, ids)
     for table in DELETED:
         await connection.execute(f"delete from {table} where run = any($1)", ids)
     for table, columns in BLANKED.items():

@@ -5,6 +5,7 @@ still being written. A *place* in the log is a step's number and a delta's numbe
 """
 
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from latchwork.machine.run import RunStatus
@@ -17,6 +18,8 @@ from latchwork.store.runs import deltas
 from latchwork.store.runs.deltas import Delta
 
 STEPS_AT_ONCE = 100
+_WAITS = """(select wait, wake_at from calls where run = $1 and wait is not null order by position)
+    union all select 'start', start_at from runs where id = $1 and start_at > clock()"""
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,10 @@ class LogPage:
     progress: RunProgress
     stop_reason: str | None
     output: Any
+    waits: list[str]
+    """What a run that is not running waits for: kinds of `Wait`, or `start` for its `start_at`."""
+    wake_at: datetime | None
+    """When the first of those waits is due, if any has a time."""
 
 
 def place_of(entry: LoggedStep | Delta) -> tuple[int, int]:
@@ -80,7 +87,10 @@ async def read(db: Queryable, run_id: str, after: tuple[int, int]) -> LogPage:
         entries += await deltas.between(db, run_id, after, (last_step, progress.last_delta))
     entries.sort(key=place_of)
     more = last_step < progress.last_step
-    return LogPage(entries, more, progress, run["stop_reason"], run["output"])
+    is_paused = progress.status in (RunStatus.WAITING, RunStatus.HALTED)
+    waits = await db.fetch(_WAITS, run_id) if is_paused and not more else []
+    kinds, wake_at = [kind for kind, _ in waits], min((at for _, at in waits if at), default=None)
+    return LogPage(entries, more, progress, run["stop_reason"], run["output"], kinds, wake_at)
 
 
 @dataclass(frozen=True)
@@ -97,11 +107,14 @@ class ThreadStep:
     """For a question, its id."""
     answer: str | None
     """For a question, its answer, if it has had one."""
+    is_awaiting: bool = True
+    """For a question, whether its call still waits. One that has timed out does not."""
 
     @property
     def is_open_question(self) -> bool:
         """Whether it is a question that still waits for its answer."""
-        return self.question is not None and self.answer is None and not self.run_ended
+        is_unanswered = self.question is not None and self.answer is None
+        return is_unanswered and self.is_awaiting and not self.run_ended
 
 
 async def steps(db: Queryable, principal: str, user: str | None, thread: str) -> list[ThreadStep]:
@@ -119,7 +132,9 @@ async def steps(db: Queryable, principal: str, user: str | None, thread: str) ->
                   case kind when 'question' then steps.turn || '.' || position end,
                   case kind when 'question' then (
                       select text from steps as answer where kind = 'input'
-                      and (run, turn, position) = (steps.run, steps.turn, steps.position)) end
+                      and (run, turn, position) = (steps.run, steps.turn, steps.position)) end,
+                  exists (select from calls where calls.status = 'awaiting' and (
+                      run, turn, position) = (steps.run, steps.turn, steps.position))
            from runs join steps on run = id and kind in ('input', 'question')
            where principal = $1 and end_user is not distinct from $2 and thread = $3
            and not dry_run order by runs.number, steps.number""",

@@ -47,13 +47,14 @@ FIELDS = {
         run turn position tool effect definition signature arguments defaulted values_digest
         message status answered counted edited undone tries fence started_at overrunning
         misreported wait waits_for wake_at late_result child
+        interruptions callback progress not_before timer_basis
         fingerprint resource business_key key_namespace former_keys key_version key
     """),
     "results": _columns_by_field("run message text form"),
     "approvals": _columns_by_field("""
         id run turn position tool resource arguments proposed_arguments summary facts changes
         note cause permission barred votes_needed votes status decided_by reason
-        created_at remind_at expires_at decided_at
+        created_at remind_at not_before expires_at decided_at
     """),
     "epochs": _columns_by_field("""
         id run model instructions tools redaction first_native first_message summary kept hidden
@@ -66,8 +67,8 @@ FIELDS = {
 LEFT_OUT = {
     # The salt would let a reader test guesses against the audit log, even after an erasure.
     "runs": {"audit_salt", "idempotency_key", "erased_key", "number", "last_delta"}
-    | {"tracestate", "baggage"},
-    "calls": {"overwritten"},
+    | {"tracestate", "baggage", "start_at", "asleep_since"},
+    "calls": {"overwritten", "result_schema"},
     "approvals": {"number"},
     "observations": {"id"},
 }

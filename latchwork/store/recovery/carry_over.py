@@ -38,7 +38,8 @@ _CAUSE = "restore"
 _KNOWN = """
     select from calls where business_key is not null and started_at is not null and not undone
     and (status = 'succeeded'
-         or was.status <> 'succeeded' and status in ('started', 'unknown', 'unconfirmed'))"""
+         or was.status <> 'succeeded'
+         and status in ('started', 'pending', 'unknown', 'unconfirmed'))"""
 
 
 @dataclass
@@ -225,7 +226,7 @@ async def _business_keys(connection: Connection, old: str) -> int:
                    runs.definition, runs.created_at
             from {old}.calls as was join {old}.runs on runs.id = was.run
             where business_key is not null and started_at is not null and not undone
-            and was.status in ('succeeded', 'started', 'unknown', 'unconfirmed')
+            and was.status in ('succeeded', 'started', 'pending', 'unknown', 'unconfirmed')
             and not exists ({_KNOWN} and business_key = was.business_key)
             and not exists ({_KNOWN} and (run, turn, position) = (was.run, was.turn, was.position))
             order by runs.number""",

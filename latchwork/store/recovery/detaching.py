@@ -68,7 +68,9 @@ async def lose_workflow(tx: RunTransaction, what_happened: str) -> None:
     if run.status.ended or run.detached:
         return
     for call in await tx.calls(run.turn):
-        if call.status is CallStatus.STARTED and call.effect is not Effect.READ:
+        # The body of a call that has a callback has returned, so nothing about it was lost.
+        is_running = call.status is CallStatus.STARTED and not call.callback
+        if is_running and call.effect is not Effect.READ:
             unknown = feedback.outcome_unknown(call.tool, "the run lost its workflow")
             await tx.settle(call, CallStatus.UNKNOWN, unknown)
     detail = f"{what_happened}. Resume the run to go on from its record, or cancel it."
@@ -99,9 +101,11 @@ async def state_of(db: Queryable, run: RunRow) -> RunState:
         db: The database.
         run: The run.
     """
-    used, calls = {"steps": run.turn}, []
-    if run.turn and not run.cancel_reason:
-        calls = await calls_of_turn(db, run.id, run.turn)
+    used = {"steps": run.turn}
+    calls = await calls_of_turn(db, run.id, run.turn) if run.turn else []
+    if run.cancel_reason and not any(call.callback and not call.answered for call in calls):
+        calls = []  # Nothing is left to abort, so the run only has to be closed.
+    elif run.turn:
         sql = "select tool, count(*) from calls where run = $1 and counted group by tool"
         counts = {f"tool:{tool}": count for tool, count in await db.fetch(sql, run.id)}
         used |= counts | {"tool_calls": sum(counts.values())}

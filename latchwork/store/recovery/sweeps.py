@@ -153,7 +153,7 @@ async def detached_among(db: Queryable, run_ids: Collection[str]) -> set[str]:
 async def stalled(db: Queryable, quiet: timedelta, limit: int) -> list[str]:
     """Return runs that have had work to do for a while, and show no sign of doing it.
 
-    These are the running ones with no recent step, and those with an overdue expiry or reminder.
+    These are the running ones with no recent step, and those with a wait that is overdue.
     A parent is left out while a child runs, since it then has nothing to do itself.
 
     Args:
@@ -168,6 +168,10 @@ async def stalled(db: Queryable, quiet: timedelta, limit: int) -> list[str]:
                and greatest(status_since, steps.created_at) < clock() - $1::interval
                and id not in (
                    select parent from runs where status = 'running' and parent is not null)
+               union select run from calls where wake_at < clock() - $1::interval
+               and wait in ('timer', 'callback', 'question')
+               union select id from runs
+               where status = 'waiting' and turn = 0 and start_at < clock() - $1::interval
                union select run from approvals
                where status = 'pending' and least(remind_at, expires_at) < clock() - $1::interval)
            select id from due where not exists (select from outbox where run = due.id)

@@ -1,7 +1,7 @@
 """The main tables, as dataclasses in which each field is a column.
 
 - `runs.py` has `RunRow`, to which all the others belong. Start there.
-- `calls.py` has a run's tool calls and their approvals.
+- `calls.py` has a run's tool calls, with their approvals and callbacks.
 - `records.py` has the rest, such as its messages, steps and charges.
 
 A row class holds no SQL, and has only the rules that concern the row itself, such as which status
@@ -10,7 +10,15 @@ SQL uses, and `migrations/` has the whole schema.
 """
 
 from latchwork.store.rows.base import Row, new_id
-from latchwork.store.rows.calls import RULE, ApprovalRow, ApprovalStatus, BodyRow, CallRow, Cause
+from latchwork.store.rows.calls import (
+    RULE,
+    ApprovalRow,
+    ApprovalStatus,
+    BodyRow,
+    CallbackRow,
+    CallRow,
+    Cause,
+)
 from latchwork.store.rows.records import (
     ChargeRow,
     EditRow,
@@ -31,6 +39,7 @@ __all__ = [
     "ApprovalStatus",
     "BodyRow",
     "CallRow",
+    "CallbackRow",
     "Cause",
     "ChargeRow",
     "EditRow",

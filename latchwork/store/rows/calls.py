@@ -19,7 +19,7 @@ class CallRow(Row):
     """One tool call, from the moment at which the model proposes it."""
 
     table = "calls"
-    content = ("arguments", "defaulted", "late_result")
+    content = ("arguments", "defaulted", "late_result", "progress")
     primary_key = ("run", "turn", "position")
 
     run: str
@@ -63,6 +63,8 @@ class CallRow(Row):
     key: str | None = None
     """The `call.key` that a mutation is given. A repeat of a call in doubt gets that call's key."""
     tries: int = 0
+    interruptions: int = 0
+    """How many of those tries an orderly stop of the worker cut short."""
     fence: datetime | None = None
     """When the activity attempt that owns it was scheduled. Older ones may not move a mutation."""
     started_at: datetime | None = None
@@ -80,6 +82,16 @@ class CallRow(Row):
     """The start of what its body returned after the call had been given another outcome."""
     child: str | None = None
     """If the tool is an agent, the id that the child run has or will have."""
+    callback: str | None = None
+    """The name in the latest `Pending` that it gave. Once it is set, its body never runs again."""
+    result_schema: dict[str, Any] | None = None
+    """The JSON Schema of its tool's return type, against which the API checks a callback."""
+    progress: str | None = None
+    """The latest progress that its body or a callback reported."""
+    not_before: datetime | None = None
+    """The time before which it may not start, unless someone has ended that wait."""
+    timer_basis: str | None = None
+    """A digest of the arguments and facts from which its tool's `not_before` gave that time."""
 
     def __post_init__(self) -> None:
         self.effect, self.status = Effect(self.effect), CallStatus(self.status)
@@ -104,6 +116,16 @@ class CallRow(Row):
     def own_key(self) -> str:
         """The `call.key` that it gets unless it repeats another call."""
         return self.business_key or digest([self.run, self.turn, self.position])[:32]
+
+    @property
+    def counted_tries(self) -> int:
+        """The number of its tries that count towards the limit."""
+        return self.tries - self.interruptions
+
+    @property
+    def sleeps(self) -> bool:
+        """Whether it is in one of the waits that sleep, which `machine.waits` lists."""
+        return bool(self.wait and self.wait.call_status is None and self.wake_at)
 
     @property
     def is_held(self) -> bool:
@@ -151,9 +173,9 @@ class CallRow(Row):
             now: The present time.
 
         Returns:
-            None unless the call is in one of the waits that sleep, which `machine.waits` lists.
+            None unless the call `sleeps`.
         """
-        if self.wait and self.wait.call_status is None and self.wake_at:
+        if self.sleeps and self.wake_at:
             return max(0.0, (self.wake_at - now).total_seconds())
         return None
 
@@ -169,6 +191,30 @@ class BodyRow(Row):
     turn: int
     position: int
     alive_until: datetime
+
+
+@dataclass(kw_only=True)
+class CallbackRow(Row):
+    """A callback that has arrived. See `runs.callbacks`."""
+
+    table = "callbacks"
+
+    id: str
+    name: str
+    kind: str
+    """`data`, `error` or `progress`."""
+    body: str | None
+    """The data as JSON, or the text. It is stored only while the callback is kept for a call."""
+    repeated: bool = False
+    """Whether it is an error, and not the first with its name."""
+    sender: str
+    idempotency_key: str | None = None
+    request_digest: str = ""
+    receipt: dict[str, Any] = field(default_factory=dict)
+    """What its sender was told, which a repeat of the request is told too."""
+    run: str | None = None
+    """A run that used it, with which it is erased."""
+    created_at: datetime
 
 
 class ApprovalStatus(StrEnum):
@@ -235,6 +281,8 @@ class ApprovalRow(Row):
     votes: list[str] = field(default_factory=list)
     """The principals who have approved it so far."""
     remind_at: datetime | None = None
+    not_before: datetime | None = None
+    """When the call will start, if its tool delays it. The expiry counts from then."""
     status: ApprovalStatus = ApprovalStatus.PENDING
     decided_by: str | None = None
     reason: str | None = None

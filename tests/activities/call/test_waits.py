@@ -2,12 +2,8 @@
 
 from datetime import timedelta
 
-import pytest
-
 from latchwork import Retry, ask_user, tool, use
-from latchwork.store.db import clock
-from latchwork.store.transaction import run_transaction
-from tests.support.plans import follower, plan, until, until_ended, until_step
+from tests.support.plans import follower, plan, until_step
 
 
 @tool.irreversible(expires=timedelta(days=3), remind=timedelta(days=1))
@@ -22,36 +18,19 @@ def busy() -> str:
     raise Retry(after=600)
 
 
-@pytest.fixture
-async def travel(latchwork):
-    """Moves the clock, and has a run notice."""
-    database = (await latchwork.backend()).database
-
-    async def to(run, **ahead):
-        await clock.run_ahead(database.pool, timedelta(**ahead))
-        async with run_transaction(database, run.id) as tx:
-            tx.wake()
-
-    yield to
-    await clock.run_ahead(database.pool, timedelta(0))
-
-
-async def test_an_approval_wakes_for_its_reminder_and_then_for_its_expiry(latchwork, travel):
+async def test_an_approval_wakes_for_its_reminder_and_then_for_its_expiry(latchwork):
     run = await latchwork.run(follower(pay), plan(use("pay")))
     [call], [approval] = run.open_calls, await run.approvals()
     assert (call.wait, call.wake_at) == ("approval", approval.expires_at - timedelta(days=1))
 
-    async def wakes_for_the_expiry():
-        return (await latchwork.client.get(run.id)).open_calls[0].wake_at == approval.expires_at
-
-    await travel(run, days=2, hours=1)
-    await until(wakes_for_the_expiry)
-    await travel(run, days=4)
-    ended = await until_ended(latchwork, run)
+    await latchwork.advance(timedelta(days=2, hours=1))
+    assert (await run.wait()).open_calls[0].wake_at == approval.expires_at
+    await latchwork.advance(timedelta(days=2))
+    ended = await run.wait()
 
     steps = await run.steps("approval")
     assert [step.status for step in steps] == ["pending", "reminder", "expired"]
-    assert ended.ended_at - ended.created_at >= timedelta(days=4)
+    assert ended.ended_at - ended.created_at >= timedelta(days=3)
     assert ended.usage.seconds < 600  # The days of waiting are not charged to the budget.
 
 
