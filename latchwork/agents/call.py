@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from latchwork.names import DEFAULT_TENANT
+
 Classifier = Callable[[Any, Sequence[str]], Awaitable[str]]
 
 
@@ -20,11 +22,13 @@ class Call:
             idempotency key.
         run: The run's id.
         user: The end user for whom the run was started, if the caller named one.
-        principal: The name of the API caller that started the run.
+        principal: The API caller that started the run: its name, or `tenant/name` if its home is
+            not the default tenant.
         input: The run's input.
         metadata: The values that the caller attached to the run.
         deps: What the agent's `lifespan` yielded.
         classifier: The function behind `classify`. A worker sets it, and so can a test.
+        tenant: The tenant that the run belongs to. Choose a customer's data by this.
         reporter: The function behind `progress`. A worker sets it for a body, and so can a test.
 
     Example:
@@ -51,6 +55,7 @@ class Call:
     metadata: Mapping[str, Any] = field(default_factory=dict)
     deps: Any = field(default=None, repr=False)
     classifier: Classifier | None = field(default=None, repr=False)
+    tenant: str = DEFAULT_TENANT
     reporter: Callable[[str], Awaitable[None]] | None = field(default=None, repr=False)
 
     async def progress(self, text: str) -> None:

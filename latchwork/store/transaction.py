@@ -21,6 +21,7 @@ from latchwork.machine.stops import StopReason
 from latchwork.redaction import mask
 from latchwork.steps import StepKind
 from latchwork.store import audit, definitions, observations, progress, transcripts
+from latchwork.store.db import tenancy
 from latchwork.store.db.commits import CommittedChange
 from latchwork.store.db.database import Connection, Database, Queryable, report_on_commit
 from latchwork.store.db.unit import UnitOfWork, build, select
@@ -106,12 +107,14 @@ async def run_transaction(database: Database, run_id: str) -> AsyncIterator["Run
     Raises:
         NotFound: There is no such run.
     """
-    async with database.transaction() as connection:
-        tx = await lock_run(connection, run_id)
-        was_idle = tx.run.status is not RunStatus.RUNNING
-        asleep_since = tx.run.asleep_since
-        yield tx
-        await tx.flush()
+    # A job that spans all tenants changes each run within that run's own tenant.
+    with tenancy.within(tenancy.current() or await tenant_of(database.pool, run_id)):
+        async with database.transaction() as connection:
+            tx = await lock_run(connection, run_id)
+            was_idle = tx.run.status is not RunStatus.RUNNING
+            asleep_since = tx.run.asleep_since
+            yield tx
+            await tx.flush()
     if was_idle or tx.run.asleep_since != asleep_since:
         await update_parent(database, tx.run)
 
@@ -131,6 +134,19 @@ async def update_parent(database: Database, child: RunRow) -> None:
             if tx.run.status is RunStatus.WAITING:
                 tx.set_status(RunStatus.RUNNING)
             await tx.update_clock()
+
+
+async def tenant_of(db: Queryable, run_id: str) -> str | None:
+    """Return the tenant of any run, whichever tenant is current, or None if there is no such run.
+
+    Args:
+        db: The database.
+        run_id: The run's id.
+    """
+    tenant: str | None = await db.fetchval(
+        "select tenant from latchwork.runs where id = $1", run_id
+    )
+    return tenant
 
 
 async def lock_run(connection: Connection, run_id: str) -> "RunTransaction":
