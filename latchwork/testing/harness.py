@@ -200,7 +200,8 @@ class Harness:
         span = by if isinstance(by, timedelta) else timedelta(seconds=by)
         if span < timedelta(0):
             raise ValueError(f"The clock only moves forward, so it cannot advance by {by!r}.")
-        await self._clock.advance(span, is_served=bool(self._agents))
+        with tenancy.everywhere():
+            await self._clock.advance(span, is_served=bool(self._agents))
 
     async def backend(self) -> Backend:
         """Return the API's own connections to Postgres and Temporal."""

@@ -39,6 +39,7 @@ from latchwork.machine.call import IN_DOUBT, CallStatus, Effect
 from latchwork.machine.events import CallMoved
 from latchwork.machine.stops import StopReason
 from latchwork.machine.waits import Wait
+from latchwork.store.db import tenancy
 from latchwork.store.db.database import UNREACHABLE, Queryable, retry_until_connected
 from latchwork.store.errors import RequestError
 from latchwork.store.guards import worker_liveness
@@ -339,7 +340,7 @@ class Execution:
 
     async def _note(self, change: Change) -> None:
         """Change the call's row if it is still started. A failure must not affect the call."""
-        with suppress(Exception):
+        with suppress(Exception), tenancy.within(self.loaded_run.run.tenant):
             async with (
                 asyncio.timeout(NOTE_SECONDS),
                 run_transaction(self.attempt.runtime.database, self.call.run) as tx,

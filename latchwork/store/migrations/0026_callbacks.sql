@@ -18,6 +18,7 @@ create index on runs (start_at) where start_at is not null and status = 'waiting
 
 create table callbacks (
     id text primary key,
+    tenant text not null default current_tenant(),
     name text not null,
     kind text not null,
     body text,
@@ -33,4 +34,4 @@ create table callbacks (
 create index on callbacks (name);
 create index on callbacks (idempotency_key) where idempotency_key is not null;
 create index on callbacks (run) where run is not null;
-create index on callbacks (created_at) where body is not null;
+create index on callbacks (tenant, created_at) where body is not null;

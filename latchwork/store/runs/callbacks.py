@@ -23,7 +23,7 @@ from latchwork.agents.values.shapes import check_result_data
 from latchwork.decimals import ExactJson, exact_numbers, read_json, write_json
 from latchwork.machine.call import IN_DOUBT, CallStatus, Effect
 from latchwork.store.auth.principals import Principal
-from latchwork.store.db import clock
+from latchwork.store.db import clock, tenancy
 from latchwork.store.db.database import Connection, Database, Queryable, advisory_lock
 from latchwork.store.db.unit import insert, select, select_one
 from latchwork.store.errors import Conflict, Invalid
@@ -98,7 +98,7 @@ async def send(
     request_digest = digest([name, kind, body])
     while True:
         async with database.transaction() as connection:
-            if earlier := await _sent_before(connection, principal.name, key, request_digest):
+            if earlier := await _sent_before(connection, principal.id, key, request_digest):
                 return views.CallbackReceipt(**earlier.receipt)
             if (locked := await _lock_calls(connection, name)) is None:
                 continue
@@ -107,7 +107,7 @@ async def send(
                 name=name,
                 kind=kind,
                 body=body,
-                sender=principal.name,
+                sender=principal.id,
                 idempotency_key=key,
                 request_digest=request_digest,
                 created_at=await clock.now(connection),
@@ -131,7 +131,7 @@ async def claim_kept(tx: RunTransaction, call: CallRow) -> None:
         tx: The run's transaction.
         call: A call that has returned `Pending`.
     """
-    await advisory_lock(tx.connection, "callback", call.callback)
+    await _lock_name(tx.connection, call.callback)
     since = tx.now - KEPT_FOR
     if call.effect is not Effect.READ and call.started_at:
         since = max(since, call.started_at)
@@ -216,12 +216,16 @@ async def _sent_before(
     """Return the callback that this same request sent before. Raise if its key sent another."""
     if key is None:
         return None
-    await advisory_lock(connection, "callback key", sender, key)
+    await advisory_lock(connection, "callback key", tenancy.current(), sender, key)
     where = "sender = $1 and idempotency_key = $2"
     earlier = await select_one(connection, CallbackRow, where, sender, key)
     if earlier and earlier.request_digest != request_digest:
         raise Invalid("This Idempotency-Key sent another callback. Use a new key for a new one.")
     return earlier
+
+
+async def _lock_name(connection: Connection, name: str | None) -> None:
+    await advisory_lock(connection, "callback", tenancy.current(), name)
 
 
 async def _calls_on(db: Queryable, name: str) -> list[CallRow]:
@@ -237,7 +241,7 @@ async def _lock_calls(
     # A cancel locks a parent before its children, and so does this order.
     in_order = await connection.fetch("select id from runs where id = any($1) order by number", ids)
     runs = {run_id: await lock_run(connection, run_id) for (run_id,) in in_order}
-    await advisory_lock(connection, "callback", name)
+    await _lock_name(connection, name)
     calls = await _calls_on(connection, name)
     if any(call.run not in runs for call in calls):
         return None

@@ -122,7 +122,7 @@ async def end_early(
     """
     principal.require(PERMISSION, "Ending a wait")
     async with run_transaction(database, run_id) as tx:
-        run, by = tx.run, principal.name
+        run, by = tx.run, principal.id
         waiting = [call for call in await tx.calls(run.turn) if call.wait in _CAN_END_EARLY]
         chosen = [call for call in waiting if label in (None, call.label)]
         if label is None and run.start_at and run.start_at > tx.now and not run.cancel_reason:

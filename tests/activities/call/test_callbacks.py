@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 from pydantic import BaseModel, field_validator
 
-from latchwork import ApiError, Call, Pending, Refused, tool, use
+from latchwork import END, ApiError, Call, Pending, Pipeline, Refused, ask_user, stage, tool, use
 from latchwork.evals.lints import lint
 from latchwork.store.recovery import restores
 from latchwork.store.runs import callbacks
@@ -278,6 +278,54 @@ async def test_a_child_may_be_pending_for_its_whole_lifetime(latchwork):
     await latchwork.advance(DAY)
 
     assert ((await run.wait()).status, bank.answers) == ("succeeded", [])
+
+
+async def test_cancelling_a_parent_aborts_its_childs_pending_call(latchwork):
+    bank = Bank(Refused(), name="payer")
+    run = await latchwork.run(follower(bank.agent.as_tool()), plan(use("payer", input=PAY)))
+
+    assert ((await run.cancel()).status, bank.answers) == ("cancelled", [])
+
+
+async def test_a_pipeline_goes_on_after_a_timeout_and_a_callback(latchwork, replayed):
+    class Payment(BaseModel):
+        invoice: str
+        reply: str = ""
+        receipt: Receipt | None = None
+
+    stages = {
+        "ask": stage.call(
+            ask_user.with_timeout(DAY),
+            given=lambda: {"question": "Any objection?"},
+            into="reply",
+            otherwise="pay",
+        ),
+        "pay": stage.call(
+            Bank().agent.tools["pay"], given=lambda invoice: {"invoice": invoice}, into="receipt"
+        ),
+    }
+    flow = Pipeline("flow", Payment, stages, edges={"ask": END, "pay": END}, output="receipt")
+    run = await latchwork.run(flow, {"invoice": "7"})
+
+    await latchwork.advance(DAY)
+    await latchwork.client.callback("settled:7", {"amount": "5.10"})
+
+    assert (await run.wait()).output == {"amount": "5.10", "on": None}
+    assert (report := await replayed(run, flow)).identical, str(report)
+
+
+async def test_callbacks_stay_inside_their_tenant(latchwork):
+    acme = await latchwork.client_for("ann", "run", "latchwork:callback", tenant="acme")
+    other = await latchwork.client_for("bob", "latchwork:callback")
+    await other.callback("quote", 1)
+    run = await latchwork.run(Bank().agent, plan(use("quote"), use("quote")), client=acme)
+
+    assert (run.status, (await other.callback("quote", 2)).outcome) == ("waiting", "kept")
+    with pytest.raises(ApiError, match="no run"):
+        await other.end_wait(run.id)
+    assert (await acme.callback("quote", 3)).outcome == "delivered"
+    await latchwork.advance(DAY)
+    assert await outcomes(await run.wait()) == ["succeeded", "failed"]
 
 
 async def test_a_pending_call_outlives_its_workflow_and_a_restore(latchwork):

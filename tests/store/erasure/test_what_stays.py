@@ -97,7 +97,7 @@ async def test_erasing_a_user_does_not_reset_their_cap(latchwork, provider, pool
 
 async def test_a_result_that_comes_after_the_erasure_is_not_stored(latchwork, pool, monkeypatch):
     release, over = asyncio.Event(), threading.Event()
-    await_late = execution._Execution._await_late
+    await_late = execution.Execution._await_late
 
     async def noticed(*arguments):
         await await_late(*arguments)
@@ -111,7 +111,7 @@ async def test_a_result_that_comes_after_the_erasure_is_not_stored(latchwork, po
         await release.wait()
         return "private"
 
-    monkeypatch.setattr(execution._Execution, "_await_late", noticed)
+    monkeypatch.setattr(execution.Execution, "_await_late", noticed)
     run = await latchwork.run(follower(stubborn), plan(use("stubborn")))
     await latchwork.client.erase(run=run.id)
 
