@@ -81,7 +81,34 @@ class OpenCall(BaseModel):
     late_result: str | None = Field(
         None, description="A result that came after it was given up on."
     )
+    callback: str | None = Field(None, description="The name of the callback that completes it.")
+    progress: str | None = Field(None, description="How far it was last said to have got.")
     overrunning: bool = Field(False, description="It runs on past its timeout, and keeps its lock.")
+
+
+class CallReference(BaseModel):
+    """One call of one run."""
+
+    run: str
+    call: str
+
+
+class CallbackReceipt(BaseModel):
+    """What became of a callback."""
+
+    name: str
+    outcome: Literal["delivered", "late", "kept", "ignored"] = Field(
+        description="`late` if its calls had stopped waiting. If it has none, a result is `kept` "
+        "for 7 days, and progress is `ignored`."
+    )
+    calls: list[CallReference]
+
+
+class EndedWaits(BaseModel):
+    """The waits of a run that were ended early."""
+
+    run: str
+    calls: list[str] = Field(description="Empty if it was the run's `start_at` that was ended.")
 
 
 class OpenQuestion(BaseModel):
@@ -119,6 +146,7 @@ class Run(BaseModel):
     metadata: dict[str, Any]
     open_calls: list[OpenCall] = Field(description="The calls that are not settled yet.")
     trace_id: str
+    start_at: datetime | None = Field(None, description="Until then, it waits to take a turn.")
     created_at: datetime
     ended_at: datetime | None
     erased_at: datetime | None = Field(description="When its text was replaced by `[erased]`.")
@@ -160,6 +188,7 @@ class Approval(BaseModel):
     decided_by: str | None
     reason: str | None
     created_at: datetime
+    not_before: datetime | None = Field(None, description="The call does not start before this.")
     expires_at: datetime
     decided_at: datetime | None
 

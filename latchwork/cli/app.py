@@ -21,6 +21,7 @@ from latchwork.cli.commands import (
     schedules,
     steering,
     tenants,
+    waits,
     webhooks,
 )
 from latchwork.cli.demo.command import demo
@@ -53,6 +54,8 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         steering.resume,
         steering.release,
         steering.send,
+        waits.callback,
+        waits.end_wait,
         steering.undo,
     ],
     "Evaluate": [evals.evaluate, evals.check],

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from typing import Any
 from urllib.parse import quote
 
@@ -24,6 +24,8 @@ from latchwork.views import (
     AgentInfo,
     Approval,
     AuditEntry,
+    CallbackReceipt,
+    EndedWaits,
     Erasure,
     Incident,
     Page,
@@ -87,6 +89,7 @@ class Client(Administration):
         dry_run: bool | None = None,
         region: str | None = None,
         untrusted: bool | None = None,
+        start_at: datetime | None = None,
         metadata: Mapping[str, Any] | None = None,
         idempotency_key: str | None = None,
     ) -> Run:
@@ -105,6 +108,7 @@ class Client(Administration):
             dry_run: Whether mutations are only checked and recorded. Reads still run.
             region: Use only the models' endpoints in this region.
             untrusted: Whether a stranger wrote the input, so that mutations need a person.
+            start_at: A time with a zone, until which the run is `waiting`.
             metadata: Values of your own, for hooks and for grouping costs.
             idempotency_key: Any text. A repeat with the same key and arguments returns the first
                 run, instead of starting another.
@@ -115,6 +119,7 @@ class Client(Administration):
         """
         options = given(thread=thread, user=user, budget=stated(budget), tools=tools)
         options |= given(metadata=metadata, dry_run=dry_run, region=region, untrusted=untrusted)
+        options |= given(start_at=start_at)
         if attachments:
             options["attachments"] = [{"data": f.base64, "name": f.name} for f in attachments]
         body = jsonable({"agent": agent, "input": input, **options})
@@ -255,6 +260,47 @@ class Client(Administration):
             call: The call's turn and position, such as "3.0".
         """
         return await self._post(Run, path_of("runs", run, "calls", quote(call, safe=""), "release"))
+
+    async def callback(
+        self,
+        name: str,
+        data: Any = None,
+        *,
+        error: str | None = None,
+        progress: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> CallbackReceipt:
+        """Complete the calls that wait on a name. This needs the permission `latchwork:callback`.
+
+        Args:
+            name: The name in the `Pending` that the tool returned.
+            data: The call's result.
+            error: Why nothing happened, instead of a result.
+            progress: How far the work has got, instead of a result. This completes nothing.
+            idempotency_key: Any text, such as the id of the outside event. A repeat with the same
+                key and arguments changes nothing.
+
+        Raises:
+            ApiError: With status 422 if the data does not fit the tool's return type, or 409 if no
+                call waits and too many callbacks are kept.
+        """
+        said = given(data=data, error=error, progress=progress) or {"data": None}
+        body, key = jsonable({"name": name, **said}), idempotency_key
+        return await self._request(CallbackReceipt, "POST", "/v1/callbacks", json=body, key=key)
+
+    async def end_wait(self, run: str, call: str | None = None) -> EndedWaits:
+        """End a wait for a time or a callback now. This needs the permission `latchwork:callback`.
+
+        A delayed run or call starts, and a pending call times out.
+
+        Args:
+            run: The run's id.
+            call: Only this call's wait, by its turn and position, such as "3.0".
+
+        Raises:
+            ApiError: With status 409 if there is no such wait.
+        """
+        return await self._post(EndedWaits, path_of("runs", run, "end-wait"), call=call)
 
     async def undo(self, run: str) -> Run:
         """Start a run that reverses this one's writes through their `undo` hooks, and return it.

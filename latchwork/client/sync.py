@@ -130,6 +130,8 @@ class SyncClient:
     cancel = _blocking(Client.cancel)
     resume = _blocking(Client.resume)
     release = _blocking(Client.release)
+    callback = _blocking(Client.callback)
+    end_wait = _blocking(Client.end_wait)
     send = _blocking(Client.send)
     undo = _blocking(Client.undo)
     fork = _blocking(Client.fork)

@@ -13,7 +13,7 @@ from latchwork import feedback
 from latchwork.agents.agent import Agent
 from latchwork.agents.errors import Refused
 from latchwork.agents.pipelines.pipeline import Pipeline
-from latchwork.agents.tools.builtins import BUILTINS
+from latchwork.agents.tools.builtins import is_builtin
 from latchwork.agents.tools.proposal import as_call
 from latchwork.agents.tools.tool import AnyTool
 from latchwork.agents.values.shapes import ResultShape
@@ -66,7 +66,7 @@ class AgentCopier:
         return agent
 
     def _tool(self, real: AnyTool) -> AnyTool:
-        if real is BUILTINS.get(real.name):
+        if is_builtin(real):
             return real
         tool = copy(real)
         vars(tool).pop("definition", None)  # The cached one has the sub-agent's old name.

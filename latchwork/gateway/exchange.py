@@ -13,7 +13,10 @@ ReplyOutcome = Literal["answer", "calls", "continue", "cut_off", "refusal", "emp
 """How a reply ended. "continue" means that the provider paused, and wants the reply sent back."""
 RejectedContent = Literal["bad_file", "flagged", "bad_thinking"]
 """The kinds of error that blame a part of the conversation. `ModelError` describes each."""
-ErrorKind = Literal["passing", "permanent", "denied", "too_long", "unknown_model"] | RejectedContent
+ErrorKind = (
+    Literal["passing", "permanent", "denied", "too_long", "unknown_model", "interrupted"]
+    | RejectedContent
+)
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ from latchwork.store.rows import (
 from latchwork.text import digest
 
 # `FAILED` is here because a late result can turn even a failure into a success.
-_OUTCOME_CAN_CHANGE = (CallStatus.STARTED, *IN_DOUBT, CallStatus.FAILED)
+_OUTCOME_CAN_CHANGE = (CallStatus.STARTED, CallStatus.PENDING, *IN_DOUBT, CallStatus.FAILED)
 _HAS_DECIDER = (ApprovalStatus.APPROVED, ApprovalStatus.REJECTED, ApprovalStatus.WITHDRAWN)
 
 
@@ -156,6 +156,14 @@ def _events(unit: UnitOfWork, run: RunRow) -> Iterator[_AuditEvent]:
             yield _of_approval(approval, approval.status, approval.decided_by if decided else None)
         elif approval.votes != before.get("votes", []):
             yield _of_approval(approval, "vote", approval.votes[-1])
+    for step in steps:
+        if step.kind in ("callback", "guard") and "by" in step.detail:
+            # Someone has sent a callback, or has ended a wait early.
+            is_early_end = step.status == "timeout" or step.name == "wait_ended"
+            name = "wait.ended" if is_early_end else "callback.received"
+            label = None if step.position is None else f"{step.turn}.{step.position}"
+            said = {"data": step.detail.get("data"), "text": step.text}
+            yield _AuditEvent(name, step.detail["by"], {"call": label}, said)
     results = {result.message: result.text for result, _ in unit.pending(ResultRow)}
     for call, before in unit.pending(CallRow):
         if before and call.effect is not Effect.READ:
@@ -192,7 +200,10 @@ def _of_mutation(
     content = {"arguments": call.arguments}
     if call.status is CallStatus.STARTED and call.tries != before["tries"]:
         yield _AuditEvent("mutation.started", None, detail, content)
-    elif before["status"] in _OUTCOME_CAN_CHANGE and call.status is not before["status"]:
+    elif before["status"] in _OUTCOME_CAN_CHANGE and call.status not in (
+        before["status"],
+        CallStatus.STARTED,
+    ):
         outcome = "postponed" if call.status is CallStatus.CLEARED else call.status
         resolver = _person_named(steps, call, "resolved_by")
         yield _AuditEvent(f"mutation.{outcome}", resolver, detail, {**content, "result": result})

@@ -29,6 +29,7 @@ SAID = {"id": "1", "role": "user", "content": "Hello."}
 BODIES = {
     "/v1/runs": RUN,
     "/v1/erasures": {"thread": "t"},
+    "/v1/callbacks": {"name": "settled", "data": 1},
     "/v1/runs/{id}/messages": {"text": "Hello."},
     "/v1/schedules": {"run": RUN, "cron": "@yearly", "name": "other"},
     "/v1/agents/{name}/ag-ui": {"threadId": "chat", "runId": "1", "messages": [SAID]},

@@ -225,7 +225,7 @@ def _approve_by_rule(candidate: Candidate, given: ApprovalRow | None) -> None:
 def _new_approval(candidate: Candidate, **columns: Any) -> ApprovalRow:
     """Add a pending approval for the call, with any further columns."""
     tx, call, tool, found = candidate.tx, candidate.call, candidate.tool, candidate.assessment
-    expires_at = tx.now + timedelta(seconds=tool.expires)
+    expires_at = max(tx.now, call.not_before or tx.now) + timedelta(seconds=tool.expires)
     barred = (tx.run.user_as_principal, None if tool.self_approval else tx.run.principal)
     return tx.add(
         ApprovalRow(
@@ -240,6 +240,7 @@ def _new_approval(candidate: Candidate, **columns: Any) -> ApprovalRow:
             facts=found.facts,
             permission=found.permission,
             created_at=tx.now,
+            not_before=call.not_before,
             expires_at=expires_at,
             remind_at=expires_at - timedelta(seconds=tool.remind) if tool.remind else None,
             barred=[name for name in barred if name],

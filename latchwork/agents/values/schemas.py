@@ -40,16 +40,20 @@ def schema_fault(schema: dict[str, Any]) -> str | None:
     return None
 
 
-def errors_in(schema: dict[str, Any], data: Any) -> Iterator[jsonschema.ValidationError]:
+def errors_in(
+    schema: dict[str, Any], data: Any, formats: jsonschema.FormatChecker | None = None
+) -> Iterator[jsonschema.ValidationError]:
     """Yield each way in which data breaks a schema.
 
     Args:
         schema: A valid JSON Schema.
         data: JSON data.
+        formats: Checks the keyword `format`, which is otherwise ignored.
     """
     draft = _with_patterns(jsonschema.validators.validator_for(schema))
     # The registry is empty, so that a `$ref` is never fetched from the network.
-    yield from draft(_adapted(schema, data), registry=referencing.Registry()).iter_errors(data)
+    checker = draft(_adapted(schema, data), registry=referencing.Registry(), format_checker=formats)
+    yield from checker.iter_errors(data)
 
 
 @lru_cache(maxsize=1024)

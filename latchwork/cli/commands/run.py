@@ -10,6 +10,7 @@ import shlex
 import sys
 import time
 from collections.abc import Callable, Coroutine
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -64,6 +65,9 @@ def run(
     ] = False,
     region: Annotated[str | None, typer.Option(help="Use only models in this region.")] = None,
     untrusted: options.Untrusted = False,
+    start_at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Wait until then, as in 2030-01-31T09:00Z.")
+    ] = None,
     detach: options.Detach = False,
     as_json: options.AsJson = False,
 ) -> None:
@@ -79,6 +83,7 @@ def run(
         "attachments": _attachments(attach or []) or None,
         "dry_run": dry_run or None,
         "region": region,
+        "start_at": start_at and _parse_time(start_at),
         "untrusted": untrusted or None,
         "thread": thread,
         "user": user,
@@ -102,6 +107,14 @@ def run(
         result = connections.with_client(lambda client: start(client, agent))
     if not detach:
         exit_for(result)
+
+
+def _parse_time(text: str) -> datetime:
+    """Read `--start-at`. A time without a zone is a local one, as the commands print them."""
+    try:
+        return datetime.fromisoformat(text).astimezone()
+    except (ValueError, OverflowError):
+        raise CommandError(f"--start-at is {text!r}. Write it like 2030-01-31T09:00Z.") from None
 
 
 def _parse_metadata(given: list[str]) -> dict[str, Any]:

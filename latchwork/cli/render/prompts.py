@@ -30,6 +30,8 @@ def print_approval(approval: Approval, console: Console = err) -> None:
     lines = [exact(approval.summary, "bold")]
     if approval.note:
         lines.append(exact(approval.note, "yellow"))
+    if approval.not_before:
+        lines.append(exact(f"It starts at {terminal.timestamp(approval.not_before)}.", "yellow"))
     if approval.votes_needed > 1:
         so_far = ", ".join(approval.votes) or "nobody"
         lines.append(exact(f"Needs {approval.votes_needed} people. So far: {so_far}.", "yellow"))

@@ -71,7 +71,8 @@ async def queue_wakes(db: Queryable) -> None:
     """
     await db.execute(
         """insert into outbox (tenant, run, action, due_at)
-           select distinct tenant, run, 'wake', clock() + $1 from calls where status = 'blocked'""",
+           select distinct tenant, run, 'wake', clock() + $1 from calls
+           where status = 'blocked' and wait <> 'timer'""",
         RESEND_AFTER,
     )
 
@@ -82,7 +83,8 @@ async def wake_blocked(database: Database) -> list[str]:
     Args:
         database: The database.
     """
-    records = await database.pool.fetch("select distinct run from calls where status = 'blocked'")
+    sql = "select distinct run from calls where status = 'blocked' and wait <> 'timer'"
+    records = await database.pool.fetch(sql)
     for record in records:
         async with run_transaction(database, record["run"]) as tx:
             tx.wake()

@@ -58,7 +58,7 @@ _RUNS = f"""
     select runs.*, exact_clock() as now, {UNSERVED} as unserved, (
         select coalesce(json_agg(open order by turn, position), '[]') from (
             select turn, position, turn || '.' || position as call, tool, effect, arguments, status,
-                   wait, waits_for, wake_at, late_result, overrunning
+                   wait, waits_for, wake_at, late_result, overrunning, callback, progress
             from calls where run = runs.id
             and (not answered or overrunning or status in ('unknown', 'unconfirmed'))
             and erased_at is null) as open

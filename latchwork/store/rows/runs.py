@@ -76,6 +76,8 @@ class _LifecycleColumns:
     """Set once the run has been asked to stop. It ends when its started mutations have settled."""
     resumes: int = 0
     """How many times it has been resumed. The workflow notices a resume by this count."""
+    start_at: datetime | None = None
+    """The time before which it takes no turn."""
     revived_at: datetime | None = None
     """When it last stopped being halted."""
     detached: bool = False
@@ -100,6 +102,8 @@ class _SpendingColumns:
     """None once the price of any model call was unknown."""
     seconds: float = 0
     """The time spent running, up to `status_since`."""
+    asleep_since: datetime | None = None
+    """Since when it has been running with nothing to do but sleep, which spends no `seconds`."""
     lent: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The budget of each child run whose result has not been collected."""
     child_steps: int = 0
@@ -262,7 +266,20 @@ class RunRow(
         if self.status is RunStatus.HALTED:
             self.revived_at = at
         self.seconds = self.seconds_at(at)
-        self.status, self.status_since = status, at
+        self.status, self.status_since, self.asleep_since = status, at, None
+
+    def set_asleep(self, asleep: bool, at: datetime) -> None:
+        """Stop or restart the count of `seconds` while the run stays running.
+
+        Args:
+            asleep: Whether all of its work sleeps from now on.
+            at: The time of the change.
+        """
+        if asleep and self.status is RunStatus.RUNNING:
+            self.asleep_since = self.asleep_since or at
+        elif self.asleep_since:
+            self.seconds -= (at - self.asleep_since).total_seconds()
+            self.asleep_since = None
 
     def require_content(self) -> None:
         """Raise `Conflict` if the run has been erased."""
@@ -277,5 +294,5 @@ class RunRow(
         Args:
             now: The present time.
         """
-        running = self.status is RunStatus.RUNNING
+        running, now = self.status is RunStatus.RUNNING, self.asleep_since or now
         return self.seconds + (max(0, (now - self.status_since).total_seconds()) if running else 0)

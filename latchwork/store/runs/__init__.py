@@ -8,6 +8,7 @@ them calls Temporal itself, so what they accept is carried out even if Temporal 
 - `approvals.py` decides, edits and expires approvals.
 - `steering.py` cancels and resumes a run, and takes a person's word on an unknown outcome.
 - `notes.py` takes people's messages to a run, and their answers to its questions.
+- `callbacks.py` completes pending calls, and `waits.py` ends timers and timeouts.
 - `forking.py` and `undoing.py` start a run from another. `inheritance.py` says what it takes over.
 - `reviews.py` records a verdict on a run that has ended.
 - `snapshots.py` reads a run without its lock.

@@ -101,6 +101,8 @@ async def record(tx: RunTransaction, sender: str, notes: Sequence[Note], context
                 f"Question {question} has already been answered, so this answer is out of date. "
                 "It was not sent."
             )
+        if named[question].status is CallStatus.FAILED:
+            raise Conflict(f"Question {question} has timed out, so this answer was not sent.")
     if run.status.ended or run.cancel_reason or run.undoes:
         raise Conflict(f"{run.id} takes no more messages. Start a new run on its thread.")
     if any(note.untrusted for note in notes):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, JsonValue
+from pydantic import AwareDatetime, BaseModel, Field, JsonValue
 
 from latchwork.agents.budget import Budget
 from latchwork.agents.definition import Definition
@@ -25,6 +25,7 @@ from latchwork.store.db.database import Connection, Database, Queryable, advisor
 from latchwork.store.db.unit import select_one
 from latchwork.store.errors import Conflict, Invalid
 from latchwork.store.rows import ReviewRow, RunRow, new_id
+from latchwork.store.runs import waits
 from latchwork.store.runs.inheritance import inherit
 from latchwork.store.transaction import RunTransaction
 from latchwork.text import MAX_DEPTH, as_text, digest, is_too_deep, jsonable, suggest
@@ -52,6 +53,7 @@ class NewRun(BaseModel, extra="forbid"):
     )
     untrusted: bool = Field(False, description="After it, the thread's changes need a person.")
     metadata: dict[str, JsonValue] = Field(default_factory=dict)
+    start_at: AwareDatetime | None = Field(None, description="Until then, the run is `waiting`.")
 
 
 async def start(
@@ -177,6 +179,10 @@ async def new_run_transaction(
         **(chosen | place_in_trace() | columns),
     )
     tx = RunTransaction(connection, run, now)
+    if new.start_at and new.start_at > now:
+        if fault := waits.beyond_lifetime(new.start_at - now, await tx.definition()):
+            raise Invalid(f"`start_at` is {fault}.")
+        run.start_at = new.start_at
     tx.add(run)
     if (await tx.definition()).review and not run.dry_run:
         tx.add(ReviewRow(run=run.id))
