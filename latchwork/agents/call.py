@@ -29,6 +29,7 @@ class Call:
         deps: What the agent's `lifespan` yielded.
         classifier: The function behind `classify`. A worker sets it, and so can a test.
         tenant: The tenant that the run belongs to. Choose a customer's data by this.
+        reporter: The function behind `progress`. A worker sets it for a body, and so can a test.
 
     Example:
         ```python
@@ -55,6 +56,18 @@ class Call:
     deps: Any = field(default=None, repr=False)
     classifier: Classifier | None = field(default=None, repr=False)
     tenant: str = DEFAULT_TENANT
+    reporter: Callable[[str], Awaitable[None]] | None = field(default=None, repr=False)
+
+    async def progress(self, text: str) -> None:
+        """Tell people how far a long call has got. The model does not see this.
+
+        It never raises, and it does nothing outside a tool's body.
+
+        Args:
+            text: The latest progress, of which 1,000 characters are kept.
+        """
+        if self.reporter:
+            await self.reporter(str(text))
 
     async def classify(self, subject: Any, labels: Sequence[str]) -> str:
         """Ask the agent's classifying model for the label that fits best.
