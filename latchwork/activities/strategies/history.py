@@ -6,11 +6,14 @@ from typing import Any
 
 from latchwork.activities.model import window
 from latchwork.activities.runtime.loaded_run import LoadedRun
+from latchwork.agents.pipelines.stages import NoResult
 from latchwork.decimals import read_json
 from latchwork.machine.call import CallStatus
 from latchwork.store import transcripts
+from latchwork.store.db.database import Queryable
+from latchwork.store.db.unit import select_one
 from latchwork.store.guards import call_history
-from latchwork.store.rows import CallRow
+from latchwork.store.rows import ApprovalRow, ApprovalStatus, CallRow
 from latchwork.store.transaction import calls_of_turn
 from latchwork.text import shorten
 from latchwork.transcript import Message
@@ -25,12 +28,17 @@ class CallOutcome:
     Attributes:
         call: The call.
         text: Its whole result, even if the transcript shows only a part, or why there is none.
-        succeeded: Whether it succeeded and gave a usable result.
+        no_result: Why it gave no usable result, or None if it gave one.
     """
 
     call: CallRow
     text: str
-    succeeded: bool
+    no_result: NoResult | None
+
+    @property
+    def succeeded(self) -> bool:
+        """Whether it succeeded and gave a usable result."""
+        return self.no_result is None
 
     @property
     def data(self) -> Any:
@@ -57,8 +65,22 @@ async def outcomes(loaded_run: LoadedRun, turn: int) -> list[CallOutcome]:
         # A result that was cut short has a note that says so.
         whole = message.note and await call_history.whole_result(pool, run_id, call.message)
         succeeded = call.status is CallStatus.SUCCEEDED and not message.failed
-        found.append(CallOutcome(call, whole or message.text, succeeded))
+        no_result = None if succeeded else await _why_no_result(pool, call)
+        found.append(CallOutcome(call, whole or message.text, no_result))
     return found
+
+
+async def _why_no_result(db: Queryable, call: CallRow) -> NoResult:
+    if call.status is not CallStatus.REFUSED:
+        return "failed"
+    where = "(run, turn, position) = ($1, $2, $3) order by number desc limit 1"
+    approval = await select_one(db, ApprovalRow, where, *call.place)
+    match approval and approval.status:
+        case ApprovalStatus.REJECTED | ApprovalStatus.WITHDRAWN:
+            return "rejected"
+        case ApprovalStatus.EXPIRED:
+            return "expired"
+    return "refused"
 
 
 def as_plain_text(loaded_run: LoadedRun, messages: Sequence[Message]) -> str:

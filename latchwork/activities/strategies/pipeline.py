@@ -11,7 +11,7 @@ A run follows the graph that it began with, but calls the deployed code of each 
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 from pydantic import BaseModel
 
@@ -31,6 +31,7 @@ from latchwork.agents.agent import as_arguments
 from latchwork.agents.definition import END, Graph, Node
 from latchwork.agents.errors import WrongAnswer
 from latchwork.agents.pipelines.pipeline import Pipeline
+from latchwork.agents.pipelines.stages import NoResult
 from latchwork.agents.pipelines.state import stored_form
 from latchwork.agents.values.parameters import InvalidValue
 from latchwork.machine.call import Effect
@@ -124,9 +125,13 @@ class _GraphPosition:
             except InvalidValue as fault:
                 if not failures:
                     raise self._failure(f"its result does not fit the state ({fault})") from None
-        if self.node.otherwise:
-            return replace(self, stage=self.node.otherwise)
-        raise self._failure(failures[0].text, Stopped)
+        following, failure = self.node.otherwise, failures[0]
+        if isinstance(following, dict):
+            failure = min(failures, key=lambda each: get_args(NoResult).index(each.no_result))
+            following = following.get(failure.no_result or "")
+        if following:
+            return replace(self, stage=following)
+        raise self._failure(failure.text, Stopped)
 
     def updated(self, changes: Mapping[str, Any] | BaseModel) -> Self:
         """Apply changes to the state, and fail the stage if the state is then invalid."""

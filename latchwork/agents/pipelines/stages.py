@@ -2,14 +2,18 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, get_args
 
 from latchwork.agents.agent import Agent
 from latchwork.agents.definition import Node
 from latchwork.agents.errors import DeclarationError
 from latchwork.agents.tools.tool import AnyTool, Tool
+from latchwork.text import suggest
 
 MAX_FAN_OUT = 64
+
+NoResult = Literal["failed", "refused", "expired", "rejected"]
+"""Why a call gave no result. If a stage's calls differ in this, the earliest one here counts."""
 
 Source = Callable[..., Any] | str
 """Where a stage gets its input: a field's name, or a hook that takes `state` or its fields."""
@@ -112,7 +116,7 @@ class stage:
         *,
         given: Source,
         into: str | None = None,
-        otherwise: str | None = None,
+        otherwise: str | Mapping[NoResult, str] | None = None,
     ) -> PipelineStage:
         """Return a stage that calls a tool, through all its gates, or runs an agent as a child.
 
@@ -121,13 +125,15 @@ class stage:
             given: The name of a field that holds the tool's arguments or the agent's input, or a
                 function that returns them.
             into: The field that takes the result.
-            otherwise: The stage to go to if there is no result, as after a rejection. Without it,
-                the run fails.
+            otherwise: The stage to go to if there is no result. It can also be a dict with a stage
+                for any of `"rejected"`, `"expired"`, `"refused"` and `"failed"`. If no stage is
+                given for what happened, the run fails.
 
         Raises:
-            DeclarationError: The target is neither a tool nor an agent.
+            DeclarationError: The target is neither a tool nor an agent, or `otherwise` is invalid.
         """
-        node = Node(kind="call", tool=_name_of(target), into=into, otherwise=otherwise)
+        routes = _checked_otherwise(otherwise)
+        node = Node(kind="call", tool=_name_of(target), into=into, otherwise=routes)
         return PipelineStage(node, given, target)
 
     @staticmethod
@@ -137,7 +143,7 @@ class stage:
         over: Source,
         into: str | None = None,
         limit: int = MAX_FAN_OUT,
-        otherwise: str | None = None,
+        otherwise: str | Mapping[NoResult, str] | None = None,
     ) -> PipelineStage:
         """Return a stage that makes a call or a child run for each item of a list, in one turn.
 
@@ -148,16 +154,34 @@ class stage:
             into: The field that takes the list of results. If its items admit None, that stands for
                 a failed item. Otherwise, and without `into`, one failed item fails the stage.
             limit: The most items that the list may have, from 1 to 64.
-            otherwise: The stage to go to if this one fails. Without it, the run fails.
+            otherwise: The stage to go to if this one fails, or a dict as for `stage.call`. If items
+                fail in different ways, the first of `"failed"`, `"refused"`, `"expired"` and
+                `"rejected"` that applies to any of them counts.
 
         Raises:
-            DeclarationError: The target is neither a tool nor an agent, or the limit is out of
-                range.
+            DeclarationError: The target is neither a tool nor an agent, the limit is out of range,
+                or `otherwise` is not valid.
         """
         if not 1 <= limit <= MAX_FAN_OUT:
             raise DeclarationError(f"A fan-out's limit is {limit}. Give 1 to {MAX_FAN_OUT}.")
-        node = Node(kind="each", tool=_name_of(target), into=into, limit=limit, otherwise=otherwise)
+        routes = _checked_otherwise(otherwise)
+        node = Node(kind="each", tool=_name_of(target), into=into, limit=limit, otherwise=routes)
         return PipelineStage(node, over, target)
+
+
+def _checked_otherwise(given: object) -> str | dict[str, str] | None:
+    if given is None or isinstance(given, str):
+        return given
+    if not isinstance(given, Mapping) or not all(isinstance(it, str) for it in given.values()):
+        raise DeclarationError(
+            f"A stage has otherwise={given!r}. Give a stage's name, or a dict such as "
+            "{'rejected': 'decline', 'failed': END}."
+        )
+    for why in given:
+        if why not in get_args(NoResult):
+            hint = suggest(str(why), get_args(NoResult))
+            raise DeclarationError(f"A stage's otherwise has the key {why!r}. {hint}")
+    return dict(given)
 
 
 def _name_of(target: object) -> str:
