@@ -148,8 +148,9 @@ class ApiConnection:
             response = await send_with_retries(lambda: self.http.request(method, path, **options))
         except httpx2.TransportError as error:
             raise unreachable(self.http.base_url, error) from None
-        media_type = response.headers.get("content-type", "")
-        if not response.is_success or (response.content and "json" not in media_type):
+        is_json = "json" in response.headers.get("content-type", "")
+        is_download = response.headers.get("content-disposition", "").startswith("attachment")
+        if not response.is_success or (response.content and not (is_json or is_download)):
             raise error_from(response)
         return response
 

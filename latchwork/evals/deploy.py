@@ -139,6 +139,7 @@ async def _new_gate(
     stricter = {
         "quorum": tool.quorum > approval.votes_needed,
         "approvers": tool.approvers not in (None, approval.permission),
+        "escalate": not tool.escalations.keys() >= set(approval.escalated_to),
         "self_approval": not tool.self_approval and run.principal not in approval.barred,
     }
     changed = ", ".join(f"`{option}`" for option, holds in stricter.items() if holds)

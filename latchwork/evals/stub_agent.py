@@ -111,7 +111,7 @@ def _replace_body(tool: AnyTool, function: Callable[..., Any]) -> None:
 
 
 def _isolate_trials(tool: AnyTool) -> None:
-    """Give each trial its own business keys and locks.
+    """Give each trial its own business keys, locks and limits.
 
     Otherwise one trial would be given another's result, or wait for ever on another's lock.
     """
@@ -120,3 +120,4 @@ def _isolate_trials(tool: AnyTool) -> None:
         tool.resource = f"tool:{tool.name}".replace("{", "{{").replace("}", "}}")
     tool.resource = tool.resource and tool.resource + _PER_TRIAL
     tool.key = tool.key and replace(tool.key, template=tool.key.template + _PER_TRIAL)
+    tool.limits = [replace(each, by=(each.by or "") + _PER_TRIAL) for each in tool.limits]

@@ -5,9 +5,14 @@ does not contain those runs, but its steps show what the guard found. This modul
 lead today's guard to the same finding.
 """
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import Any
 
+from latchwork.agents.tools.routing import Limit
 from latchwork.machine.call import CallStatus
+from latchwork.replay import jobs
 from latchwork.replay.entries import TraceEntry
 from latchwork.replay.recorded_run import RecordedRun
 from latchwork.store.db import unit
@@ -16,6 +21,31 @@ from latchwork.store.db.unit import select
 from latchwork.store.guards import later_writes
 from latchwork.store.rows import ApprovalStatus, CallRow, Cause, ResultRow, Row, new_id
 from latchwork.store.runs.snapshots import read_snapshot
+
+
+@dataclass(frozen=True)
+class RecordedLimit(Limit):
+    """A limit that is used up exactly where the record shows a call beyond its tool's limits.
+
+    Args:
+        record: The recorded run.
+    """
+
+    record: RecordedRun
+
+    def charge(self, values: Mapping[str, Any]) -> tuple[str, Decimal]:
+        """Return a new counter, since a replay's calls all fall into one period, and an amount.
+
+        Args:
+            values: The call's arguments, and `call`.
+        """
+        expected = self.record.expected(jobs.current.get().call)
+        place = expected and (expected.call, expected.step.created_at)
+        was_beyond = any(
+            (entry.call, entry.step.created_at) == place and entry.cause == Cause.LIMIT
+            for entry in self.record.entries
+        )
+        return new_id("counter"), Decimal("inf") if was_beyond else super().charge(values)[1]
 
 
 async def insert_other_run(db: Queryable, record: RecordedRun, expected: TraceEntry) -> None:

@@ -80,7 +80,9 @@ async def check_tool(
     verdict = Verdict("runs", summary=found.summary, facts=found.facts, resource=proposal.resource)
     if not tool.needs_approval:
         return verdict
-    if found.rule_approves:
+    # No earlier calls are counted here, so a limit stops only a call that exceeds it by itself.
+    is_within_limits = all(it.admits(it.charge(proposal.offered())[1]) for it in tool.limits)
+    if found.rule_approves and is_within_limits:
         return replace(verdict, outcome="auto_approved")
     return replace(verdict, outcome="needs_approval", approvers=found.permission)
 

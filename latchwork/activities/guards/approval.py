@@ -11,17 +11,20 @@ is *stale*, and a person is asked again.
 
 from dataclasses import dataclass
 from datetime import timedelta
+from decimal import Decimal
 from typing import Any
 
 from latchwork import feedback
 from latchwork.activities.guards.candidate import Candidate
 from latchwork.activities.runtime.attempt import format_traceback
+from latchwork.agents.tools.routing import Limit
 from latchwork.agents.tools.tool import AnyTool
 from latchwork.machine.call import CallStatus, Effect
 from latchwork.machine.waits import Wait
 from latchwork.store.auth import principals
-from latchwork.store.guards import call_history, repeats
+from latchwork.store.guards import call_history, repeats, rule_limits
 from latchwork.store.guards.repeats import EarlierTry
+from latchwork.store.queries import attachments
 from latchwork.store.recovery.detaching import has_effects
 from latchwork.store.rows import RULE, ApprovalRow, ApprovalStatus, CallRow, Cause, RunRow, new_id
 from latchwork.store.runs import approvals
@@ -67,8 +70,11 @@ async def pretend_in_dry_run(candidate: Candidate) -> None:
         return
     tx, tool, found = candidate.tx, candidate.tool, candidate.assessment
     needs_person = _is_distrusted(tx.run, tool) or (tool.needs_approval and not found.rule_approves)
+    why = None if needs_person else await _why_beyond_limits(candidate, _charges(candidate))
+    needs_person = needs_person or why is not None
     result = Result("", feedback.dry_run(found.summary, needs_person))
     detail = {"summary": found.summary, "facts": found.facts, "needs_person": needs_person}
+    detail["cause"] = why and why.cause
     await tx.settle(candidate.call, CallStatus.SUCCEEDED, result, guard="dry_run", **detail)
 
 
@@ -101,11 +107,15 @@ async def require_approval(candidate: Candidate) -> None:
         if why is None and not proposal.tool.needs_approval:
             return call.move(CallStatus.CLEARED)
         if why is None and found.rule_approves:
-            return _approve_by_rule(candidate, given)
+            why = await _approve_by_rule(candidate, given)
+            if why is None:
+                return call.move(CallStatus.CLEARED)
 
     if given:
         approvals.close(tx, given, call, ApprovalStatus.STALE)
     request = _new_approval(candidate, changes=changes, **(vars(why) if why else {}))
+    _schedule_escalations(request, proposal.tool, given)
+    request.attachments = await attachments.of_run(tx.connection, call.run)
     trace = format_traceback(found.rule_error) if found.rule_error else None
     approvals.record(tx, request, call, changes=changes or None, traceback=trace)
     call.begin_wait(Wait.APPROVAL, until=request.due_at)
@@ -148,12 +158,31 @@ async def _why_other_approvers(candidate: Candidate, given: ApprovalRow) -> _Rea
     if not tool.self_approval and starter in given.votes:
         note = f"{starter} started the run, and may no longer approve this."
         return _ReasonToAsk(Cause.APPROVERS, note)
-    for name in given.votes if found.permission != given.permission else ():
+    allowed = [found.permission, *_escalated_still(given, found.permission, tool)]
+    for name in given.votes if allowed != given.permissions else ():
         approver = await principals.find(tx.connection, name)
-        if not (approver and approver.can(found.permission)):
+        if not (approver and any(map(approver.can, allowed))):
             note = f"It now takes the permission {found.permission!r}, which {name} lacks."
             return _ReasonToAsk(Cause.APPROVERS, note)
     return None
+
+
+def _escalated_still(earlier: ApprovalRow | None, permission: str, tool: AnyTool) -> list[str]:
+    """Return the escalations of an earlier approval of a call that hold for it from now on.
+
+    They lapse if the call now takes another permission, since its holders have had no time to
+    decide, or if a deploy has removed them.
+    """
+    reached = earlier.escalated_to if earlier and earlier.permission == permission else []
+    return [each for each in reached if each in tool.escalations]
+
+
+def _schedule_escalations(request: ApprovalRow, tool: AnyTool, stale: ApprovalRow | None) -> None:
+    """Set when a new request escalates. Whoever could decide the one it replaces still can."""
+    request.escalated_to = _escalated_still(stale, request.permission, tool)
+    later = {name: it for name, it in tool.escalations.items() if name not in request.permissions}
+    request.later_permissions = list(later)
+    request.escalate_at = [request.created_at + timedelta(seconds=it) for it in later.values()]
 
 
 async def _why_person_needed(candidate: Candidate) -> _ReasonToAsk | None:
@@ -211,15 +240,34 @@ def _earlier_try_reason(tries: list[EarlierTry]) -> _ReasonToAsk:
     return _ReasonToAsk(Cause.IN_DOUBT, note)
 
 
-def _approve_by_rule(candidate: Candidate, given: ApprovalRow | None) -> None:
-    """Clear a call that its rule approves. If the rule approved it before, update that record."""
+async def _approve_by_rule(candidate: Candidate, given: ApprovalRow | None) -> _ReasonToAsk | None:
+    """Record that the rule approves a call, or else return which of its limits forbids that."""
     tx, call, found = candidate.tx, candidate.call, candidate.assessment
+    charges = _charges(candidate)
+    usage = {counter: str(amount) for _, counter, amount in charges} or None
+    has_its_room = given is not None and given.limit_usage == usage
+    if not has_its_room and (why := await _why_beyond_limits(candidate, charges)):
+        return why
     if given:  # The record shows the facts on which the call really started.
-        given.facts, given.summary = found.facts, found.summary
+        given.facts, given.summary, given.limit_usage = found.facts, found.summary, usage
     else:
-        approval = _new_approval(candidate, decided_by=RULE)
+        approval = _new_approval(candidate, decided_by=RULE, limit_usage=usage)
         approvals.close(tx, approval, call, ApprovalStatus.APPROVED)
-    call.move(CallStatus.CLEARED)
+    return None
+
+
+def _charges(candidate: Candidate) -> list[tuple[Limit, str, Decimal]]:
+    return [(it, *it.charge(candidate.proposal.offered())) for it in candidate.tool.limits]
+
+
+async def _why_beyond_limits(
+    candidate: Candidate, charges: list[tuple[Limit, str, Decimal]]
+) -> _ReasonToAsk | None:
+    tx, call = candidate.tx, candidate.call
+    if charges and (limit := await rule_limits.first_exceeded(tx, call, charges)):
+        note = f"The rule may approve at most {limit}, and this call does not fit within that."
+        return _ReasonToAsk(Cause.LIMIT, note)
+    return None
 
 
 def _new_approval(candidate: Candidate, **columns: Any) -> ApprovalRow:

@@ -1,12 +1,13 @@
-"""Routes that list, approve and reject approvals."""
+"""Routes that list, approve and reject approvals, and download their attachments."""
 
 import asyncio
 import logging
 from datetime import timedelta
 from functools import partial
 from typing import Annotated
+from urllib.parse import quote
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 from pydantic import AfterValidator, BaseModel, Field
 
 from latchwork import views
@@ -15,7 +16,7 @@ from latchwork.api.backend import Backend, Services
 from latchwork.api.routes.parameters import Cursor, ExactRoute, Filter, Id, Limit
 from latchwork.decimals import ExactJson
 from latchwork.store.errors import Unavailable
-from latchwork.store.queries import listings
+from latchwork.store.queries import attachments, listings
 from latchwork.store.rows import ApprovalStatus
 from latchwork.store.runs import approvals
 from latchwork.store.runs.approvals import UNCHECKED, CheckEdit
@@ -68,6 +69,33 @@ async def list_approvals(
 async def get_approval(id: Id, caller: Caller, backend: Services) -> views.Approval:
     """Return an approval, with the call's arguments and the facts on which it rests."""
     return await listings.approval(backend.pool, caller, id)
+
+
+@router.get(
+    "/approvals/{id}/attachments/{number}",
+    response_class=Response,
+    responses={200: {"description": "The file.", "content": {"*/*": {}}}},
+)
+async def get_attachment(id: Id, number: int, caller: Caller, backend: Services) -> Response:
+    """Download one of an approval's attachments. Whoever may see the approval may do this."""
+    return download(*await attachments.read(backend.pool, caller, id, number))
+
+
+def download(file: views.AttachmentInfo, data: bytes) -> Response:
+    """Return a stranger's file so that a browser saves it, and runs nothing that is in it.
+
+    Args:
+        file: Its description.
+        data: Its content.
+    """
+    headers = {
+        "Content-Type": file.media_type,
+        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(file.filename)}",
+        "Content-Security-Policy": "sandbox; default-src 'none'",
+        "X-Content-Type-Options": "nosniff",
+        "Cache-Control": "no-store",
+    }
+    return Response(data, headers=headers)
 
 
 @router.post("/approvals/{id}/approve")

@@ -33,6 +33,8 @@ def print_approval(approval: Approval, console: Console = err) -> None:
     if approval.votes_needed > 1:
         so_far = ", ".join(approval.votes) or "nobody"
         lines.append(exact(f"Needs {approval.votes_needed} people. So far: {so_far}.", "yellow"))
+    if approval.escalated_to:
+        lines.append(exact(f"Escalated to {', '.join(approval.escalated_to)}.", "yellow"))
     if approval.changes:
         lines.append(Text("What changed:", "dim"))
     for name, change in approval.changes.items():
@@ -40,6 +42,12 @@ def print_approval(approval: Approval, console: Console = err) -> None:
         lines.append(exact(f"  {name}: was {was}, now {now}", "yellow"))
     lines += _section("Facts", approval.facts)
     lines += _section(f"Arguments of {approval.tool}", approval.arguments)
+    if approval.attachments:
+        lines.append(
+            exact(f"Attachments, which `latchwork attachments {approval.id}` saves:", "dim")
+        )
+    for file in approval.attachments:
+        lines.append(exact(f"  {file.number}. {file.filename}, {file.size:,} bytes"))
     console.print(exact(f"╭ {approval.id} for {approval.agent}, in {approval.run}", "magenta"))
     terminal.print_quoted(console, lines)
     console.print(exact(f"╰ {_status_line(approval)}", "magenta"))

@@ -1,4 +1,4 @@
-"""Deciding, editing, expiring and closing approvals.
+"""Deciding, editing, escalating, expiring and closing approvals.
 
 A decision is a change to the approval's row, made under the run's lock. The workflow is then woken
 and reads the row, so a forged or repeated signal approves nothing. `activities/guards/approval.py`
@@ -174,18 +174,25 @@ async def cancel_repeat(database: Database, repeat: CallRow) -> None:
             tx.wake()
 
 
-async def remind(tx: RunTransaction) -> None:
-    """Add a reminder step for each pending approval whose reminder is due. Each gets only one.
+async def escalate_and_remind(tx: RunTransaction) -> None:
+    """Carry out the escalations and the reminders that are due. Each happens once, and is a step.
 
     Args:
         tx: The run's transaction.
     """
     for approval in await tx.pending_approvals():
+        if approval.due_at > tx.now:
+            continue
+        call = await tx.call(approval.turn, approval.position)
+        while approval.escalate_at and approval.escalate_at[0] <= tx.now:
+            permission, *approval.later_permissions = approval.later_permissions
+            approval.escalate_at = approval.escalate_at[1:]
+            approval.escalated_to = [*approval.escalated_to, permission]
+            record(tx, approval, call, "escalated", permission=permission)
         if approval.remind_at and approval.remind_at <= tx.now:
             approval.remind_at = None
-            call = await tx.call(approval.turn, approval.position)
             record(tx, approval, call, "reminder")
-            call.wake_at = call.wake_at and approval.due_at
+        call.wake_at = call.wake_at and approval.due_at
 
 
 def close(
@@ -257,7 +264,11 @@ async def _load_to_decide(
 ) -> ApprovalRow:
     """Load an approval, and raise `Forbidden` unless the principal may decide it."""
     [approval] = await tx.load(ApprovalRow, "id = $1", approval_id)
-    principal.require(approval.permission, "Deciding this approval")
+    if not any(map(principal.can, approval.permissions)):
+        needed = " or ".join(map(repr, approval.permissions))
+        raise Forbidden(
+            f"Deciding this approval takes the permission {needed}, which {principal.name} lacks."
+        )
     if principal.name in approval.barred:
         whose = "acts for" if principal.name == tx.run.end_user else "was started by"
         raise Forbidden(f"This run {whose} {principal.name}, so someone else must decide.")
