@@ -5,7 +5,8 @@ address. A *delivery* is one event for one webhook. The store queues it in the s
 the change that it announces (`store/runs/deliveries.py`), and workers send it from that queue.
 
 Start with `sender`, which works through the queue. `config` reads the tables, `content` removes
-the text that must not leave, and `formats` writes the bodies.
+the text that must not leave, and `formats` writes the bodies. `slack_app` posts the messages that
+have buttons, and updates them.
 """
 
 from latchwork.webhooks.config import Endpoint, read_endpoints, read_tables

@@ -4,8 +4,12 @@ A receiver, such as a chat channel, needs no permission to read what it is sent.
 text that leaves is a summary that a tool's author declared, and sentences that Latchwork makes from
 names and numbers. Both tables below list what is allowed, so the text of a new cause or stop reason
 is withheld until someone adds it.
+
+The exception is a Slack app's message about a pending approval. People decide on it, so it shows
+the facts and the arguments, through `redactor_of`.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from latchwork.agents.strategies import approve_plan
@@ -28,6 +32,7 @@ _NOTES = {
     Cause.FORK: "This run's source, or a fork, made the same call. It could happen twice.",
     Cause.UNTRUSTED: "This thread has read something untrusted.",
     Cause.RULE_FAILED: "The auto_approve rule failed.",
+    Cause.LIMIT: "The call is beyond what its rule may approve.",
     Cause.REJECTED: "An earlier call was rejected, so no rule applies.",
 }
 
@@ -53,7 +58,23 @@ async def without_content(db: Queryable, delivery: Delivery) -> Delivery:
     # The summaries that Latchwork makes up, for a call and for a plan, spell out the arguments.
     if summary.startswith(f"{tool}(") or tool == approve_plan.name:
         summary = tool
-    for digest in delivery.definitions:
-        summary = Redactor((await definitions.get(db, digest)).redact, delivery.salt).text(summary)
+    summary = (await redactor_of(db, delivery))(summary)
     note = approval["note"] and _NOTES.get(cause, WITHHELD)
     return replace(delivery, approval=approval | {"summary": summary, "note": note})
+
+
+async def redactor_of(db: Queryable, delivery: Delivery) -> Callable[[str], str]:
+    """Return a function that hides in a text whatever a run or any of its ancestors redacts.
+
+    Args:
+        db: The database, which has the agents' rules for redaction.
+        delivery: A delivery about the run.
+    """
+    rules = [(await definitions.get(db, digest)).redact for digest in delivery.definitions]
+
+    def redact(text: str) -> str:
+        for each in rules:
+            text = Redactor(each, delivery.salt).text(text)
+        return text
+
+    return redact
