@@ -18,7 +18,8 @@ from slack_sdk.webhook.async_client import AsyncWebhookClient
 from latchwork.api import problems
 from latchwork.api.backend import backend_of
 from latchwork.settings import Settings
-from latchwork.store.auth import slack_users
+from latchwork.store.auth import slack_users, tenants
+from latchwork.store.db import tenancy
 from latchwork.store.errors import NotFound, RequestError
 from latchwork.store.rows import ApprovalStatus
 from latchwork.store.runs import approvals
@@ -91,11 +92,12 @@ async def _decide(request: Request, click: _Click, settings: Settings) -> str | 
     button, backend = click.actions[0], await backend_of(request)
     if (verdict := _VERDICTS.get(button.action_id)) is None:
         return None
+    tenancy.enter(await tenants.owner_of(backend.pool, button.value))
     try:
         principal = await slack_users.principal_of(
             backend.pool, click.workspace, click.user.id, settings.claims_seconds
         )
-        request.app.state.throttle.admit(principal.name)
+        request.app.state.throttle.admit(principal.id)
         run_id = await approvals.decide(
             backend.database, principal, button.value, verdict, reason=click.reason
         )

@@ -16,6 +16,8 @@ import aiohttp
 from slack_sdk.errors import SlackApiError
 from slack_sdk.web.async_client import AsyncWebClient
 
+from latchwork.store.auth import tenants
+from latchwork.store.db import tenancy
 from latchwork.store.db.database import Queryable
 from latchwork.store.runs import slack_messages
 from latchwork.store.runs.deliveries import Delivery
@@ -49,11 +51,14 @@ async def deliver(db: Queryable, endpoint: Endpoint, delivery: Delivery) -> Slac
         endpoint: A webhook of the format `slack_app`.
         delivery: A delivery that has been through `without_content`.
     """
+    if await tenants.owner_of(db, delivery.id) != endpoint.table.tenant:
+        return None
     # The queue retries, so the SDK must not. It would post twice after a dropped connection.
     slack = AsyncWebClient(endpoint.token, endpoint.url, logger=_sdk_log, retry_handlers=[])
     try:
         if delivery.approval:
-            await _show_approval(db, slack, endpoint, delivery, delivery.approval["id"])
+            with tenancy.within(endpoint.table.tenant):
+                await _show_approval(db, slack, endpoint, delivery, delivery.approval["id"])
         else:
             message = formats.slack(delivery, endpoint.console)
             await slack.chat_postMessage(channel=endpoint.table.channel or "", **message)

@@ -12,7 +12,8 @@ from typer.testing import CliRunner
 from latchwork import Principal, Redact, create_app, tool, use
 from latchwork.cli.app import app
 from latchwork.config import ConfigError
-from latchwork.store.auth import principals, slack_users
+from latchwork.store.auth import keys, principals, slack_users
+from latchwork.store.db import tenancy
 from latchwork.store.errors import Conflict, Invalid, NotFound
 from latchwork.webhooks import read_endpoints
 from tests.support.plans import Hold, follower, plan, until
@@ -56,8 +57,8 @@ def person(latchwork):
 
     async def linked(name, *permissions):
         database = (await latchwork.backend()).database
-        await principals.create(database.pool, name, permissions)
-        await slack_users.link(database, name, TEAM, f"U{name.upper()}")
+        await keys.create(database.pool, name, permissions)
+        await slack_users.link(database.pool, name, TEAM, f"U{name.upper()}")
         return f"U{name.upper()}"
 
     return linked
@@ -86,10 +87,10 @@ async def test_a_click_has_exactly_the_rights_of_its_principal(latchwork, slack,
     message, database = await slack.showing("Pay for"), (await latchwork.backend()).database
     ann, gone, left = [await person(name, "finance") for name in ("ann", "gone", "left")]
     await latchwork.revoke("gone")
-    await slack_users.unlink(database, TEAM, left)
+    await slack_users.unlink(database.pool, TEAM, left)
     last_week = datetime.now(UTC) - timedelta(days=7)
     await principals.vouch_for(database.pool, Principal("old", {"finance"}, vouched_at=last_week))
-    await slack_users.link(database, "old", TEAM, "UOLD")
+    await slack_users.link(database.pool, "old", TEAM, "UOLD")
 
     for user, told in {
         "UNOBODY": "latchwork slack link NAME --team T1 --user UNOBODY",
@@ -114,6 +115,28 @@ async def test_a_click_has_exactly_the_rights_of_its_principal(latchwork, slack,
     [approval] = await (await run.wait()).approvals("rejected")
     assert (approval.decided_by, approval.reason) == ("ann", "Too much.")
     await slack.showing("Approval rejected")
+
+
+async def test_a_channel_and_a_link_each_keep_to_one_tenant(latchwork, slack, person, configure):
+    configure(chat=slack.table | {"tenant": "acme"})
+    acme, agent = await latchwork.client_for("boss", "admin", tenant="acme"), payer()
+    await latchwork.client_for("boss", "admin", tenant="globex")
+    await latchwork.run(agent, plan(use("pay", memo="another tenant's rent")))
+    run = await latchwork.run(agent, PAY, client=acme)
+    await slack.showing("Pay for rent")
+    await until_nothing_is_owed(latchwork)
+    [message], ann = slack.messages, await person("ann", "finance")
+    with tenancy.within("globex"):
+        eve = await person("eve", "admin")
+
+    assert "--tenant acme" in await slack.click(message, "approve", eve)
+    assert "latchwork:tenants" in await slack.click(message, "approve", ann)
+    with tenancy.within("acme"):
+        await person("ann", "finance")
+    assert await slack.click(message, "approve", ann) is None
+
+    assert (await run.wait()).status == "succeeded"
+    await slack.showing("By acme/ann")
 
 
 async def test_messages_follow_an_escalation_and_a_stale_approval(
@@ -188,17 +211,17 @@ async def test_a_models_text_stays_text_and_what_is_cut_cannot_be_approved(latch
 
 async def test_links_are_checked_listed_and_logged(latchwork, person):
     database, ann = (await latchwork.backend()).database, await person("ann", "approve")
-    await slack_users.link(database, "ann", TEAM, ann)
+    await slack_users.link(database.pool, "ann", TEAM, ann)
     for error, name, user in (
         (Conflict, "tester", ann),
         (NotFound, "x", "U2"),
         (Invalid, "ann", "@a"),
     ):
         with pytest.raises(error):
-            await slack_users.link(database, name, TEAM, user)
+            await slack_users.link(database.pool, name, TEAM, user)
     assert [it.principal for it in await slack_users.listing(database.pool)] == ["ann"]
 
-    await slack_users.unlink(database, TEAM, ann)
+    await slack_users.unlink(database.pool, TEAM, ann)
 
     logged = [entry.event for entry in await latchwork.client.audit("key:ann")]
     assert logged == ["key.created", "slack.linked", "slack.unlinked"]

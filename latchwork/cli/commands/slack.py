@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from latchwork.cli import terminal
-from latchwork.cli.connections import with_database
+from latchwork.cli.commands.keys import in_tenant
 from latchwork.cli.errors import CommandError
 from latchwork.cli.options import AsJson
 from latchwork.config import config_path, read_table
@@ -45,7 +45,7 @@ def link(
     """Let a Slack user decide approvals as a principal, with that principal's permissions."""
     from latchwork.store.auth import slack_users
 
-    with_database(lambda db: slack_users.link(db, name, team, user))
+    in_tenant(lambda db: slack_users.link(db, name, team, user))
     terminal.say(f"{user} now decides as {name}.")
 
 
@@ -54,7 +54,7 @@ def unlink(team: SlackTeam, user: SlackUser) -> None:
     """Stop a Slack user from deciding, with immediate effect."""
     from latchwork.store.auth import slack_users
 
-    with_database(lambda db: slack_users.unlink(db, team, user))
+    in_tenant(lambda db: slack_users.unlink(db, team, user))
     terminal.say(f"Unlinked {user}.")
 
 
@@ -64,7 +64,7 @@ def list_links(as_json: AsJson = False) -> None:
     from latchwork.store.auth import slack_users
 
     terminal.print_listing(
-        with_database(lambda db: slack_users.listing(db.pool)),
+        in_tenant(slack_users.listing),
         {
             "principal": lambda it: it.principal,
             "team": lambda it: it.team,

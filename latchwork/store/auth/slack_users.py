@@ -1,16 +1,17 @@
 """The links from Slack users to principals, by which a click in Slack counts as a decision.
 
 A link grants nothing of its own. Each click is judged by the principal's permissions at that time.
+A link belongs to its principal's tenant, and a Slack user can have one in each tenant.
 """
 
 import re
 from dataclasses import dataclass
 
-from latchwork.store import audit
-from latchwork.store.auth import principals
+from latchwork.names import DEFAULT_TENANT
+from latchwork.store.auth import principals, tenants
 from latchwork.store.auth.principals import Principal
-from latchwork.store.db import clock
-from latchwork.store.db.database import Connection, Database, Queryable
+from latchwork.store.db import clock, tenancy
+from latchwork.store.db.database import Queryable, atomically
 from latchwork.store.errors import Conflict, Forbidden, Invalid, NotFound
 
 
@@ -23,19 +24,20 @@ class SlackLink:
     member: str
     """The user's member id."""
     principal: str
+    """The principal's id."""
 
 
-async def link(database: Database, name: str, team: str, member: str) -> None:
-    """Let a Slack user decide as a principal. Making the same link again does nothing.
+async def link(db: Queryable, name: str, team: str, member: str) -> None:
+    """Let a Slack user decide as a principal of the current tenant. A repeat does nothing.
 
     Args:
-        database: The database.
+        db: The database.
         name: The principal's name.
         team: The id of the user's workspace.
         member: The user's member id.
 
     Raises:
-        Invalid: An id is malformed.
+        Invalid: The name or an id is malformed.
         NotFound: There is no such principal.
         Conflict: The user is linked to another principal.
     """
@@ -45,32 +47,35 @@ async def link(database: Database, name: str, team: str, member: str) -> None:
         raise Invalid(
             "Give Slack's ids and not names: a team such as T012AB, a user such as U034CD."
         )
-    async with database.transaction() as connection:
-        if not await principals.find(connection, name):
-            raise NotFound(f"There is no principal {name}. It needs a key, or to have signed in.")
+    principals.check_name(name)
+    async with atomically(db) as connection:
+        if not await principals.find(connection, id := tenancy.qualified(name)):
+            raise NotFound(f"There is no principal {id}. It needs a key, or to have signed in.")
         sql = "insert into slack_users values ($1, $2, $3) on conflict do nothing returning true"
-        if await connection.fetchval(sql, team, member, name):
-            await _log(connection, "slack.linked", SlackLink(team, member, name))
-        elif (other := await _name_of(connection, team, member)) != name:
+        if await connection.fetchval(sql, team, member, id):
+            await principals.log_change(
+                connection, id, "slack.linked", None, team=team, user=member
+            )
+        elif (other := await _linked_to(connection, team, member)) != id:
             raise Conflict(f"{member} already decides as {other}. Unlink them first.")
 
 
-async def unlink(database: Database, team: str, member: str) -> None:
+async def unlink(db: Queryable, team: str, member: str) -> None:
     """Stop a Slack user from deciding, with immediate effect.
 
     Args:
-        database: The database.
+        db: The database.
         team: The id of the user's workspace.
         member: The user's member id.
 
     Raises:
         NotFound: The user is not linked.
     """
-    async with database.transaction() as connection:
+    async with atomically(db) as connection:
         sql = "delete from slack_users where team = $1 and member = $2 returning principal"
-        if not (name := await connection.fetchval(sql, team, member)):
+        if not (id := await connection.fetchval(sql, team, member)):
             raise NotFound(f"The Slack user {member} of {team} is not linked to a principal.")
-        await _log(connection, "slack.unlinked", SlackLink(team, member, name))
+        await principals.log_change(connection, id, "slack.unlinked", None, team=team, user=member)
 
 
 async def listing(db: Queryable) -> list[SlackLink]:
@@ -84,7 +89,9 @@ async def listing(db: Queryable) -> list[SlackLink]:
 
 
 async def principal_of(db: Queryable, team: str, member: str, claims_seconds: float) -> Principal:
-    """Return the principal as which a Slack user decides.
+    """Return the principal as which a Slack user decides in the current tenant.
+
+    Without a link in that tenant, one in the default tenant counts, if its principal may act there.
 
     Args:
         db: The database.
@@ -94,32 +101,33 @@ async def principal_of(db: Queryable, team: str, member: str, claims_seconds: fl
             click carries no token, so someone who has lost a role would otherwise keep it for ever.
 
     Raises:
-        Forbidden: The user is not linked, or the principal is revoked or must sign in again.
+        Forbidden: The user is not linked, or the principal is revoked, must sign in again or may
+            not act in this tenant.
     """
-    if not (name := await _name_of(db, team, member)):
+    tenant, name = tenancy.current() or DEFAULT_TENANT, await _linked_to(db, team, member)
+    with tenancy.within(DEFAULT_TENANT):
+        name = name or await _linked_to(db, team, member)
+    if not name:
         raise Forbidden(
             "Your Slack account is not linked to a principal. An operator can link it with: "
             f"latchwork slack link NAME --team {team} --user {member}"
+            + ("" if tenant == DEFAULT_TENANT else f" --tenant {tenant}")
         )
     if not (principal := await principals.find(db, name)):
-        raise Forbidden(f"Your Slack account is linked to {name}, which was revoked.")
+        raise Forbidden(
+            f"Your Slack account is linked to {name}, which was revoked or has expired."
+        )
     confirmed = principal.vouched_at
     if confirmed and (await clock.now(db) - confirmed).total_seconds() > claims_seconds:
         raise Forbidden(
             f"The permissions of {name} were last confirmed too long ago. "
             "Sign in to the console, and then click again."
         )
+    await tenants.admit(db, principal, tenant)
     return principal
 
 
-async def _name_of(db: Queryable, team: str, member: str) -> str | None:
+async def _linked_to(db: Queryable, team: str, member: str) -> str | None:
     sql = "select principal from slack_users where team = $1 and member = $2"
     name: str | None = await db.fetchval(sql, team, member)
     return name
-
-
-async def _log(connection: Connection, event: str, it: SlackLink) -> None:
-    actor = f"database:{await connection.fetchval('select session_user')}"
-    await audit.append(
-        connection, f"key:{it.principal}", event, actor, team=it.team, user=it.member
-    )

@@ -1,7 +1,7 @@
 """Adds up what a tool's rule has approved, so that it stays within its `auto_approve_limit`.
 
-An approval that a rule gave holds in `limit_usage` what it added to each counter. It counts from the
-moment at which it was given, unless its call can no longer start.
+An approval that a rule gave holds in `limit_usage` what it added to each counter. It counts from
+the moment at which it was given, unless its call can no longer start.
 """
 
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ async def first_exceeded(
         call: The call.
         charges: Each limit, with the counter to which the call adds and how much it adds.
     """
-    await advisory_lock(tx.connection, "auto_approve_limit", call.tool)
+    await advisory_lock(tx.connection, "auto_approve_limit", tx.run.tenant, call.tool)
     for limit, counter, amount in charges:
         since = tx.now - limit.period
         used = await tx.connection.fetchval(_COUNTED, *call.place, counter, call.tool, since)

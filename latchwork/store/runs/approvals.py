@@ -267,7 +267,7 @@ async def _load_to_decide(
     if not any(map(principal.can, approval.permissions)):
         needed = " or ".join(map(repr, approval.permissions))
         raise Forbidden(
-            f"Deciding this approval takes the permission {needed}, which {principal.name} lacks."
+            f"Deciding this approval takes the permission {needed}, which {principal.id} lacks."
         )
     if principal.id in approval.barred:
         whose = "acts for" if principal.id == tx.run.user_as_principal else "was started by"

@@ -71,6 +71,14 @@ async def test_a_call_that_never_starts_gives_its_room_back_and_an_erasure_does_
     assert await statuses(latchwork, agent, 4) == ["waiting"]
 
 
+async def test_each_tenant_has_its_own_count(latchwork):
+    agent, acme = follower(limited(Limit(1))), await latchwork.client_for("a", "run", tenant="acme")
+
+    runs = [await latchwork.run(agent, paying(1), client=it) for it in (acme, None, acme)]
+
+    assert [run.status for run in runs] == ["succeeded", "succeeded", "waiting"]
+
+
 async def test_dry_runs_and_replays_agree_with_the_limit(latchwork, latchwork_workbench):
     agent = follower(limited(Limit(2, by="{payee}"), Limit(100, of="amount")))
     early = await latchwork.run(agent, paying(1), dry_run=True)

@@ -51,7 +51,8 @@ async def test_an_approver_downloads_the_input_and_what_tools_returned(latchwork
     assert response.headers["content-type"] == "image/png"
     assert response.headers["content-disposition"] == "attachment; filename*=UTF-8''canary.png"
     assert response.headers["x-content-type-options"] == "nosniff"
-    for client, number in ((eve, 1), (ann, 0), (ann, 3), (ann, 10**30)):
+    boss = await latchwork.client_for("boss", "admin", tenant="acme")
+    for client, number in ((eve, 1), (boss, 1), (ann, 0), (ann, 3), (ann, 10**30)):
         with pytest.raises(ApiError) as refusal:
             await client.attachment(approval.id, number)
         assert refusal.value.status == 404

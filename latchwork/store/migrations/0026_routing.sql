@@ -7,7 +7,7 @@ alter table approvals
     add limit_usage json,
     add attachments json not null default '[]';
 
-create index on approvals (tool, decided_at) where limit_usage is not null;
+create index on approvals (tenant, tool, decided_at) where limit_usage is not null;
 
 -- Approvals that are waiting get their runs' files. Until now a file could be of these five types,
 -- which the start of its base64 tells apart.
@@ -26,12 +26,13 @@ update approvals set attachments = (
         where run = approvals.run) as listed
 ) where status = 'pending';
 
--- The principal as which a Slack user decides.
+-- The principal as which a Slack user decides. The tenant is that principal's own.
 create table slack_users (
     team text not null,
     member text not null,
     principal text not null,
-    primary key (team, member)
+    tenant text not null default current_tenant(),
+    primary key (team, member, tenant)
 );
 
 -- A message that asks for a decision in Slack, which is updated as its approval changes. There are
@@ -42,7 +43,8 @@ create table slack_messages (
     run text not null,
     approval text not null,
     channel text not null,
-    ts text not null
+    ts text not null,
+    tenant text not null default current_tenant()
 );
 
 create index on slack_messages (run);
