@@ -22,6 +22,7 @@ from latchwork.agents.strategies import LATS, PlanAndExecute, ReAct, Reflexion
 from latchwork.agents.tools.builtins import ask_user, discard_result
 from latchwork.agents.tools.decorators import tool
 from latchwork.agents.tools.key import Key
+from latchwork.agents.tools.routing import Limit
 from latchwork.agents.tools.tool import Tool
 from latchwork.attachment import Attachment
 
@@ -45,6 +46,7 @@ __all__ = [
     "DeclarationError",
     "Document",
     "Key",
+    "Limit",
     "Pipeline",
     "PlanAndExecute",
     "Principal",

@@ -51,6 +51,8 @@ class Settings(BaseSettings):
     """Workers erase the runs that ended longer ago than this. By default, none are."""
     webhooks: bool = True
     """False makes a worker ignore the webhooks in latchwork.toml, as tests and the demo do."""
+    slack_signing_secret: str | None = Field(default=None, repr=False)
+    """The Slack app's signing secret. With it, the API takes decisions from Slack's buttons."""
 
     home: Path = Field(default_factory=lambda: Path.home() / ".latchwork")
     """Where `latchwork dev` keeps its data."""

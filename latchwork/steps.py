@@ -149,18 +149,19 @@ class ApprovalDetail(Detail, total=False):
     changes: dict[str, Any]
     votes: list[str]
     decided_by: str
+    permission: str
     reason: str
     late: bool
     traceback: str
 
 
 class ApprovalStep(Step):
-    """An approval was asked for, voted on or closed. `name` is the tool."""
+    """An approval was asked for, escalated, voted on or closed. `name` is the tool."""
 
     kind: Literal["approval"]
     status: Literal[
         "pending", "vote", "reminder", "approved", "rejected", "withdrawn", "expired", "stale",
-        "cancelled",
+        "cancelled", "escalated",
     ]  # fmt: skip
     detail: ApprovalDetail
 
@@ -191,6 +192,7 @@ class ToolDetail(Detail, total=False):
     summary: str
     facts: dict[str, Any]
     needs_person: bool
+    cause: str
 
     child: str
     late: bool

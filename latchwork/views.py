@@ -3,6 +3,8 @@
 These classes' docstrings and field descriptions are published in the OpenAPI document.
 """
 
+import mimetypes
+import re
 from datetime import datetime
 from decimal import Decimal
 from typing import Any, Generic, Literal, TypeVar
@@ -134,6 +136,23 @@ class Run(BaseModel):
         ]
 
 
+class AttachmentInfo(BaseModel):
+    """A file that a run was given, or that one of its tools returned."""
+
+    number: int = Field(description="Its place among the approval's attachments, from 1.")
+    name: str = Field(description="The name that its sender gave it, which can be any text.")
+    media_type: str
+    size: int = Field(description="Its length in bytes.")
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def filename(self) -> str:
+        """A name under which it is safe to save: no path, and the extension of its real type."""
+        stem = re.sub(r"[^\w-]+", "_", re.sub(r"\.\w{1,5}$", "", self.name)).strip("_-")[:50]
+        known = ".webp" if self.media_type == "image/webp" else None  # Python 3.11 lacks this one.
+        return (stem or "file") + (known or mimetypes.guess_extension(self.media_type) or ".bin")
+
+
 class Approval(BaseModel):
     """A request to let one call run with exactly these arguments, and what was decided."""
 
@@ -148,7 +167,13 @@ class Approval(BaseModel):
     facts: dict[str, Any]
     changes: dict[str, Any] = Field(description="Facts that changed since it was last approved.")
     note: str | None = Field(description="Why a person is asked, where that is not obvious.")
+    attachments: list[AttachmentInfo] = Field(
+        default_factory=list, description="The run's files, as of when a person was asked."
+    )
     permission: str
+    escalated_to: list[str] = Field(
+        default_factory=list, description="Holders of these permissions can decide it too."
+    )
     barred: list[str] = Field(description="Principals who may not decide it.")
     votes: list[str] = Field(description="Who has approved exactly these arguments.")
     votes_needed: int
@@ -162,6 +187,11 @@ class Approval(BaseModel):
     created_at: datetime
     expires_at: datetime
     decided_at: datetime | None
+
+    @property
+    def permissions(self) -> list[str]:
+        """The permissions of which any one suffices to decide it."""
+        return [self.permission, *self.escalated_to]
 
 
 class ThreadMessage(BaseModel):

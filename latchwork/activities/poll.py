@@ -38,7 +38,7 @@ async def poll(attempt: Attempt, command: Poll) -> PollResult:
         run = tx.run
         consistency.require(run, command)
         await approvals.expire_overdue(tx)
-        await approvals.remind(tx)
+        await approvals.escalate_and_remind(tx)
         calls = [c for c in await tx.calls(command.turn) if c.position in command.positions]
         children = await _collect_children(tx, calls)
         for call in calls:

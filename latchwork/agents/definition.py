@@ -35,8 +35,8 @@ class Node(BaseModel, frozen=True):
     edges: dict[str, str] = {}
     """The next stage for each value of `on`, written as JSON. Without `on`, the only key is `""`.
     """
-    otherwise: str | None = None
-    """The stage to go to if the call gives no result."""
+    otherwise: str | dict[str, str] | None = None
+    """The stage to go to if the call gives no result, or a stage for each reason for that."""
 
     @property
     def targets(self) -> dict[str, str]:
@@ -45,6 +45,8 @@ class Node(BaseModel, frozen=True):
             value and f"{self.on} = {json.loads(value)}": target
             for value, target in self.edges.items()
         }
+        if isinstance(self.otherwise, dict):
+            return labelled | self.otherwise
         return labelled | ({"fails": self.otherwise} if self.otherwise else {})
 
 

@@ -81,6 +81,7 @@ EXTRAS = {
     "oidc": ("jwt", "cryptography"),
     "otel": ("opentelemetry.sdk",),
     "redaction": ("email_validator", "phonenumbers", "stdnum"),
+    "slack": ("slack_sdk",),
     "testing": ("pytest", "pytest_asyncio"),
 }
 """The modules that each extra installs, by the extra's name in pyproject.toml."""

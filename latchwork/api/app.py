@@ -73,6 +73,11 @@ def create_app(
     for module in (runs, events, agui, approvals, record, schedules, service, tenants):
         app.include_router(module.router, prefix="/v1", responses=problems.DOCUMENTED)
     app.include_router(service.probes)
+    if (settings.slack_signing_secret or "").strip():
+        require_extra("slack", "LATCHWORK_SLACK_SIGNING_SECRET")
+        from latchwork.api import slack
+
+        app.include_router(slack.router(settings))
     console.install(app, settings)
     return app
 

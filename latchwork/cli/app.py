@@ -7,6 +7,7 @@ from typing import Any
 import typer
 
 from latchwork.cli.commands import (
+    attachments,
     backups,
     dev,
     evals,
@@ -19,6 +20,7 @@ from latchwork.cli.commands import (
     record,
     run,
     schedules,
+    slack,
     steering,
     tenants,
     webhooks,
@@ -42,6 +44,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         reading.runs,
         reading.show,
         reading.approvals,
+        attachments.attachments,
         reading.agents,
         operating.incidents,
         operating.usage,
@@ -69,6 +72,7 @@ app.add_typer(mcp.app, name="mcp", rich_help_panel="Production")
 app.add_typer(keys.app, name="keys", rich_help_panel="Production")
 app.add_typer(tenants.app, name="tenants", rich_help_panel="Production")
 app.add_typer(webhooks.app, name="webhooks", rich_help_panel="Production")
+app.add_typer(slack.app, name="slack", rich_help_panel="Production")
 app.add_typer(operating.tools, name="tools", rich_help_panel="Production")
 
 

@@ -287,6 +287,16 @@ class Client(Administration):
         """
         return await self._request(Approval, "GET", path_of("approvals", approval))
 
+    async def attachment(self, approval: str, number: int) -> bytes:
+        """Return the content of one of an approval's attachments.
+
+        Args:
+            approval: The approval's id.
+            number: The `number` that the approval gives for the attachment.
+        """
+        path = path_of("approvals", approval, "attachments", f"{number:d}")
+        return (await self._send("GET", path)).content
+
     async def approve(
         self,
         approval: str,

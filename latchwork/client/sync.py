@@ -144,6 +144,7 @@ class SyncClient:
     resume_tool = _blocking(Client.resume_tool)
     approvals = _blocking(Client.approvals)
     approval = _blocking(Client.approval)
+    attachment = _blocking(Client.attachment)
     approve = _blocking(Client.approve)
     reject = _blocking(Client.reject)
     decide = _blocking(Client.decide)

@@ -89,7 +89,7 @@ class TraceEntry:
         return (
             step.kind == "epoch"
             or (step.kind, step.name) == ("guard", "withheld")  # It comes with an epoch.
-            or step.status == "reminder"
+            or step.status in ("reminder", "escalated")
             or step.detail.get("stage") == "embedding"
             or step.detail.get("purpose") == "label"  # A body or a hook asked for it.
             or (step.kind == "guard" and step.name in _WAITING_GUARDS)

@@ -20,18 +20,20 @@ from latchwork.agents.scripted import Scripted
 from latchwork.agents.strategies import Strategy
 from latchwork.agents.tools.builtins import BUILTINS
 from latchwork.agents.tools.key import Key
+from latchwork.agents.tools.routing import Limit
 from latchwork.agents.tools.tool import AnyTool, Tool
 from latchwork.agents.values.parameters import Parameters, SchemaParameters
 from latchwork.agents.values.shapes import JsonShape
 from latchwork.replay import stubs
 from latchwork.replay.files import ReplayError
+from latchwork.replay.other_runs import RecordedLimit
 from latchwork.replay.recorded_run import RecordedRun
 from latchwork.store.queries.exports import Export
 
 # These hooks make decisions, so a replay calls them again. The others ask the outside world.
 _RULES = {"auto_approve", "approvers", "when", "instructions", "next", "done"}
 _HOOKS_AMONG_OPTIONS = ("auto_approve", "approvers", "when")
-_DURATIONS = ("timeout", "expires", "remind")
+_DURATIONS = ("timeout", "expires", "escalate", "remind")
 
 
 def stubbed(
@@ -62,6 +64,8 @@ def stubbed(
             tool.function = partial(bodies.run, name)
             tool.result = stubs.RecordedResult(retrieves=tool.result.mentions(Document))
             tool.hooks = recorded(tool.hooks)
+            tool.limits = [RecordedLimit(each.at_most, record, of=each.of) for each in tool.limits]
+            tool.escalations = {}
             tool.timeout = tool.expires = stubs.NO_TIMEOUT
             tool.rate = tool.remind = None
     agent.hooks = recorded(agent.hooks)
@@ -134,6 +138,8 @@ def _tool(name: str, definition: Definition, record: RecordedRun) -> AnyTool:
         return BUILTINS[name]
     options = {key: value for key, value in outline["options"].items() if key not in _DURATIONS}
     options |= {hook: _never_called for hook in _HOOKS_AMONG_OPTIONS if hook in outline["hooks"]}
+    if options.get("auto_approve_limit"):  # The record says which calls were beyond the limits.
+        options["auto_approve_limit"] = [Limit(1)]
     if key := options.get("key"):
         options["key"] = Key(name, key) if isinstance(key, str) else Key(**key)
     parameters: Parameters = (

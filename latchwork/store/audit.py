@@ -156,6 +156,9 @@ def _events(unit: UnitOfWork, run: RunRow) -> Iterator[_AuditEvent]:
             yield _of_approval(approval, approval.status, approval.decided_by if decided else None)
         elif approval.votes != before.get("votes", []):
             yield _of_approval(approval, "vote", approval.votes[-1])
+        elif before and approval.escalated_to != before["escalated_to"]:
+            detail = {"approval": approval.id, "to": approval.escalated_to}
+            yield _AuditEvent("approval.escalated", None, detail)
     results = {result.message: result.text for result, _ in unit.pending(ResultRow)}
     for call, before in unit.pending(CallRow):
         if before and call.effect is not Effect.READ:

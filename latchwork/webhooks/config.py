@@ -11,10 +11,13 @@ import httpx2
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 from standardwebhooks import Webhook
 
+from latchwork.agents.errors import require_extra
 from latchwork.config import ConfigError, config_path, read_table
+from latchwork.names import DEFAULT_TENANT
 
 EventName = Literal[
     "approval.requested",
+    "approval.escalated",
     "approval.reminder",
     "approval.approved",
     "approval.rejected",
@@ -33,6 +36,18 @@ LONGEST_DELAY = 24 * 3600
 """The most seconds between two attempts, whether the table or the receiver asks for the wait."""
 _DELAYS = (5, 30, 120, 600, 1800, 3600, 7200, 18_000, 36_000, 72_000)
 _SHORTEST_SECRET = 24
+_SLACK_API = "https://slack.com/api/"
+# A Slack app needs these events to keep its messages true, whichever events it is to post.
+_UPDATES = (
+    "vote",
+    "escalated",
+    "approved",
+    "rejected",
+    "withdrawn",
+    "expired",
+    "stale",
+    "cancelled",
+)
 
 
 def _check_address(text: str) -> str:
@@ -63,8 +78,14 @@ class WebhookTable(BaseModel, extra="forbid", frozen=True, str_strip_whitespace=
     """The variable that holds the address, for one that is a secret."""
     secret_env: Variable | None = None
     """The variable that holds the signing secret. The `standard` format needs it."""
-    format: Literal["standard", "slack"] = "standard"
-    """Whether the body is a signed Standard Webhooks event or a Slack message."""
+    format: Literal["standard", "slack", "slack_app"] = "standard"
+    """A signed Standard Webhooks event, a Slack message, or a Slack app's message with buttons."""
+    token_env: Variable | None = None
+    """For `slack_app`, the variable that holds the bot token. That format needs no address."""
+    channel: str | None = None
+    """For `slack_app`, the id of the channel to post in."""
+    tenant: str = DEFAULT_TENANT
+    """For `slack_app`, the one tenant whose events are posted, since its messages hold content."""
     events: tuple[EventName, ...] = get_args(EventName)
     """The events to send. An empty list removes the webhook."""
     agents: tuple[str, ...] | None = None
@@ -78,19 +99,28 @@ class WebhookTable(BaseModel, extra="forbid", frozen=True, str_strip_whitespace=
     def _is_complete(self) -> Self:
         if not self.events:  # This is how a webhook is removed, so it needs no address.
             return self
+        if self.format == "slack_app":
+            if not (self.token_env and self.channel) or self.secret_env:
+                raise ValueError("give `token_env` and `channel`, and no `secret_env`")
+            return self
+        if self.model_fields_set & {"token_env", "channel", "tenant"}:
+            raise ValueError('`token_env`, `channel` and `tenant` are for `format = "slack_app"`')
         if (self.url is None) == (self.url_env is None):
             raise ValueError("give one of `url` and `url_env`")
         if self.format == "standard" and not self.secret_env:
             raise ValueError("give `secret_env`, the variable that holds the signing secret")
         return self
 
-    def events_of(self, agent: str) -> tuple[EventName, ...]:
+    def events_of(self, agent: str) -> tuple[str, ...]:
         """Return the events that the webhook wants of an agent.
 
         Args:
             agent: The agent's name.
         """
-        return self.events if self.agents is None or agent in self.agents else ()
+        events: tuple[str, ...] = self.events
+        if events and self.format == "slack_app":
+            events = tuple(dict.fromkeys((*events, *(f"approval.{each}" for each in _UPDATES))))
+        return events if self.agents is None or agent in self.agents else ()
 
 
 @dataclass(frozen=True)
@@ -105,6 +135,8 @@ class Endpoint:
     """The receiver's address. It can be a secret, as Slack's are."""
     signers: list[Webhook]
     """There is one for each secret, so there are two while a secret is being rotated."""
+    token: str | None = field(default=None, repr=False)
+    """A Slack app's bot token."""
 
 
 def read_tables() -> dict[str, WebhookTable]:
@@ -134,17 +166,32 @@ def read_endpoints() -> list[Endpoint]:
         )
     console = f"{public_url.rstrip('/')}/console"
     return [
-        Endpoint(name, table, console, _url_of(name, table), _signers_of(name, table))
+        Endpoint(
+            name,
+            table,
+            console,
+            _url_of(name, table),
+            _signers_of(name, table),
+            _token_of(name, table),
+        )
         for name, table in tables.items()
     ]
 
 
 def _url_of(name: str, table: WebhookTable) -> str:
     url = _value_of(name, "url_env", table.url_env) if table.url_env else table.url
+    url = url or _SLACK_API  # Only a Slack app can have no address.
     try:
-        return _check_address(url or "")
+        return _check_address(url)
     except ValueError as fault:
         raise ConfigError(f"{table.url_env}, for webhooks.{name}: {fault}.") from None
+
+
+def _token_of(name: str, table: WebhookTable) -> str | None:
+    if not table.token_env:
+        return None
+    require_extra("slack", f"The format of webhooks.{name}")
+    return _value_of(name, "token_env", table.token_env)
 
 
 def _signers_of(name: str, table: WebhookTable) -> list[Webhook]:

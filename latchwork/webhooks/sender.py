@@ -161,6 +161,8 @@ class _Sender:
     async def _post(self, delivery: Delivery) -> _Failure | None:
         endpoint, now = self.endpoint, datetime.now(UTC)
         sendable = await without_content(self.database.pool, delivery)
+        if endpoint.table.format == "slack_app":
+            return await self._post_as_slack_app(sendable)
         body = json.dumps(_FORMATS[endpoint.table.format](sendable, endpoint.console))
         headers = {
             "content-type": "application/json",
@@ -185,3 +187,15 @@ class _Sender:
             return None
         wait = seconds_to_wait(response.headers.get("retry-after", ""))
         return _Failure(f"HTTP {response.status_code}", response.status_code, wait)
+
+    async def _post_as_slack_app(self, delivery: Delivery) -> _Failure | None:
+        from latchwork.webhooks import slack_app  # It needs an extra.
+
+        try:
+            async with asyncio.timeout(seconds := self.endpoint.table.timeout):
+                refusal = await slack_app.deliver(self.database.pool, self.endpoint, delivery)
+        except TimeoutError:
+            return _Failure(f"no answer within {seconds:g} s")
+        if refusal is None:
+            return None
+        return _Failure(refusal.error, refusal.status, seconds_to_wait(refusal.retry_after))

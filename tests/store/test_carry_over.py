@@ -7,7 +7,7 @@ import pytest
 from standardwebhooks import Webhook
 
 from latchwork.embedded.binaries import fetch_binaries
-from latchwork.store.auth import keys
+from latchwork.store.auth import keys, slack_users
 from latchwork.store.db.database import scratch_database
 from tests.api.streams.wire import key_of
 from tests.cli.shell import Shell
@@ -140,6 +140,26 @@ async def test_webhooks_hear_of_approvals_that_the_backup_lacks(
     assert {data["approval"]["id"]: data["run"] for data in told} == pending
     assert told[0]["approval"].keys() == told[1]["approval"].keys()
     assert "private" not in repr(told)
+
+
+async def test_a_slack_user_stays_unlinked_and_messages_stay_known(service, shop, url, command):  # noqa: F811
+    async with service(url) as latchwork:
+        pool = (await latchwork.backend()).pool
+        await latchwork.client_for("ann", "approve")
+        for member in ("UGONE", "UKEPT"):
+            await slack_users.link(pool, "ann", "T1", member)
+        await command("backup kept.dump")
+        await command("slack unlink --team T1 --user UGONE")
+        [lost] = await (await latchwork.run(shop.agent, plan(refund(420)))).approvals()
+        sql = "insert into slack_messages values ('msg_1', 'chat', $1, $2, 'C1', '1')"
+        await pool.execute(sql, lost.run, lost.id)
+
+    assert "revocations: 1" in await command("restore kept.dump --replace")
+
+    async with service(url) as latchwork:
+        pool = (await latchwork.backend()).pool
+        assert [link.member for link in await slack_users.listing(pool)] == ["UKEPT"]
+        assert await pool.fetchval("select approval from slack_messages") == lost.id
 
 
 async def test_data_that_cannot_be_read_is_replaced_all_the_same(service, url, command):  # noqa: F811

@@ -134,6 +134,10 @@ class tool:
       `{facts.NAME}`. By default the approver sees the call itself.
     - `auto_approve`: a hook, called the rule, that approves a call by returning True. Otherwise a
       person is asked.
+    - `auto_approve_limit`: a list of `Limit`, beyond any of which a person is asked even though
+      the rule approves.
+    - `escalate`: a permission for each duration, as in `{timedelta(hours=4): "finance_lead"}`. Once
+      an approval has waited that long, the permission's holders can decide too.
     - `approvers`: the permission that it takes to decide, or a hook that returns one. The default
       is `"approve"`.
     - `self_approval`: whether the principal that started the run may decide. The default is True.

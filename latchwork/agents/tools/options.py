@@ -1,12 +1,13 @@
 """The options of a tool, and the combinations that cannot work."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict, get_args
 
 from latchwork.agents.errors import DeclarationError, Duration
 from latchwork.agents.tools.key import Key
+from latchwork.agents.tools.routing import Limit
 from latchwork.machine.call import Effect
 from latchwork.text import suggest
 
@@ -69,6 +70,8 @@ class ToolOptions(TypedDict, total=False):
     # These apply to approvals, and `tool.irreversible` describes them.
     summary: str
     auto_approve: Callable[..., Any]
+    auto_approve_limit: Sequence[Limit]
+    escalate: Mapping[Any, str]
     approvers: str | Callable[..., Any]
     self_approval: bool
     quorum: int
@@ -102,12 +105,16 @@ def check_options(name: str, effect: Effect, options: ToolOptions) -> None:
 def _wrong_mix(effect: Effect, options: ToolOptions) -> str | None:
     needs_approval = effect is Effect.IRREVERSIBLE or options.get("approval")
     if useless := [
-        option for option in _APPROVAL_OPTIONS if option in options and not needs_approval
+        option
+        for option in (*_APPROVAL_OPTIONS, "auto_approve_limit", "escalate")
+        if option in options and not needs_approval
     ]:
         return (
             f"needs no approval, so its {useless[0]} would never apply. "
             "Use tool.irreversible, or tool.write(approval=True)."
         )
+    if options.get("auto_approve_limit") and not options.get("auto_approve"):
+        return "has an auto_approve_limit, but no auto_approve rule for it to limit."
     if effect is Effect.IRREVERSIBLE and options.get("approval") is False:
         return "is irreversible, so it cannot do without approval. Give it an auto_approve rule."
     if effect is Effect.READ and (options.get("approval") or "key" in options):

@@ -13,6 +13,7 @@ from latchwork.agents.hooks import recorder
 from latchwork.agents.hooks.hook import Hook
 from latchwork.agents.tools.key import Key
 from latchwork.agents.tools.options import Rate, ToolOptions, check_options
+from latchwork.agents.tools.routing import read_escalations, read_limits
 from latchwork.agents.values import arguments, template
 from latchwork.agents.values.parameters import (
     InvalidValue,
@@ -126,6 +127,12 @@ class Tool(Generic[P, R]):
         key = options.get("key")
         self.key = key if isinstance(key, Key) else Key(name, key) if key else None
         self._template("key", self.key.template if self.key else None)
+        escalate, limits = options.get("escalate", {}), options.get("auto_approve_limit", ())
+        self.escalations = read_escalations(escalate, self.expires, self._its("escalate"))
+        self.limits = read_limits(limits, self._its("auto_approve_limit"))
+        for limit in self.limits:
+            self._template("auto_approve_limit", limit.by)
+            self._template("auto_approve_limit", limit.of and f"{{{limit.of}:f}}")
         approvers = options.get("approvers", "approve")
         self.approvers = approvers if isinstance(approvers, str) else None
         self.hooks: dict[str, Hook] = {}

@@ -52,7 +52,7 @@ def create(
     from latchwork.store.auth import keys
 
     at = expires and expires.replace(tzinfo=UTC)
-    print(_in_tenant(lambda db: keys.create(db, name, split_commas(can), expires_at=at)))
+    print(in_tenant(lambda db: keys.create(db, name, split_commas(can), expires_at=at)))
 
 
 @app.command()
@@ -68,7 +68,7 @@ def rotate(
     from latchwork.store.auth import keys
 
     at, both = expires and expires.replace(tzinfo=UTC), timedelta(hours=overlap)
-    print(_in_tenant(lambda db: keys.rotate(db, name, overlap=both, expires_at=at)))
+    print(in_tenant(lambda db: keys.rotate(db, name, overlap=both, expires_at=at)))
 
 
 @app.command()
@@ -76,7 +76,7 @@ def revoke(name: KeyName) -> None:
     """Stop a key from working, with immediate effect."""
     from latchwork.store.auth import keys
 
-    _in_tenant(lambda db: keys.revoke(db, name))
+    in_tenant(lambda db: keys.revoke(db, name))
     terminal.say(f"Revoked {name}.")
 
 
@@ -85,7 +85,7 @@ def restore(name: KeyName) -> None:
     """Undo `revoke` for someone who signs in without a key, such as with a JWT."""
     from latchwork.store.auth import keys
 
-    _in_tenant(lambda db: keys.restore(db, name))
+    in_tenant(lambda db: keys.restore(db, name))
     terminal.say(f"Restored {name}.")
 
 
@@ -94,7 +94,7 @@ def list_keys(as_json: AsJson = False) -> None:
     """List who has a key, their permissions, and when they last used it."""
     from latchwork.store.auth import keys
 
-    found = _in_tenant(keys.listing)
+    found = in_tenant(keys.listing)
     if as_json:
         return terminal.print_json(found)
     rows = (
@@ -115,8 +115,12 @@ def _or_dash(time: datetime | None) -> str:
     return terminal.timestamp(time) if time else "-"
 
 
-def _in_tenant(work: Callable[["Queryable"], Awaitable[T]]) -> T:
-    """Use the database, within the tenant that `--tenant` names or else the default one."""
+def in_tenant(work: Callable[["Queryable"], Awaitable[T]]) -> T:
+    """Use the database, within the tenant that `--tenant` names or else the default one.
+
+    Args:
+        work: Gets the database's pool.
+    """
     from latchwork.store.auth import tenants
     from latchwork.store.db import tenancy
 

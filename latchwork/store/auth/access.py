@@ -11,10 +11,12 @@ from latchwork.store.db.unit import build
 from latchwork.store.errors import Forbidden, NotFound
 from latchwork.store.rows import RunRow
 
-# These three SQL conditions take the principal's id as $1 and its permissions as $2.
+# These SQL conditions take the principal's id as $1 and its permissions as $2.
 OWN_OR_ADMIN = "'admin' = any($2) or (runs.principal = $1 and 'run' = any($2))"
 
-SEES_APPROVAL = f"({OWN_OR_ADMIN} or approvals.permission = any($2))"
+IS_APPROVER = "(approvals.permission = any($2) or approvals.escalated_to && $2)"
+
+SEES_APPROVAL = f"({OWN_OR_ADMIN} or {IS_APPROVER})"
 
 # Besides its owner and admins, a run is seen by:
 #
@@ -22,7 +24,7 @@ SEES_APPROVAL = f"({OWN_OR_ADMIN} or approvals.permission = any($2))"
 #   has been in doubt, since the approvers must then say what happened;
 # - reviewers, once it has ended, if it is up for review.
 SEES_RUN = f"""({OWN_OR_ADMIN} or exists (
-    select from approvals where run = runs.id and permission = any($2)
+    select from approvals where run = runs.id and {IS_APPROVER}
     and (decided_by is distinct from 'rule:auto_approve' or exists (
         select from steps as doubt where doubt.status in ('unknown', 'unconfirmed')
         and (doubt.run, doubt.turn, doubt.position)

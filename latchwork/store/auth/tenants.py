@@ -78,8 +78,18 @@ async def holding(db: Queryable, principal: Principal, id: str) -> str:
         id: The id of a run, an approval, a schedule or a delivery.
     """
     if principal.is_installation_admin and id.isprintable():
-        return str(await db.fetchval(_OWNER, id) or DEFAULT_TENANT)
+        return await owner_of(db, id)
     return principal.tenant
+
+
+async def owner_of(db: Queryable, id: str) -> str:
+    """Return the tenant that something belongs to, or the default tenant if it does not exist.
+
+    Args:
+        db: The database.
+        id: The id of a run, an approval, a schedule or a delivery.
+    """
+    return str(await db.fetchval(_OWNER, id) or DEFAULT_TENANT)
 
 
 async def _is_suspended(db: Queryable, tenant: str) -> bool:

@@ -193,6 +193,7 @@ async def erase_tenant(database: Database, actor: str) -> None:
     async with database.transaction() as connection:
         schedules = [id for (id,) in await connection.fetch("select id from schedules")]
         await _delete_schedules(connection, schedules, actor)
+        await connection.execute("delete from slack_users")
     sql = "select id, number from runs where erased_at is null and number > $1 order by 2 limit $2"
     after = 0
     kept: dict[str, RelatedRun] = {}

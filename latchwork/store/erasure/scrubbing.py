@@ -18,6 +18,7 @@ ERASED = "[erased]"
 EVENT = "run.erased"
 
 DELETED = (
+    "slack_messages",
     *("messages", "epochs", "deltas", "observations", "request_parts"),
     *("responses", "deliveries", "locks", "bodies", "edits"),
 )
@@ -63,6 +64,8 @@ BLANKED: dict[str, dict[str, str]] = {
     "approvals": {
         **dict.fromkeys(("summary", "permission"), _MARK),
         **dict.fromkeys(("arguments", "facts", "changes", "barred"), "'{}'"),
+        "attachments": "'[]'",
+        **dict.fromkeys(("escalated_to", "later_permissions", "escalate_at"), "'{}'"),
         **dict.fromkeys(("resource", "proposed_arguments", "note", "reason"), "null"),
     },
     "charges": {

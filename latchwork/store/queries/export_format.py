@@ -53,7 +53,7 @@ FIELDS = {
     "approvals": _columns_by_field("""
         id run turn position tool resource arguments proposed_arguments summary facts changes
         note cause permission barred votes_needed votes status decided_by reason
-        created_at remind_at expires_at decided_at
+        created_at remind_at expires_at decided_at escalated_to later_permissions escalate_at
     """),
     "epochs": _columns_by_field("""
         id run model instructions tools redaction first_native first_message summary kept hidden
@@ -68,7 +68,7 @@ LEFT_OUT = {
     "runs": {"audit_salt", "idempotency_key", "erased_key", "number", "last_delta"}
     | {"tracestate", "baggage"},
     "calls": {"overwritten"},
-    "approvals": {"number"},
+    "approvals": {"number", "limit_usage", "attachments"},
     "observations": {"id"},
 }
 """For each table, the columns that are secret or that a replay has no use for.

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from latchwork import views
-from latchwork.store.auth.access import OWN_OR_ADMIN, SEES_APPROVAL, SEES_RUN
+from latchwork.store.auth.access import IS_APPROVER, OWN_OR_ADMIN, SEES_APPROVAL, SEES_RUN
 from latchwork.store.auth.principals import Principal
 from latchwork.store.db.database import Queryable
 from latchwork.store.guards.repeats import SUPERSEDED
@@ -22,7 +22,7 @@ _CALLS = """
     select id || '/' || calls.turn || '.' || position, id, agent, end_user, input, {since}, tool,
            {text}
     from calls join runs on runs.id = calls.run where"""
-_APPROVES_CALL = """exists (select from approvals where permission = any($2)
+_APPROVES_CALL = f"""exists (select from approvals where {IS_APPROVER}
     and (run, turn, position) = (calls.run, calls.turn, calls.position))"""
 
 # Each query selects the fields of `InboxItem`, in order, for the principal whose name is $1 and

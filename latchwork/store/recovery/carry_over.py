@@ -23,7 +23,7 @@ from latchwork.machine.call import CallStatus, can_reach
 from latchwork.machine.run import RunStatus
 from latchwork.machine.stops import StopReason
 from latchwork.store import audit, definitions
-from latchwork.store.auth import keys
+from latchwork.store.auth import keys, slack_users
 from latchwork.store.auth.principals import Principal
 from latchwork.store.db.commits import place_in_trace
 from latchwork.store.db.database import UNREACHABLE, Connection, Database, switched_to
@@ -121,7 +121,22 @@ async def _revocations(connection: Connection, old: str) -> int:
                 and at > keys.created_at))"""
     )
     await connection.execute("delete from sessions")  # Some may have been signed out since.
-    return len(revoked)
+    return len(revoked) + await _slack_unlinks(connection, old)
+
+
+async def _slack_unlinks(connection: Connection, old: str) -> int:
+    """Remove the links of Slack users that were unlinked after the backup had last linked them."""
+    latest = """select max(at) from {} where chain = 'key:' || principal and event = 'slack.{}'
+                and (detail->>'team', detail->>'user') = (team, member)"""
+    unlinked = await connection.fetch(
+        f"""select tenant, team, member from slack_users
+            where ({latest.format(f"{old}.audit", "unlinked")})
+                > ({latest.format("audit", "linked")})"""
+    )
+    for tenant, team, member in unlinked:
+        async with switched_to(connection, tenant):
+            await slack_users.unlink(connection, team, member)
+    return len(unlinked)
 
 
 async def _suspensions(connection: Connection, old: str) -> int:
@@ -229,6 +244,14 @@ async def _lost_approvals(connection: Connection, old: str) -> int:
     A receiver would otherwise wait for its end for ever. The event has ids and declared names only,
     since the backup may lack its run too, and then no erasure could find it.
     """
+    # A Slack app can take the buttons off its messages only if it still knows where they are.
+    if await connection.fetchval("select to_regclass($1)::text", f"{old}.slack_messages"):
+        columns = "delivery, webhook, run, approval, channel, ts, tenant"
+        await connection.execute(
+            f"""insert into slack_messages ({columns}) select {columns} from {old}.slack_messages
+                where approval in (select id from {old}.approvals where status = 'pending')
+                on conflict do nothing"""
+        )
     queued = await connection.fetch(
         f"""insert into deliveries (tenant, task_queue, webhook, event, run, lost)
             select {_TENANT}, task_queue, webhook, 'approval.cancelled', was.run,
@@ -236,7 +259,7 @@ async def _lost_approvals(connection: Connection, old: str) -> int:
                 'agent', agent, 'dry_run', dry_run, 'approval', json_build_object(
                     'id', was.id, 'tool', tool, 'summary', tool, 'note', null, 'cause', null,
                     'permission', null, 'status', 'cancelled', 'expires_at', was.expires_at,
-                    'decided_by', null))
+                    'decided_by', null, 'escalated_to', null))
             from {old}.approvals as was join {old}.runs on runs.id = was.run
             join (select distinct task_queue, agent, name as webhook from declarations
                   where kind = 'webhook' and value::jsonb ? 'approval.cancelled'

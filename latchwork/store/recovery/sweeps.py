@@ -169,7 +169,8 @@ async def stalled(db: Queryable, quiet: timedelta, limit: int) -> list[str]:
                and id not in (
                    select parent from runs where status = 'running' and parent is not null)
                union select run from approvals
-               where status = 'pending' and least(remind_at, expires_at) < clock() - $1::interval)
+               where status = 'pending'
+               and least(escalate_at[1], remind_at, expires_at) < clock() - $1::interval)
            select id from due where not exists (select from outbox where run = due.id)
            order by random() limit $2""",
         *(quiet, limit),

@@ -198,6 +198,7 @@ class Cause(StrEnum):
     UNTRUSTED = "untrusted"
     RULE_FAILED = "rule_failed"
     REJECTED = "rejected_before"
+    LIMIT = "over_limit"
 
 
 @dataclass(kw_only=True)
@@ -229,6 +230,16 @@ class ApprovalRow(Row):
     """The `Cause` that the note explains. It is None in rows from before migration 14."""
     permission: str
     """The permission that it takes to decide it."""
+    escalated_to: list[str] = field(default_factory=list)
+    """The permissions whose holders can decide it too, since it has waited so long."""
+    later_permissions: list[str] = field(default_factory=list)
+    """The permissions to which it has yet to escalate, soonest first."""
+    escalate_at: list[datetime] = field(default_factory=list)
+    """The time for each of those."""
+    limit_usage: dict[str, str] | None = None
+    """If a rule gave it, what it has added to each counter. See `guards.rule_limits`."""
+    attachments: list[dict[str, Any]] = field(default_factory=list)
+    """The run's files when a person was asked. See `queries.attachments`."""
     barred: list[str] = field(default_factory=list)
     """Principals who may not decide it, whatever their permissions."""
     votes_needed: int = 1
@@ -246,6 +257,13 @@ class ApprovalRow(Row):
         self.status = ApprovalStatus(self.status)
 
     @property
+    def permissions(self) -> list[str]:
+        """The permissions of which any one suffices to decide it."""
+        return [self.permission, *self.escalated_to]
+
+    @property
     def due_at(self) -> datetime:
-        """When it next needs attention: at its reminder if that is to come, else at its expiry."""
-        return (self.status is ApprovalStatus.PENDING and self.remind_at) or self.expires_at
+        """When it next needs attention: for an escalation, its reminder or its expiry."""
+        is_pending = self.status is ApprovalStatus.PENDING
+        sooner = [*self.escalate_at, self.remind_at] if is_pending else []
+        return min(filter(None, (*sooner, self.expires_at)))

@@ -34,6 +34,7 @@ _CLAIM = """
            case when kind = 'run' then text end as detail, (
                select to_json(approval) from (
                    select id, tool, summary, note, cause, permission, status, expires_at,
+                          escalated_to,
                           case when steps.status in ('approved', 'rejected', 'withdrawn')
                           then detail->>'decided_by' end as decided_by
                    from approvals where id = detail->>'approval') as approval

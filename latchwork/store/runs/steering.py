@@ -221,9 +221,9 @@ async def why_not_settle(
     settling = f"Giving the outcome of {call.tool} (call {call.label})"
     where = "(run, turn, position) = ($1, $2, $3) order by number desc limit 1"
     if approval := await select_one(db, ApprovalRow, where, *call.place):
-        if not principal.can(approval.permission):
-            needed = approval.permission
-            return f"{settling} takes the permission {needed!r}, which {principal.id} lacks."
+        if not any(map(principal.can, approval.permissions)):
+            needed = " or ".join(map(repr, approval.permissions))
+            return f"{settling} takes the permission {needed}, which {principal.id} lacks."
         if principal.id in approval.barred:
             return f"{settling} is for its approvers, and {principal.id} is barred from those."
         return None
