@@ -23,6 +23,7 @@ from latchwork.agents.tools.builtins import ask_user, discard_result, wait_until
 from latchwork.agents.tools.decorators import tool
 from latchwork.agents.tools.key import Key
 from latchwork.agents.tools.pending import Pending
+from latchwork.agents.tools.routing import Limit
 from latchwork.agents.tools.tool import Tool
 from latchwork.attachment import Attachment
 
@@ -47,6 +48,7 @@ __all__ = [
     "Document",
     "Key",
     "Pending",
+    "Limit",
     "Pipeline",
     "PlanAndExecute",
     "Principal",

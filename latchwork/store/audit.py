@@ -164,6 +164,9 @@ def _events(unit: UnitOfWork, run: RunRow) -> Iterator[_AuditEvent]:
             label = None if step.position is None else f"{step.turn}.{step.position}"
             said = {"data": step.detail.get("data"), "text": step.text}
             yield _AuditEvent(name, step.detail["by"], {"call": label}, said)
+        elif before and approval.escalated_to != before["escalated_to"]:
+            detail = {"approval": approval.id, "to": approval.escalated_to}
+            yield _AuditEvent("approval.escalated", None, detail)
     results = {result.message: result.text for result, _ in unit.pending(ResultRow)}
     for call, before in unit.pending(CallRow):
         if before and call.effect is not Effect.READ:

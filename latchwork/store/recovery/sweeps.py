@@ -173,7 +173,8 @@ async def stalled(db: Queryable, quiet: timedelta, limit: int) -> list[str]:
                union select id from runs
                where status = 'waiting' and turn = 0 and start_at < clock() - $1::interval
                union select run from approvals
-               where status = 'pending' and least(remind_at, expires_at) < clock() - $1::interval)
+               where status = 'pending'
+               and least(escalate_at[1], remind_at, expires_at) < clock() - $1::interval)
            select id from due where not exists (select from outbox where run = due.id)
            order by random() limit $2""",
         *(quiet, limit),
