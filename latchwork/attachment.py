@@ -1,12 +1,16 @@
-"""Images and PDFs, as input and as tool results."""
+"""Images, PDFs and text files, as input and as tool results."""
 
 import hashlib
 import re
 from base64 import b64encode
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from charset_normalizer import from_bytes
+from charset_normalizer.utils import any_specified_encoding
 from pydantic import with_config
 
 MAX_BYTES = 5 * 1024 * 1024
@@ -16,11 +20,17 @@ _SIGNATURES = {
     "image/jpeg": rb"\xff\xd8\xff",
     "image/gif": rb"GIF8[79]a",
     "image/webp": rb"RIFF.{4}WEBP",
+    "image/tiff": rb"II[*+]\x00|MM\x00[*+]",
     "application/pdf": rb".{0,1024}?%PDF-",
 }
+# A file with any control character other than white space, Ctrl-Z or an escape is not text.
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
+# The decoder's default of 0.2 takes a short table of prices for noise.
+_MOST_NOISE = 1.0
 
 
-# JSON Schemas show this in place of the class's docstring, and a model may read it there.
+# JSON Schemas show this in place of the class's docstring. A model may read it there, so a change
+# would alter existing agents' requests.
 _IN_SCHEMAS = "A PNG, JPEG, GIF or WebP image, or a PDF. In JSON, `data` is base64."
 
 
@@ -29,9 +39,10 @@ _IN_SCHEMAS = "A PNG, JPEG, GIF or WebP image, or a PDF. In JSON, `data` is base
 )
 @dataclass(frozen=True)
 class Attachment:
-    """A PNG, JPEG, GIF or WebP image, or a PDF, for the model to look at.
+    """A PNG, JPEG, GIF, WebP or TIFF image, a PDF, or text such as CSV or XML, for the model.
 
     Start a run with `attachments`, or return one from a tool, alone or in a list beside text.
+    Text is converted to UTF-8 at once. A TIFF is stored and sent as one image for each page.
 
     Args:
         data: The file's content, of up to 5 MiB. In JSON it is base64.
@@ -61,8 +72,17 @@ class Attachment:
     def __post_init__(self) -> None:
         if len(self.data) > MAX_BYTES:
             raise ValueError(f"{self.name or 'an attachment'} is larger than {MAX_BYTES:,} bytes")
-        if not self.media_type:
-            raise ValueError(f"{self.name or 'an attachment'} is not a PNG, JPEG, GIF, WebP or PDF")
+        if self.media_type != "text/plain":
+            return
+        if (text := _decode(self.data)) is None or _CONTROL.search(text):
+            raise ValueError(
+                f"{self.name or 'an attachment'} is not a PNG, JPEG, GIF, WebP, TIFF or PDF, or "
+                "text in UTF-8, UTF-16 or Windows-1252. If it is text, save it as UTF-8"
+            )
+        # The file is decoded only once, so that every later reader gets the same text.
+        object.__setattr__(self, "data", re.sub(r"\r\n?", "\n", text).lstrip("\ufeff").encode())
+        if not 0 < len(self.data) <= MAX_BYTES:
+            raise ValueError(f"{self.name or 'an attachment'} is empty, or too large in UTF-8")
 
     @classmethod
     def from_path(cls, path: Path | str) -> "Attachment":
@@ -83,11 +103,19 @@ class Attachment:
 
     @cached_property
     def media_type(self) -> str:
-        """The media type, read from the content, since providers refuse a wrongly labelled file."""
+        """The media type, read from the content, since providers refuse a wrongly labelled file.
+
+        All text is `text/plain`, so that no browser runs a script in a stranger's XML or HTML.
+        """
         for media_type, signature in _SIGNATURES.items():
             if re.match(signature, self.data, re.DOTALL):
                 return media_type
-        return ""
+        return "text/plain"
+
+    @property
+    def text(self) -> str | None:
+        """A text file's content, or None for an image or a PDF."""
+        return self.data.decode() if self.media_type == "text/plain" else None
 
     @cached_property
     def base64(self) -> str:
@@ -101,5 +129,21 @@ class Attachment:
 
     @property
     def is_image(self) -> bool:
-        """Whether it is an image, as opposed to a PDF."""
+        """Whether it is an image, as opposed to a PDF or text."""
         return self.media_type.startswith("image/")
+
+
+def _decode(data: bytes) -> str | None:
+    """Return the text in a file, or None if it is not in a known encoding.
+
+    A legacy encoding other than Windows-1252 is read only if the file names it, since a wrong guess
+    between those would silently change names and currency signs.
+    """
+    if b"\0" in data or data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+        encodings = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+    else:
+        with suppress(UnicodeDecodeError):
+            return data.decode()
+        encodings = [any_specified_encoding(data) or "cp1252"]
+    found = from_bytes(data, cp_isolation=encodings, threshold=_MOST_NOISE).best()
+    return None if found is None else str(found)

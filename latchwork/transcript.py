@@ -60,7 +60,7 @@ class Message:
         failed: Whether a result's text explains why the call gave none.
         note: What Latchwork says about a result, such as that it was cut short.
         sources: The source of each document, if the text is retrieved documents.
-        attachments: The images and PDFs that go with it.
+        attachments: The files that go with it.
         quoted: The part of a failed result's text that the tool wrote, such as a reason to refuse.
     """
 
@@ -91,6 +91,18 @@ class Message:
         if self.note:
             text = f"{self.note}\n{text}"
         return None if text is self.text else replace(self, text=text)
+
+    def with_text_inline(self) -> "Message":
+        """Return the message with its text files moved into its text, each delimited as data."""
+        texts = [
+            as_data(f"[attached: {it.name or 'a file'}]\n{it.text}")
+            for it in self.attachments
+            if it.text
+        ]
+        if not texts:
+            return self
+        others = tuple(file for file in self.attachments if not file.text)
+        return replace(self, text="\n\n".join([self.text, *texts]).lstrip(), attachments=others)
 
 
 @dataclass(frozen=True)

@@ -218,6 +218,56 @@ class Erasure(BaseModel):
     schedules: list[str] = Field(description="The ids of the schedules that are deleted too.")
 
 
+class BatchRun(BaseModel):
+    """A run that matched a request to cancel or resume many, as it was before that request."""
+
+    id: str
+    agent: str
+    status: RunStatus
+    reason: str | None = Field(description="Why it had halted, if it had.")
+    obstacle: str | None = Field(None, description="Why it was left as it was, or would be.")
+
+
+class Batch(BaseModel):
+    """The runs that were cancelled or resumed together or, in a preview, would be."""
+
+    preview: bool
+    items: list[BatchRun]
+    next: str | None = Field(None, description="Pass it as `cursor` to go on with the next runs.")
+
+
+class WebhookStatus(BaseModel):
+    """How far behind a webhook is."""
+
+    task_queue: str
+    name: str
+    backlog: int = Field(description="The number of events that are still to be delivered.")
+    age: float = Field(description="The seconds for which the oldest of those has waited.")
+    given_up: int = Field(description="The number of events that have used up their tries.")
+    error: str | None = Field(description="The error of the newest event that has not arrived.")
+    stopped: bool = Field(description="The receiver answered 410, so it must be resumed.")
+    paused_until: datetime | None
+
+
+DeliveryStatus = Literal["pending", "delivered", "given_up"]
+
+
+class WebhookDelivery(BaseModel):
+    """One event for one webhook, and how far it has got."""
+
+    id: str = Field(description="What the receiver gets as the header `webhook-id`.")
+    task_queue: str
+    webhook: str
+    event: str
+    run: str
+    status: DeliveryStatus
+    tries: int = Field(description="The tries since it was last queued.")
+    error: str | None = Field(description="Why the last try failed, unless it has arrived since.")
+    created_at: datetime
+    due_at: datetime | None = Field(description="When it is next tried, if it is pending.")
+    delivered_at: datetime | None
+
+
 class ToolInfo(BaseModel):
     """One of an agent's tools."""
 

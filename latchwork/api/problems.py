@@ -8,14 +8,22 @@ from typing import Any
 from fastapi import Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
 from latchwork.agents.errors import MissingExtra
 from latchwork.agents.values.parameters import InvalidValue
 from latchwork.store.db.connections import CANNOT_WRITE
 from latchwork.store.db.database import UNREACHABLE
-from latchwork.store.errors import Conflict, Forbidden, Invalid, NotFound, StoreError, Unavailable
+from latchwork.store.errors import (
+    Conflict,
+    Forbidden,
+    Invalid,
+    NotFound,
+    StoreError,
+    ThreadBusy,
+    Unavailable,
+)
 from latchwork.text import as_text, clean
 
 MEDIA_TYPE = "application/problem+json"
@@ -23,6 +31,7 @@ STATUSES: dict[type[Exception], int] = {
     Forbidden: 403,
     NotFound: 404,
     Conflict: 409,
+    ThreadBusy: 409,
     Invalid: 422,
     Unavailable: 503,
     MissingExtra: 503,
@@ -44,6 +53,7 @@ class Problem(BaseModel):
     title: str
     status: int
     detail: str
+    run: str | None = Field(None, description="If a thread is busy, the id of its open run.")
 
 
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
@@ -67,7 +77,7 @@ async def respond(_: Request, error: Exception) -> JSONResponse:
         error: The error.
     """
     problem, headers = describe(error)
-    return JSONResponse(problem.model_dump(), problem.status, headers, MEDIA_TYPE)
+    return JSONResponse(problem.model_dump(exclude_none=True), problem.status, headers, MEDIA_TYPE)
 
 
 def describe(error: Exception) -> tuple[Problem, Mapping[str, str]]:
@@ -91,4 +101,6 @@ def describe(error: Exception) -> tuple[Problem, Mapping[str, str]]:
         status, detail, headers = 503, f"The database {state}. Try again.", {"Retry-After": "1"}
     else:
         status, detail = 500, "The server failed. Its log has the cause."
-    return Problem(title=HTTPStatus(status).phrase, status=status, detail=clean(detail)), headers
+    run = error.run if isinstance(error, ThreadBusy) else None
+    title = HTTPStatus(status).phrase
+    return Problem(title=title, status=status, detail=clean(detail), run=run), headers

@@ -6,6 +6,7 @@ import typer
 
 from latchwork.cli.commands import (
     backups,
+    bulk,
     dev,
     evals,
     init,
@@ -48,6 +49,8 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         steering.reject,
         steering.cancel,
         steering.resume,
+        bulk.cancel_all,
+        bulk.resume_all,
         steering.release,
         steering.send,
         steering.undo,

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from datetime import date, timedelta
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import quote
 
 from latchwork.attachment import Attachment
@@ -24,6 +24,8 @@ from latchwork.views import (
     AgentInfo,
     Approval,
     AuditEntry,
+    Batch,
+    DeliveryStatus,
     Erasure,
     Incident,
     Page,
@@ -33,6 +35,8 @@ from latchwork.views import (
     Spending,
     ThreadMessage,
     Verification,
+    WebhookDelivery,
+    WebhookStatus,
 )
 
 
@@ -79,6 +83,7 @@ class Client(ApiConnection):
         *,
         attachments: Sequence[Attachment] | None = None,
         thread: str | None = None,
+        if_busy: Literal["refuse", "join", "send"] | None = None,
         user: str | None = None,
         budget: Ceilings | None = None,
         tools: Sequence[str] | None = None,
@@ -93,9 +98,11 @@ class Client(ApiConnection):
         Args:
             agent: The agent's name.
             input: The task. It must fit the agent's input type, which is text by default.
-            attachments: Images and PDFs that go with the input.
+            attachments: Images, PDFs and text files that go with the input.
             thread: A name of your choice for the conversation. The run continues from the earlier
                 runs on that thread with the same principal and user.
+            if_busy: What happens if that thread has an open run. `"refuse"`, the default, raises.
+                `"join"` returns that run. `"send"` also gives it the input as a message.
             user: The end user on whose behalf it acts, whom tools see as `call.user`.
             budget: The ceilings to change from the agent's. Raising one needs the permission
                 `budget`.
@@ -108,11 +115,12 @@ class Client(ApiConnection):
                 run, instead of starting another.
 
         Raises:
-            ApiError: With status 409 if the thread has a run that has not ended, or 422 if the
-                input does not fit or the key was used with other arguments.
+            ApiError: With status 409 if the thread is busy, and then its `run` is the open run's
+                id. With 422 if the input does not fit or the key was used with other arguments.
         """
         options = given(thread=thread, user=user, budget=stated(budget), tools=tools)
         options |= given(metadata=metadata, dry_run=dry_run, region=region, untrusted=untrusted)
+        options |= given(if_busy=if_busy)
         if attachments:
             options["attachments"] = [{"data": f.base64, "name": f.name} for f in attachments]
         body = jsonable({"agent": agent, "input": input, **options})
@@ -245,6 +253,69 @@ class Client(ApiConnection):
         path = path_of("runs", run, "resume")
         return await self._post(Run, path, budget=stated(budget), outcomes=outcomes)
 
+    async def cancel_all(
+        self,
+        *,
+        status: str | None = None,
+        agent: str | None = None,
+        reason: str | None = None,
+        thread: str | None = None,
+        user: str | None = None,
+        runs: Sequence[str] | None = None,
+        preview: bool = False,
+    ) -> Batch:
+        """Cancel every open run that matches all the filters and that the caller may steer.
+
+        Args:
+            status: Only runs that are `"running"`, `"waiting"` or `"halted"`.
+            agent: Only this agent's runs.
+            reason: Only runs that have halted for this reason, such as `"restored"`.
+            thread: Only runs on this thread.
+            user: Only runs for this end user.
+            runs: Only the runs with these ids, such as those that a preview listed.
+            preview: Only list the runs.
+
+        Raises:
+            ApiError: With status 422 if no filter is given.
+        """
+        filters = given(agent=agent, reason=reason, thread=thread, user=user, runs=runs)
+        return await self._in_batches("/v1/runs/cancel", preview, status=status, **filters)
+
+    async def resume_all(
+        self,
+        *,
+        agent: str | None = None,
+        reason: str | None = None,
+        thread: str | None = None,
+        user: str | None = None,
+        runs: Sequence[str] | None = None,
+        budget: Ceilings | None = None,
+        preview: bool = False,
+    ) -> Batch:
+        """Resume every halted run that matches all the filters and that the caller may steer.
+
+        A run that needs an outcome or a higher ceiling stays halted, and has an `obstacle`.
+
+        Args:
+            agent: Only this agent's runs.
+            reason: Only runs that have halted for this reason, such as `"restored"`.
+            thread: Only runs on this thread.
+            user: Only runs for this end user.
+            runs: Only the runs with these ids, such as those that a preview listed.
+            budget: The ceilings to change in each run.
+            preview: Only list the runs, with their obstacles.
+        """
+        filters = given(agent=agent, reason=reason, thread=thread, user=user, runs=runs)
+        return await self._in_batches("/v1/runs/resume", preview, budget=stated(budget), **filters)
+
+    async def _in_batches(self, path: str, preview: bool, **body: Any) -> Batch:
+        total = Batch(preview=preview, items=[], next=None)
+        while True:
+            batch = await self._post(Batch, path, preview=preview, cursor=total.next, **body)
+            total.items, total.next = total.items + batch.items, batch.next
+            if total.next is None:
+                return total
+
     async def release(self, run: str, call: str) -> Run:
         """Free the lock of a call that runs on past its timeout. Its body is not stopped.
 
@@ -257,7 +328,8 @@ class Client(ApiConnection):
     async def undo(self, run: str) -> Run:
         """Start a run that reverses this one's writes through their `undo` hooks, and return it.
 
-        Once that run has ended, its output lists the `reversed` and the `not_reversed` calls.
+        Its child runs are undone too. Once the undo has ended, its output lists the `reversed` and
+        the `not_reversed` calls.
 
         Args:
             run: The id of a run that has ended or halted. A halted run is cancelled first.
@@ -372,6 +444,51 @@ class Client(ApiConnection):
             tool: The tool's name.
         """
         await self._send("POST", path_of("tools", tool, "resume"))
+
+    # Webhooks
+
+    async def webhooks(self) -> list[WebhookStatus]:
+        """Return each webhook, with its backlog and its last error. This needs an admin."""
+        return await self._list(Page[WebhookStatus], "/v1/webhooks")
+
+    async def resume_webhook(self, webhook: str, *, queue: str | None = None) -> WebhookStatus:
+        """End a webhook's stop or pause, and queue again what was given up. This needs an admin.
+
+        Args:
+            webhook: The webhook's name.
+            queue: Its application's task queue, if several have a webhook of that name.
+        """
+        path = path_of("webhooks", webhook, "resume")
+        return await self._request(WebhookStatus, "POST", path, params=given(queue=queue))
+
+    def deliveries(
+        self,
+        *,
+        webhook: str | None = None,
+        status: DeliveryStatus | None = None,
+        run: str | None = None,
+    ) -> AsyncIterator[WebhookDelivery]:
+        """Yield webhooks' deliveries, newest first. This needs an admin.
+
+        One that has arrived is kept for 7 days.
+
+        Args:
+            webhook: Only those for the webhook with this name.
+            status: Only those that are `"pending"`, `"delivered"` or `"given_up"`.
+            run: Only those about the run with this id.
+        """
+        query = given(webhook=webhook, status=status, run=run)
+        return self._pages(Page[WebhookDelivery], "/v1/deliveries", **query)
+
+    async def resend_delivery(self, delivery: str) -> WebhookDelivery:
+        """Queue a delivery to be sent now, with the same id, even if it has arrived before.
+
+        This needs an admin.
+
+        Args:
+            delivery: The delivery's id.
+        """
+        return await self._post(WebhookDelivery, path_of("deliveries", delivery, "resend"))
 
     # The record
 

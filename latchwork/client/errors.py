@@ -11,12 +11,14 @@ class ApiError(Exception):
     Args:
         status: The HTTP status, or None if there was no response.
         detail: What went wrong, in words. This is also the exception's message.
+        run: If a run was refused because its thread is busy, the id of the thread's open run.
     """
 
-    def __init__(self, status: int | None, detail: str) -> None:
+    def __init__(self, status: int | None, detail: str, run: str | None = None) -> None:
         super().__init__(detail)
         self.status = status
         self.detail = detail
+        self.run = run
 
 
 def unreachable(url: httpx2.URL, error: httpx2.TransportError) -> ApiError:
@@ -36,6 +38,7 @@ def error_from(response: httpx2.Response) -> ApiError:
         response: The response, whose body has been read.
     """
     if "problem+json" in response.headers.get("content-type", ""):
-        return ApiError(response.status_code, response.json()["detail"])
+        problem = response.json()
+        return ApiError(response.status_code, problem["detail"], problem.get("run"))
     said = f"{response.status_code} {shorten(response.text, 200)}"
     return ApiError(response.status_code, f"{response.url} answered {said}")

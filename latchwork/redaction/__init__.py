@@ -10,7 +10,7 @@ Start with `placeholders`, which has the first. `masking` has the second, and bo
 locate the values.
 """
 
-from latchwork.redaction.masking import mask
+from latchwork.redaction.masking import mask, mask_file
 from latchwork.redaction.placeholders import Redactor
 
-__all__ = ["Redactor", "mask"]
+__all__ = ["Redactor", "mask", "mask_file"]

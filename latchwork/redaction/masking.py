@@ -1,12 +1,14 @@
 """Masks sensitive values permanently, before they are stored."""
 
+from dataclasses import replace
 from typing import Any
 
 from latchwork.agents.redact import Redact
+from latchwork.attachment import Attachment
 from latchwork.redaction.finding import replace_all
 
-# These fields of a message are not masked. `attachments` is not text. `native` is signed by the
-# provider, and was written by a model that saw only placeholders for the masked kinds.
+# These fields of a message are not masked. `attachments` have been through `mask_file`. `native` is
+# signed by the provider, and was written by a model that saw only placeholders.
 _OPAQUE = ("native", "attachments")
 
 
@@ -35,6 +37,16 @@ def mask(data: Any, rules: Redact | None) -> Any:
                 for key, item in data.items()
             }
     return data
+
+
+def mask_file(file: Attachment, rules: Redact | None) -> Attachment:
+    """Return a text file with each value of a masked kind replaced, or any other file as it is.
+
+    Args:
+        file: The file.
+        rules: The agent's rules, if it has any.
+    """
+    return replace(file, data=mask(text, rules).encode()) if (text := file.text) else file
 
 
 def _masked(kind: str, value: str) -> str:

@@ -49,7 +49,9 @@ class Redactor:
         return redacted
 
     def message(self, message: Message) -> Message:
-        """Return a message with its text, its calls' arguments and its files' names redacted.
+        """Return a message with its text, its calls' arguments and its files redacted.
+
+        Of an image or a PDF, only the name is redacted.
 
         Args:
             message: A message of the request.
@@ -102,7 +104,12 @@ def _rewritten(
     message: Message, text: Callable[[str], str], arguments: Callable[[str], str]
 ) -> Message:
     calls = tuple(replace(call, arguments=arguments(call.arguments)) for call in message.calls)
-    files = tuple(replace(file, name=text(file.name)) for file in message.attachments)
+    files = tuple(
+        replace(
+            file, name=text(file.name), data=text(file.text).encode() if file.text else file.data
+        )
+        for file in message.attachments
+    )
     return replace(message, text=text(message.text), calls=calls, attachments=files)
 
 

@@ -22,6 +22,19 @@ class Conflict(RequestError):
     """The request does not fit the present state, such as a resume of a run that is not halted."""
 
 
+class ThreadBusy(Conflict):
+    """A run cannot start, since its thread has an open run.
+
+    Args:
+        message: What the caller is told.
+        run: The id of the open run.
+    """
+
+    def __init__(self, message: str, run: str) -> None:
+        super().__init__(message)
+        self.run = run
+
+
 class Invalid(RequestError):
     """The request is wrong in itself, so repeating it will not help."""
 

@@ -1,4 +1,3 @@
-import asyncio
 import base64
 import logging
 from datetime import UTC, datetime, timedelta
@@ -7,12 +6,11 @@ from email.utils import format_datetime
 import pytest
 from standardwebhooks import Webhook
 
-from latchwork import Agent, Scripted
-from latchwork.store.errors import NotFound
+from latchwork import Agent, ApiError, Scripted
 from latchwork.store.runs import deliveries
 from latchwork.webhooks import sender
 from latchwork.worker import Worker
-from tests.cli.shell import Shell
+from tests.support.commands import command_of
 from tests.support.plans import plan, until
 from tests.support.shop import Shop, refund
 from tests.webhooks.conftest import SECRET
@@ -28,7 +26,9 @@ def verified(posted):
 async def owed(latchwork, where="true"):
     pool = (await latchwork.backend()).pool
     due_in = "due_at - clock_timestamp() as due_in"
-    return await pool.fetch(f"select *, {due_in} from deliveries where {where}")
+    return await pool.fetch(
+        f"select *, {due_in} from deliveries where delivered_at is null and {where}"
+    )
 
 
 async def until_nothing_is_owed(latchwork):
@@ -140,7 +140,7 @@ async def test_a_receiver_sets_the_pause_and_the_last_failure_is_kept(
     [kept] = await until(lambda: owed(latchwork, "due_at is null"))
     assert (kept["tries"], kept["error"]) == (2, "HTTP 500")
     assert (await status_of(latchwork)).given_up == 1
-    assert await deliveries.resume((await latchwork.backend()).database, "ops") == 1
+    assert (await latchwork.client.resume_webhook("ops")).backlog == 1
     await until_nothing_is_owed(latchwork)
 
 
@@ -181,14 +181,9 @@ def test_retry_after_is_seconds_or_a_date(header, seconds):
     assert sender.seconds_to_wait(header) == seconds
 
 
-async def test_a_410_stops_a_webhook_until_it_is_resumed_or_moved(
-    latchwork, configure, receiver, tmp_path
-):
+async def test_a_410_stops_a_webhook_until_it_is_resumed_or_moved(latchwork, configure, receiver):
     async def command(line):
-        url = latchwork.settings.database_url
-        done = await asyncio.to_thread(Shell(tmp_path), line, LATCHWORK_DATABASE_URL=url)
-        assert done.returncode == 0, done.stderr
-        return done.stdout + done.stderr
+        return await command_of(latchwork, line)
 
     async def stop():
         receiver.replies = [(410, {})]
@@ -201,8 +196,8 @@ async def test_a_410_stops_a_webhook_until_it_is_resumed_or_moved(
     await latchwork.run(GREETER, "Hi")
     assert "stopped" in await command("webhooks list")
     assert len(receiver.received) == 1
-    with pytest.raises(NotFound, match="ops"):
-        await deliveries.resume((await latchwork.backend()).database, "oops")
+    with pytest.raises(ApiError, match="ops"):
+        await latchwork.client.resume_webhook("oops")
     assert "Events to deliver: 2" in await command("webhooks resume ops")
     await until_nothing_is_owed(latchwork)
     assert (await latchwork.client.verify_audit()).faults == []

@@ -3,6 +3,8 @@
 Such a call starts a child run, and waits for it to end. The parent lends the child a share of its
 own remaining budget, which it cannot spend meanwhile. When the child ends, the loan is replaced by
 what the child really spent, and the child's answer becomes the call's result.
+
+In an undo, such a call starts an undo of one of the source's children in the same way.
 """
 
 from typing import Any
@@ -24,7 +26,7 @@ from latchwork.store.db.database import Queryable
 from latchwork.store.db.unit import select
 from latchwork.store.errors import Invalid
 from latchwork.store.rows import CallRow, RunRow
-from latchwork.store.runs import starting
+from latchwork.store.runs import starting, undoing
 from latchwork.store.runs.inheritance import inherit
 from latchwork.store.transaction import Result, RunTransaction
 from latchwork.text import as_text, shorten
@@ -53,6 +55,22 @@ async def spawn(
         Stopped: The parent has too few steps left to share.
     """
     run, definition = tx.run, loaded_run.attempt.runtime.served[agent.name].definition
+    if run.undoes:
+        child = await undoing.undo_child(tx, grant.principal, call, definition)
+    else:
+        child = await _create_child(tx, grant, call, agent, definition)
+    run.lent = run.lent | {child.id: child.budget}
+    call.begin_wait(Wait.CHILD, f"Its child run, {child.id}")
+    call.started_at = tx.now
+    tx.step("child", agent.name, status="running", call=call, child=child.id)
+    return launch_of(child, definition)
+
+
+async def _create_child(
+    tx: RunTransaction, grant: Grant, call: CallRow, agent: Agent, definition: Definition
+) -> RunRow:
+    """Write the run that carries out the task in a call's arguments."""
+    run = tx.run
     new = starting.NewRun(agent=agent.name, input=as_input(agent, call.arguments))
     inherited = await inherit(tx.connection, run, "child", definition)
     try:
@@ -61,7 +79,7 @@ async def spawn(
         text = feedback.refused(call.tool, shorten(str(fault), 2000))
         raise CallRefused("invalid_arguments", text) from None
     budget = _child_budget(tx, definition.budget, await tx.calls(call.turn))
-    child = await starting.create(
+    return await starting.create(
         tx.connection,
         grant.principal,
         new,
@@ -71,11 +89,6 @@ async def spawn(
         budget=budget.model_dump(mode="json"),
         **inherited.columns,
     )
-    run.lent = run.lent | {child.id: child.budget}
-    call.begin_wait(Wait.CHILD, f"Its child run, {child.id}")
-    call.started_at = tx.now
-    tx.step("child", agent.name, status="running", call=call, child=child.id)
-    return launch_of(child, definition)
 
 
 def launch_of(run: RunRow, definition: Definition) -> Launch:
@@ -127,8 +140,13 @@ async def collect(tx: RunTransaction, call: CallRow, child: RunRow) -> None:
     run.child_steps += child.turn + child.child_steps
     if child.untrusted:
         tx.distrust(f"the answer of {child.agent}, which read {child.untrusted}")
+    why = None
     if child.status is not RunStatus.SUCCEEDED:
         why = shorten(f"{child.stop_reason}: {child.stop_detail}", 1000)
+    elif run.undoes and child.output["not_reversed"]:
+        # The call that started the child must keep its business key, so it is not undone.
+        why = "some of its changes cannot be reversed"
+    if why:
         failure = Result.failure(feedback.child_stopped(call.tool, why), quoted=why)
         return await tx.settle(call, CallStatus.FAILED, failure, child=child.id)
     if (await definitions.get(tx.connection, call.definition)).tools[call.tool].handoff:

@@ -175,7 +175,8 @@ async def with_pages_counted(loaded_run: LoadedRun, epoch: Epoch) -> Epoch:
         epoch: The epoch of its next request.
     """
     attempt, visible = loaded_run.attempt, epoch.visible
-    pdfs = {at: file for at, file in withholding.files_in(visible).items() if not file.is_image}
+    files = withholding.files_in(visible)
+    pdfs = {at: file for at, file in files.items() if file.media_type == "application/pdf"}
     if not pdfs:
         return epoch
     distinct = {pdf.sha256: pdf for pdf in pdfs.values()}

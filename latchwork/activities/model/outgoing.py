@@ -39,11 +39,13 @@ class Origin:
 def redacted(request: Request, redactor: Redactor) -> Request:
     """Return a request with placeholders for the sensitive values in its instructions and messages.
 
+    Each text file becomes a part of its message's text, which every provider accepts.
+
     Args:
         request: The request.
         redactor: The run's redactor.
     """
-    messages = [redactor.message(message) for message in request.messages]
+    messages = [redactor.message(message.with_text_inline()) for message in request.messages]
     return replace(request, instructions=redactor.text(request.instructions), messages=messages)
 
 

@@ -3,6 +3,9 @@
 No model is asked. Each turn calls the `undo` hook of one write, starting with the newest. When no
 write is left that can be reversed, the run's output lists what was reversed and what was not.
 
+A call of a sub-agent is reversed by an undo of its child run, which runs as a child of this undo.
+What that one lists is listed here too.
+
 The undo keeps no memo. Each turn reads the calls of every undo of the source, so a second undo goes
 on from where the first stopped.
 """
@@ -17,9 +20,10 @@ from latchwork.agents.scripted import use
 from latchwork.agents.tools.toolbox import undo_name
 from latchwork.machine.call import IN_DOUBT, CallStatus, Effect
 from latchwork.machine.events import Decided
+from latchwork.machine.run import RunStatus
 from latchwork.machine.stops import StopReason
 from latchwork.store.guards import later_writes, repeats
-from latchwork.store.rows import CallRow
+from latchwork.store.rows import CallRow, RunRow
 from latchwork.store.runs import undoing
 from latchwork.store.runs.snapshots import read_snapshot
 
@@ -41,20 +45,27 @@ async def decide(loaded_run: LoadedRun, source: str) -> Decided:
         source: The id of the run that it undoes.
     """
     pool = loaded_run.attempt.pool
-    if not (await read_snapshot(pool, source)).run.status.ended:
-        return Decided(retry_in=0.25)  # The source's started mutations are still settling.
+    if await undoing.must_wait(pool, loaded_run.run):
+        return Decided(retry_in=0.25)
     latest = {call.arguments.get("of"): call for call in await undoing.attempts(pool, source)}
     undone: list[CallRow] = []
     skipped: _Skipped = []
+    child_undos: dict[str, RunRow] = {}
     for write in await undoing.mutations(pool, source):
         reversal = latest.get(write.label)
+        if write.child and not (
+            write.status is CallStatus.SUCCEEDED or _has_undo(loaded_run, write)
+        ):
+            continue
+        if reversal and reversal.child and reversal.started_at:
+            child_undos[write.label] = (await read_snapshot(pool, reversal.child)).run
         if reversal and reversal.status is CallStatus.SUCCEEDED:
             undone.append(write)
         elif why := await _why_skipped(loaded_run, write, reversal, skipped):
             skipped.append((write, why))
         else:
             return await _reverse(loaded_run, write)
-    return await _finish(loaded_run, undone, skipped)
+    return await _finish(loaded_run, undone, skipped, child_undos)
 
 
 async def _why_skipped(
@@ -75,8 +86,8 @@ async def _why_skipped(
         return str(later)
     if write.status in IN_DOUBT:
         return "its own outcome is unknown"
-    if write.child:
-        return f"it is a run of its own: undo {write.child}"
+    if write.child and not _has_undo(loaded_run, write):
+        return f"it is a run of its own, {write.child}, whose tools have no undo"
     if write.effect is Effect.IRREVERSIBLE:
         return "it is irreversible"
     if reversal and reversal.status not in _NOTHING_HAPPENED:
@@ -93,14 +104,18 @@ async def _why_skipped(
 
 
 def _has_undo(loaded_run: LoadedRun, write: CallRow) -> bool:
-    return bool(menu_of(loaded_run, undo_name(write.tool)).declared)
+    name = undo_name(write.tool)
+    offer = menu_of(loaded_run, name).declared.get(name)
+    if offer and write.child:  # An undo that an earlier release accepted was given no such tool.
+        return bool(offer.tool.agent) and name in loaded_run.run.tools
+    return bool(offer)
 
 
 async def _reverse(loaded_run: LoadedRun, write: CallRow) -> Decided:
     """Propose a call of a write's `undo` hook, with the write's result if the hook takes it."""
     name = undo_name(write.tool)
     extras: dict[str, Any] = {"result": None}
-    if "result" in loaded_run.agent.toolbox[write.tool].hooks["undo"].takes:
+    if not write.child and "result" in loaded_run.agent.toolbox[write.tool].hooks["undo"].takes:
         stored = await repeats.result_of(loaded_run.attempt.pool, write)
         if stored.form != "note":  # A note is Latchwork's text in place of a result.
             extras["result"] = stored.text
@@ -111,17 +126,36 @@ async def _reverse(loaded_run: LoadedRun, write: CallRow) -> Decided:
     return await moves.apply_code_move(loaded_run, menu_of(loaded_run, name), move, "undo")
 
 
-async def _finish(loaded_run: LoadedRun, undone: list[CallRow], skipped: _Skipped) -> Decided:
-    """End the undo. It fails if a write that has an `undo` hook was not reversed."""
+async def _finish(
+    loaded_run: LoadedRun, undone: list[CallRow], skipped: _Skipped, child_undos: dict[str, RunRow]
+) -> Decided:
+    """End the undo. It fails if a write that has an `undo` hook was not reversed, at any depth.
+
+    Args:
+        loaded_run: The undo.
+        undone: The mutations that were reversed.
+        skipped: Those that were not.
+        child_undos: The latest undo of each child, by the label of the call that started the child.
+    """
+    output: dict[str, list[dict[str, Any]]] = {"reversed": [], "not_reversed": []}
+    is_unfinished = False
+    outcomes = [*((write, None) for write in undone), *skipped]
+    for write, why in sorted(outcomes, key=lambda each: each[0].started_at or 0, reverse=True):
+        if (child_undo := child_undos.get(write.label)) and child_undo.output:
+            for name, entries in output.items():
+                entries += [{"run": write.child} | entry for entry in child_undo.output[name]]
+            is_unfinished |= child_undo.status is not RunStatus.SUCCEEDED
+        elif why:
+            output["not_reversed"].append(_entry(write) | {"why": why})
+            is_unfinished |= _has_undo(loaded_run, write)
+        else:
+            output["reversed"].append(_entry(write))
     async with exchange.claim_turn(loaded_run) as tx:
-        # A reversal whose success a person confirmed has not marked its write yet.
+        # A reversal whose success a person confirmed has not marked its write yet, nor has a child.
         for write in undone:
             await undoing.mark_undone(tx.connection, write.run, write.label)
-        tx.run.output = {
-            "reversed": [_entry(write) for write in undone],
-            "not_reversed": [_entry(write) | {"why": why} for write, why in skipped],
-        }
-        if any(_has_undo(loaded_run, write) for write, _ in skipped):
+        tx.run.output = output
+        if is_unfinished:
             tx.end(StopReason.NOT_UNDONE, _UNFINISHED)
         else:
             tx.end()

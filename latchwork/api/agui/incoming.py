@@ -144,6 +144,7 @@ class ChatHandler:
         new_run = _validated(
             starting.NewRun, agent=self.agent, input=value, attachments=content.files, **options
         )
+        new_run = await new_run.converted()
         key, context = f"{new.last_key}:{self.agent}", self._context(definition, content, new)
         async with self.backend.database.transaction() as connection:
             run_id, _ = await starting.accept(connection, self.caller, new_run, key, context)

@@ -14,12 +14,12 @@ from latchwork.machine.run import RunStatus
 from latchwork.steps import AnyStep
 from latchwork.store.guards import worker_liveness
 from latchwork.store.queries import listings
-from latchwork.store.runs import notes, starting, steering, undoing
+from latchwork.store.runs import bulk, joining, notes, steering, undoing
 
 router = APIRouter(tags=["runs"], route_class=ExactRoute)
 
 LONGEST_WAIT_SECONDS = 300
-_REPEATED = {"model": views.Run, "description": "The run that this `Idempotency-Key` started."}
+_REPEATED = {"model": views.Run, "description": "A repeat's run, or a busy thread's open run."}
 
 
 class Resumption(BaseModel, extra="forbid"):
@@ -34,7 +34,7 @@ class Resumption(BaseModel, extra="forbid"):
 
 @router.post("/runs", status_code=201, responses={200: _REPEATED})
 async def start_run(
-    new: starting.NewRun,
+    new: joining.RunRequest,
     caller: Caller,
     backend: Services,
     response: Response,
@@ -43,9 +43,9 @@ async def start_run(
     """Start a run, and return it without waiting for it to finish.
 
     A request that repeats an earlier one's `Idempotency-Key` and body starts nothing. It gets the
-    earlier run, with status 200.
+    earlier run, with status 200. So does one whose `if_busy` joins its thread's open run.
     """
-    run_id, created = await starting.start(backend.database, caller, new, idempotency_key)
+    run_id, created = await joining.start_or_join(backend.database, caller, new, idempotency_key)
     backend.dispatcher.deliver_soon(run_id)
     response.status_code = 201 if created else 200
     return await listings.run(backend.pool, caller, run_id)
@@ -123,6 +123,26 @@ async def resume_run(
     return await listings.run(backend.pool, caller, id)
 
 
+@router.post("/runs/cancel")
+async def cancel_runs(body: bulk.RunSelection, caller: Caller, backend: Services) -> views.Batch:
+    """Cancel the open runs that match all the filters and that the caller may steer.
+
+    At least one filter is needed. One request handles 200 runs, oldest first. Repeat it with
+    `cursor` until `next` is null.
+    """
+    return await bulk.cancel(backend.database, caller, body, backend.dispatcher.deliver_soon)
+
+
+@router.post("/runs/resume")
+async def resume_runs(body: bulk.BulkResumption, caller: Caller, backend: Services) -> views.Batch:
+    """Resume the halted runs that match all the filters and that the caller may steer.
+
+    A run that needs an outcome or a higher ceiling is left halted, and its `obstacle` says so. One
+    request handles 200 runs, oldest first. Repeat it with `cursor` until `next` is null.
+    """
+    return await bulk.resume(backend.database, caller, body, backend.dispatcher.deliver_soon)
+
+
 @router.post("/runs/{id}/calls/{call}/release")
 async def release_lock(id: Id, call: Id, caller: Caller, backend: Services) -> views.Run:
     """Release the lock of a call that is still running after its timeout.
@@ -149,7 +169,7 @@ async def send_message(id: Id, note: notes.Note, caller: Caller, backend: Servic
 
 @router.post("/runs/{id}/undo")
 async def undo_run(id: Id, caller: Caller, backend: Services) -> views.Run:
-    """Reverse the writes of a run that has ended or halted, newest first.
+    """Reverse the writes of a run that has ended or halted, and its children's, newest first.
 
     The response is a new run that does this. Its `output` lists what was `reversed` and
     `not_reversed`. Repeating the request reverses nothing twice.

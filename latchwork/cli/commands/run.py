@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Coroutine
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -40,6 +40,12 @@ def run(
     ],
     input: options.Input,
     thread: Annotated[str | None, typer.Option(help="A conversation to start or continue.")] = None,
+    if_busy: Annotated[
+        Literal["refuse", "join", "send"] | None,
+        typer.Option(
+            help="If the thread has an open run: refuse, follow it, or send it the input."
+        ),
+    ] = None,
     user: options.User = None,
     ceilings: options.BudgetOption = None,
     tools: options.Tools = None,
@@ -56,7 +62,10 @@ def run(
     attach: Annotated[
         list[Path] | None,
         typer.Option(
-            metavar="FILE", exists=True, dir_okay=False, help="Attach an image or PDF. Repeatable."
+            metavar="FILE",
+            exists=True,
+            dir_okay=False,
+            help="Attach an image, a PDF or a text file. Repeatable.",
         ),
     ] = None,
     dry_run: Annotated[
@@ -81,6 +90,7 @@ def run(
         "region": region,
         "untrusted": untrusted or None,
         "thread": thread,
+        "if_busy": if_busy,
         "user": user,
         "budget": options.parse_budget(ceilings),
         "tools": options.split_commas(tools) if tools else None,

@@ -25,11 +25,12 @@ from latchwork.store.rows import (
     StepRow,
 )
 
-# This selects the run, the earlier runs of its thread or its fork's source, the run that it undoes,
-# and any earlier undos of those.
+# This selects the run, the earlier runs of its thread or its fork's source, the run that it undoes
+# with that run's children, and any earlier undos of those.
 _RELATED = """id in (
     with recursive chain as (
-        select id, extends, undoes from runs where id = $1
+        select id, extends, undoes from runs
+        where id = $1 or parent = (select undoes from runs where id = $1)
         union select runs.id, runs.extends, runs.undoes
         from runs join chain on runs.id in (chain.extends, chain.undoes))
     select id from chain

@@ -1,16 +1,18 @@
-"""The queue of webhook events that have yet to arrive, and the pauses that receivers ask for.
+"""The queue of webhook events, and the pauses that receivers ask for.
 
 A delivery is one event for one webhook. It is added in the transaction of the step or the skipped
-firing that it announces, and holds no content: that is read from the run when it is sent.
+firing that it announces, and holds no content: that is read from the run when it is sent. One
+that has arrived is kept for `KEPT`, so that `store/webhooks.py` can list and resend it.
 """
 
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from latchwork.store import audit
-from latchwork.store.db.database import Database, Queryable
-from latchwork.store.errors import Invalid, NotFound
+from latchwork.store.db.database import Queryable
+from latchwork.views import WebhookStatus
+
+KEPT = timedelta(days=7)
 
 # This claims the due deliveries, and joins each to the rows from which its event is built.
 _CLAIM = """
@@ -61,8 +63,8 @@ _STATUSES = """
                                        filter (where due_at is not null)), 0) as age,
                     (array_agg(error order by created_at desc)
                      filter (where error is not null))[1] as error
-             from deliveries
-             where (task_queue, webhook) = (declared.task_queue, declared.webhook)) as queue,
+             from deliveries where delivered_at is null
+             and (task_queue, webhook) = (declared.task_queue, declared.webhook)) as queue,
     lateral (select max(until) as until from webhook_pauses
              where (task_queue, webhook) = (declared.task_queue, declared.webhook)) as pause
     order by task_queue, webhook
@@ -107,25 +109,6 @@ class Delivery:
     salt: str = field(repr=False)
 
 
-@dataclass(frozen=True)
-class WebhookStatus:
-    """How far behind a webhook is."""
-
-    task_queue: str
-    name: str
-    backlog: int
-    """The number of events that are still to be delivered."""
-    age: float
-    """The seconds for which the oldest of those has waited."""
-    given_up: int
-    """The number of events that have used up their tries."""
-    error: str | None
-    """The error of the newest event whose delivery has failed."""
-    stopped: bool
-    """Whether the receiver answered 410 Gone, which stops the webhook until it is resumed."""
-    paused_until: datetime | None
-
-
 async def claim(db: Queryable, receiver: Receiver, *, seconds: float, limit: int) -> list[Delivery]:
     """Claim the deliveries that are due, unless the receiver is paused. Each uses up a try.
 
@@ -145,7 +128,10 @@ async def claim(db: Queryable, receiver: Receiver, *, seconds: float, limit: int
 
 
 async def arrived(db: Queryable, receiver: Receiver, delivery: Delivery) -> None:
-    """Delete a delivery that was accepted, and any pause of an address its webhook no longer has.
+    """Record that a delivery was accepted.
+
+    This also deletes some that arrived long ago, and any pause of an address that the webhook no
+    longer has.
 
     Args:
         db: The database.
@@ -154,9 +140,14 @@ async def arrived(db: Queryable, receiver: Receiver, delivery: Delivery) -> None
     """
     await db.execute(
         """with moved as (
-               delete from webhook_pauses where task_queue = $1 and webhook = $2 and address <> $3)
-           delete from deliveries where id = $4""",
-        *(*receiver, delivery.id),
+               delete from webhook_pauses where task_queue = $1 and webhook = $2 and address <> $3
+           ), expired as (
+               delete from deliveries where id in (
+                   select id from deliveries where delivered_at < clock() - $5::interval
+                   and id <> $4 limit 100 for update skip locked))
+           update deliveries set delivered_at = clock(), due_at = null, error = null
+           where id = $4""",
+        *(*receiver, delivery.id, KEPT),
     )
 
 
@@ -171,7 +162,7 @@ async def failed(db: Queryable, delivery: Delivery, error: str, retry_in: float 
     """
     await db.execute(
         """update deliveries set error = $3, due_at = clock() + make_interval(secs => $4)
-           where id = $1 and tries = $2""",
+           where id = $1 and tries = $2 and delivered_at is null""",
         *(delivery.id, delivery.tries, error, retry_in),
     )
 
@@ -197,46 +188,9 @@ async def pause(
                on conflict (task_queue, webhook, address)
                do update set until = greatest(webhook_pauses.until, excluded.until))
            update deliveries set tries = tries - 1, error = $6, due_at = created_at
-           where id = $4 and tries = $5""",
+           where id = $4 and tries = $5 and delivered_at is null""",
         *(*receiver, delivery.id, delivery.tries, error, seconds),
     )
-
-
-async def resume(database: Database, name: str, task_queue: str | None = None) -> int:
-    """End a webhook's stop or pause, and queue again the events that were given up.
-
-    Args:
-        database: The database.
-        name: The webhook's name.
-        task_queue: Its application's queue, if several have a webhook of that name.
-
-    Returns:
-        The number of events that are now to be delivered.
-
-    Raises:
-        NotFound: No worker has declared such a webhook.
-        Invalid: Several queues have one, and none was named.
-    """
-    known = await statuses(database.pool)
-    found = [it for it in known if it.name == name and task_queue in (None, it.task_queue)]
-    if not found:
-        names = ", ".join(f"{it.name} (queue {it.task_queue})" for it in known) or "none"
-        raise NotFound(f"There is no such webhook. Those that workers have declared: {names}.")
-    if len(found) > 1:
-        queues = ", ".join(it.task_queue for it in found)
-        raise Invalid(f"Several task queues have a webhook {name!r}. Name one of: {queues}.")
-    [webhook] = found
-    async with database.transaction() as connection:
-        await connection.execute(
-            """with resumed as (delete from webhook_pauses where task_queue = $1 and webhook = $2)
-               update deliveries set due_at = clock(), tries = 0
-               where task_queue = $1 and webhook = $2 and due_at is null""",
-            *(webhook.task_queue, name),
-        )
-        await audit.append(
-            connection, f"webhook:{name}", "webhook.resumed", None, task_queue=webhook.task_queue
-        )
-    return webhook.backlog + webhook.given_up
 
 
 async def statuses(db: Queryable) -> list[WebhookStatus]:

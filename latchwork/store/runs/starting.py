@@ -6,7 +6,7 @@ transaction. Child runs, undos and forks do their own checks, and then use the s
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, Field, JsonValue
 
@@ -15,17 +15,19 @@ from latchwork.agents.definition import Definition
 from latchwork.agents.values.parameters import InvalidValue, check_against
 from latchwork.attachment import Attachment
 from latchwork.decimals import ExactJson, exact_numbers
+from latchwork.redaction import mask_file
 from latchwork.store import definitions
 from latchwork.store.auth.principals import Principal
 from latchwork.store.db import clock
 from latchwork.store.db.commits import place_in_trace
 from latchwork.store.db.database import Connection, Database, Queryable, advisory_lock
 from latchwork.store.db.unit import select_one
-from latchwork.store.errors import Conflict, Invalid
+from latchwork.store.errors import Conflict, Invalid, ThreadBusy
 from latchwork.store.rows import ReviewRow, RunRow, new_id
 from latchwork.store.runs.inheritance import inherit
 from latchwork.store.transaction import RunTransaction
 from latchwork.text import MAX_DEPTH, as_text, digest, is_too_deep, jsonable, suggest
+from latchwork.tiff import with_tiffs_as_pages
 from latchwork.transcript import Message
 
 MAX_INPUT_CHARACTERS, MAX_METADATA_CHARACTERS = 1_000_000, 16_000
@@ -39,7 +41,11 @@ class NewRun(BaseModel, extra="forbid"):
 
     agent: Name
     input: ExactJson = Field(description="Text, or what the agent's `input` schema asks for.")
-    attachments: list[Attachment] = Field(default_factory=list, max_length=MAX_ATTACHMENTS)
+    attachments: list[Attachment] = Field(
+        default_factory=list,
+        max_length=MAX_ATTACHMENTS,
+        description="Images, PDFs and text files. Each page of a TIFF counts as one.",
+    )
     thread: Name | None = Field(None, description="A conversation to start from and add to.")
     user: Name | None = Field(None, description="The end user for whom the run acts.")
     budget: Budget | None = Field(None, description="The ceilings to change from the agent's.")
@@ -50,6 +56,29 @@ class NewRun(BaseModel, extra="forbid"):
     )
     untrusted: bool = Field(False, description="After it, the thread's changes need a person.")
     metadata: dict[str, JsonValue] = Field(default_factory=dict)
+
+    async def converted(self) -> Self:
+        """Return the request with each TIFF replaced by its pages, as `accept` needs it.
+
+        This can take seconds, so call it outside any transaction.
+
+        Raises:
+            Invalid: A TIFF cannot be read, or there are too many pages.
+        """
+        try:
+            files = await with_tiffs_as_pages(self.attachments)
+        except ValueError as fault:
+            raise Invalid(f"{fault}.") from None
+        if len(files) > MAX_ATTACHMENTS:
+            raise Invalid(
+                f"A run takes up to {MAX_ATTACHMENTS} attachments, and each page of a TIFF counts "
+                f"as one. These make {len(files)}. Send a PDF instead."
+            )
+        return self.model_copy(update={"attachments": files}) if files else self
+
+    def digest(self) -> str:
+        """Return what tells a repeat of this request from another with the same idempotency key."""
+        return digest(jsonable(self.model_dump(exclude_unset=True)))
 
 
 async def start(
@@ -70,8 +99,9 @@ async def start(
         NotFound: There is no such agent.
         Forbidden: The principal may not start runs, or raise the budget so far.
         Invalid: The request does not fit the agent, or the key was used for another request.
-        Conflict: The thread has an open run.
+        ThreadBusy: The thread has an open run.
     """
+    new = await new.converted()
     async with database.transaction() as connection:
         return await accept(connection, principal, new, idempotency_key)
 
@@ -93,9 +123,9 @@ async def accept(
         context: What the caller's application tells the model along with the input.
     """
     principal.require("run", "Starting a run")
-    request_digest = digest(jsonable(new.model_dump(exclude_unset=True)))
+    request_digest = new.digest()
     if earlier := await _started_before(connection, principal, idempotency_key, request_digest):
-        return earlier.id, False
+        return earlier, False
     pinned, task_queue = await definitions.current(connection, new.agent)
     definition = await definitions.get(connection, pinned)
     new = new.model_copy(update={"input": exact_numbers(new.input, definition.input)})
@@ -135,7 +165,8 @@ async def create(
         **columns: As for `new_run_transaction`.
     """
     tx = await new_run_transaction(connection, principal, new, **columns)
-    take_input(tx, principal, new.attachments)
+    rules = (await tx.definition()).redact
+    take_input(tx, principal, [mask_file(file, rules) for file in new.attachments])
     add_context(tx, principal.name, context)
     await finish(tx, untrusted=new.untrusted or (await tx.definition()).untrusted_input)
     return tx.run
@@ -255,13 +286,13 @@ def changed_budget(
 
 async def _started_before(
     connection: Connection, principal: Principal, key: str | None, request_digest: str
-) -> RunRow | None:
-    """Return the run that this same request started before. Raise if its key started another."""
+) -> str | None:
+    """Return the id of the run that this same request got before. Raise if its key had another."""
     if key is None:
         return None
     await advisory_lock(connection, "idempotency", principal.name, key)
     if (earlier := await run_with_key(connection, principal.name, key)) is None:
-        return None
+        return await _joined_before(connection, principal, key, request_digest)
     if earlier.erased_at:
         if not earlier.request_digest:  # The first release's erasures kept none.
             raise Conflict(
@@ -275,7 +306,25 @@ async def _started_before(
             f"This Idempotency-Key started {earlier.id} with another body. "
             "Use a new key for a new request."
         )
-    return earlier
+    return earlier.id
+
+
+async def _joined_before(
+    connection: Connection, principal: Principal, key: str, request_digest: str
+) -> str | None:
+    """Do what `_started_before` does, for a request whose `if_busy` gave it an open run."""
+    found = await connection.fetchrow(
+        """select run, joined.request_digest = name_digest($2 || $3) as is_same
+           from joined_requests as joined join runs on runs.id = run
+           where principal = $1 and key_digest = name_digest($2)""",
+        *(principal.name, key, request_digest),
+    )
+    if found and not found["is_same"]:
+        raise Invalid(
+            f"This Idempotency-Key joined {found['run']} with another body. "
+            "Use a new key for a new request."
+        )
+    return found["run"] if found else None
 
 
 async def _last_run_on_thread(
@@ -290,9 +339,10 @@ async def _last_run_on_thread(
                order by number desc limit 1 for key share"""
     previous = await select_one(connection, RunRow, where, principal.name, new.user, new.thread)
     if previous and not previous.status.ended:
-        raise Conflict(
+        raise ThreadBusy(
             f"Thread {new.thread!r} is busy: {previous.id} is {previous.status}. "
-            "Let that run finish, or cancel it."
+            "Let that run finish, or cancel it.",
+            previous.id,
         )
     return previous
 
@@ -314,6 +364,8 @@ def check_input(
     for part, limit in (("input", MAX_INPUT_CHARACTERS), ("metadata", MAX_METADATA_CHARACTERS)):
         if is_too_deep(data := getattr(new, part)) or len(as_text(data)) > limit:
             raise Invalid(f"The {part} is over {limit:,} characters, or {MAX_DEPTH} levels deep.")
+    if sum(len(file.text or "") for file in new.attachments) > MAX_INPUT_CHARACTERS:
+        raise Invalid(f"The text attachments have over {MAX_INPUT_CHARACTERS:,} characters in all.")
     if region and (stage := definition.lacks_region(region)):
         raise Invalid(
             f"The {stage} model of agent {new.agent!r} has no endpoint in the region "

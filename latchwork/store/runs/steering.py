@@ -168,6 +168,26 @@ async def require_higher_ceiling(
         raise Conflict(f"{run_id} was not resumed, since it would halt again. {run.stop_detail}")
 
 
+async def require_resumable(
+    database: Database, principal: Principal, run_id: str, budget: Budget | None
+) -> None:
+    """Raise what `resume` would raise for a halted run if it were given no outcome.
+
+    Args:
+        database: The database.
+        principal: Someone who may steer the run.
+        run_id: The run, which is not changed.
+        budget: The ceilings that they would change.
+
+    Raises:
+        Invalid: The run needs an outcome, or the budget does not fit its agent.
+        Forbidden: The principal may not raise a ceiling so far.
+    """
+    async with run_transaction(database, run_id) as tx:
+        await _record_outcomes(tx, principal, {})
+        await _budget_after(tx, principal, budget)
+
+
 async def resume_after_deploy(database: Database, run_id: str) -> None:
     """Resume a run if it is halted for a reason that a deploy can fix.
 
@@ -293,9 +313,7 @@ async def _propose_again(tx: RunTransaction, call: CallRow, principal: Principal
 async def _resume(tx: RunTransaction, principal: Principal, budget: Budget | None) -> list[str]:
     """Resume a halted run and any children that halted with it. Return those children's ids."""
     run, reason = tx.run, tx.run.stop_reason
-    if run.parent and budget and run.ceilings.changed(budget).raised_above(run.ceilings):
-        principal.require("budget", "Raising a child's ceiling above its share of its parent's")
-    run.budget = changed_budget(principal, await tx.definition(), run.ceilings, budget)
+    run.budget = await _budget_after(tx, principal, budget)
     # The guards against failures, loops and changed models start afresh. They would otherwise halt
     # the run again at once.
     run.model_failures, run.progress_turn, run.model_versions = 0, run.turn, {}
@@ -310,6 +328,16 @@ async def _resume(tx: RunTransaction, principal: Principal, budget: Budget | Non
             child_tx.wake()
             await child_tx.flush()
     return resumed
+
+
+async def _budget_after(
+    tx: RunTransaction, principal: Principal, budget: Budget | None
+) -> dict[str, Any]:
+    """Return the run's budget with a principal's changes, or raise if they may not make them."""
+    run = tx.run
+    if run.parent and budget and run.ceilings.changed(budget).raised_above(run.ceilings):
+        principal.require("budget", "Raising a child's ceiling above its share of its parent's")
+    return changed_budget(principal, await tx.definition(), run.ceilings, budget)
 
 
 def _end_halt(tx: RunTransaction, text: str, **detail: Any) -> None:

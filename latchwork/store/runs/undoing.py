@@ -1,5 +1,8 @@
 """Accepts an undo: a new run that reverses another run's writes through their `undo` hooks."""
 
+from typing import Any
+
+from latchwork.agents.definition import Definition
 from latchwork.agents.tools.toolbox import undo_name
 from latchwork.machine.run import RunStatus
 from latchwork.machine.stops import StopReason
@@ -10,10 +13,11 @@ from latchwork.store.db.database import Database, Queryable
 from latchwork.store.db.unit import select, select_one
 from latchwork.store.errors import Conflict
 from latchwork.store.rows import CallRow, RunRow
+from latchwork.store.rows.runs import IS_OPEN
 from latchwork.store.runs import steering
 from latchwork.store.runs.inheritance import inherit
 from latchwork.store.runs.starting import NewRun, create
-from latchwork.store.transaction import run_transaction
+from latchwork.store.transaction import RunTransaction, lock_run, run_transaction
 
 
 async def undo(database: Database, principal: Principal, run_id: str) -> str:
@@ -48,31 +52,76 @@ async def undo(database: Database, principal: Principal, run_id: str) -> str:
         if not source.parent:
             pinned, task_queue = await definitions.current(connection, source.agent)
         definition = await definitions.get(connection, pinned)
-        inherited = await inherit(connection, source, "undo", definition)
-        # The undo gets a turn for each call that it may have to reverse, and one for its report.
-        ceilings = {"steps": source.tool_calls + 1, "tool_calls": None, "seconds": None}
-        undo_run = await create(
-            connection,
-            principal,
-            NewRun(agent=source.agent, input=source.input),
-            task_queue=task_queue,
-            tools=[name for name in definition.tools if name.startswith(undo_name(""))],
-            budget=definition.budget.model_dump(mode="json") | ceilings,
-            **inherited.columns,
-        )
+        undo_run = await _create(tx, principal, definition, task_queue=task_queue)
         tx.step("run", "undo", f"{principal.name} asked to undo this run.", undone_by=undo_run.id)
     return undo_run.id
 
 
+async def undo_child(
+    tx: RunTransaction, principal: Principal, call: CallRow, definition: Definition
+) -> RunRow:
+    """Create the undo of a child run, as a child of its parent's undo, and return its row.
+
+    Args:
+        tx: The transaction of the parent's undo.
+        principal: As whom that undo acts.
+        call: That undo's call, whose argument `of` names the call that started the child.
+        definition: The child's agent, as it is deployed.
+    """
+    sql = "select child from calls where run = $1 and turn || '.' || position = $2"
+    child = await tx.connection.fetchval(sql, tx.run.undoes, call.arguments["of"])
+    child_tx = await lock_run(tx.connection, child)
+    columns = {"id": call.child, "parent": tx.run.id, "task_queue": tx.run.task_queue}
+    undo_run = await _create(child_tx, principal, definition, **columns)
+    child_tx.step("run", "undo", "Its parent is being undone.", undone_by=undo_run.id)
+    await child_tx.flush()
+    return undo_run
+
+
+async def _create(
+    source_tx: RunTransaction, principal: Principal, definition: Definition, **columns: Any
+) -> RunRow:
+    """Write an undo of a locked run. `columns` are more columns of the undo's row."""
+    source, connection = source_tx.run, source_tx.connection
+    inherited = await inherit(connection, source, "undo", definition)
+    # An undo asks no model, and tries each of its source's calls once, so it needs no ceilings.
+    ceilings = dict.fromkeys(("steps", "tool_calls", "seconds"))
+    return await create(
+        connection,
+        principal,
+        NewRun(agent=source.agent, input=source.input),
+        tools=[name for name in definition.tools if name.startswith(undo_name(""))],
+        budget=definition.budget.model_dump(mode="json") | ceilings,
+        **inherited.columns | columns,
+    )
+
+
+async def must_wait(db: Queryable, undo_run: RunRow) -> bool:
+    """Return whether an undo's source, or an earlier undo of that source, is still open.
+
+    The second happens if a person is undoing a child when its parent's undo reaches it.
+
+    Args:
+        db: The database.
+        undo_run: The undo.
+    """
+    sql = f"""select exists (select from runs where {IS_OPEN} and (
+                  id = $1 or undoes = $1 and number < (select number from runs where id = $2)))"""
+    return bool(await db.fetchval(sql, undo_run.undoes, undo_run.id))
+
+
 async def mutations(db: Queryable, run_id: str) -> list[CallRow]:
     """Return a run's calls that changed something, or may have, newest first.
+
+    That includes a call of a sub-agent whatever its status, since a child can write and then fail.
 
     Args:
         db: The database.
         run_id: The run's id.
     """
     where = """run = $1 and effect <> 'read' and started_at is not null
-               and status in ('succeeded', 'unknown', 'unconfirmed') order by started_at desc"""
+               and (status in ('succeeded', 'unknown', 'unconfirmed') or child is not null)
+               order by started_at desc"""
     return await select(db, CallRow, where, run_id)
 
 

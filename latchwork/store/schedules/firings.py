@@ -11,7 +11,7 @@ from latchwork import views
 from latchwork.store.auth import principals
 from latchwork.store.db import clock
 from latchwork.store.db.database import Connection, Database
-from latchwork.store.errors import Conflict, NotFound, RequestError
+from latchwork.store.errors import NotFound, RequestError, ThreadBusy
 from latchwork.store.rows.runs import IS_OPEN
 from latchwork.store.runs import starting
 from latchwork.store.runs.starting import NewRun
@@ -162,15 +162,6 @@ async def _report_skip(connection: Connection, schedule: ScheduleRow, run_id: st
     )
 
 
-async def _open_run_on_thread(connection: Connection, schedule: ScheduleRow) -> str | None:
-    run_id: str | None = await connection.fetchval(
-        f"""select id from runs where principal = $1 and end_user is not distinct from $2
-            and thread = $3 and not dry_run and {IS_OPEN} limit 1""",
-        *(schedule.principal, schedule.run.get("user"), schedule.run.get("thread")),
-    )
-    return run_id
-
-
 async def _start(connection: Connection, schedule: ScheduleRow, due_at: datetime) -> str:
     """Start the schedule's run as its creator, and return the run's id, or raise `_NoRun`."""
     if not (creator := await principals.find(connection, schedule.principal)):
@@ -184,9 +175,8 @@ async def _start(connection: Connection, schedule: ScheduleRow, due_at: datetime
         new = NewRun(**schedule.run | {"metadata": origin | schedule.run["metadata"]})
         async with connection.transaction():
             run_id, _ = await starting.accept(connection, creator, new)
-    except Conflict as busy:
-        blocked_by = await _open_run_on_thread(connection, schedule)
-        raise _NoRun("refused", str(busy), blocked_by) from None
+    except ThreadBusy as busy:
+        raise _NoRun("refused", str(busy), busy.run) from None
     except (RequestError, ValidationError) as error:
         raise _NoRun("refused", str(error)) from None
     # No request is going to deliver the outbox entry, so it is made due for the next sweep.

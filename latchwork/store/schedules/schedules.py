@@ -18,7 +18,7 @@ from pydantic import BaseModel, Field, field_validator, model_validator
 
 from latchwork import views
 from latchwork.decimals import exact_numbers
-from latchwork.redaction import mask
+from latchwork.redaction import mask, mask_file
 from latchwork.store import audit, definitions
 from latchwork.store.auth.access import one_visible
 from latchwork.store.auth.principals import Principal
@@ -188,7 +188,7 @@ async def create(database: Database, principal: Principal, new: NewSchedule) -> 
         RequestError: Its run would be refused if it were started now.
     """
     principal.require("run", "Creating a schedule")
-    name = new.name or new.run.agent
+    name, new.run = new.name or new.run.agent, await new.run.converted()
     async with database.transaction() as connection:
         await _check_run(connection, principal, new.run)
         record = await connection.fetchrow(
@@ -381,7 +381,8 @@ async def _storable(connection: Connection, run: NewRun) -> dict[str, Any]:
     exact = exact_numbers(run.input, definition.input)
     content = {"input": jsonable(exact), "metadata": jsonable(run.metadata)}
     rest: Any = jsonable(run.model_dump(exclude_unset=True, exclude={*content, "attachments"}))
-    files = [{"name": jsonable(each.name), "data": each.base64} for each in run.attachments]
+    attachments = [mask_file(each, definition.redact) for each in run.attachments]
+    files = [{"name": jsonable(each.name), "data": each.base64} for each in attachments]
     masked = {name: mask(value, definition.redact) for name, value in content.items()}
     return {**rest, **masked, **({"attachments": files} if files else {})}
 

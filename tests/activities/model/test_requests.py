@@ -34,11 +34,11 @@ async def test_images_and_pdfs_as_input_and_as_results(latchwork, provider, api)
 
 
 async def test_a_file_of_another_kind_is_refused(latchwork):
-    body = {"agent": "desk", "input": "Hi.", "attachments": [{"data": "aGVsbG8=", "name": "a.txt"}]}
+    body = {"agent": "desk", "input": "Hi.", "attachments": [{"data": "UEsDBAAA", "name": "a.zip"}]}
 
     response = await latchwork.client.http.post("/v1/runs", json=body)
 
-    assert (response.status_code, "a.txt is not a PNG" in response.text) == (422, True)
+    assert (response.status_code, "a.zip is not a PNG" in response.text) == (422, True)
     with pytest.raises(ValueError, match="larger than"):
         Attachment(PNG.data * 20)
 

@@ -1,0 +1,139 @@
+"""What an admin can see and do about webhooks: list them and their deliveries, and send again.
+
+`runs/deliveries.py` is the queue itself, as the workers use it.
+"""
+
+from latchwork import views
+from latchwork.store import audit
+from latchwork.store.auth.principals import Principal
+from latchwork.store.db.database import Database, Queryable
+from latchwork.store.errors import Invalid, NotFound
+from latchwork.store.queries import listings
+from latchwork.store.runs import deliveries
+
+_STATUS = """case when delivered_at is not null then 'delivered'
+                  when due_at is null then 'given_up' else 'pending' end"""
+_QUEUE_AGAIN = "update deliveries set due_at = clock(), tries = 0, delivered_at = null"
+
+
+async def statuses(db: Queryable, principal: Principal) -> list[views.WebhookStatus]:
+    """Return the status of each webhook.
+
+    Args:
+        db: The database.
+        principal: Who is asking.
+
+    Raises:
+        Forbidden: The principal is not an admin.
+    """
+    principal.require("admin", "Listing webhooks")
+    return await deliveries.statuses(db)
+
+
+async def resume(
+    database: Database, principal: Principal, name: str, task_queue: str | None = None
+) -> views.WebhookStatus:
+    """End a webhook's stop or pause, queue again what was given up, and return its new status.
+
+    Args:
+        database: The database.
+        principal: Who is asking.
+        name: The webhook's name.
+        task_queue: Its application's queue, if several have a webhook of that name.
+
+    Raises:
+        Forbidden: The principal is not an admin.
+        NotFound: There is no such webhook.
+        Invalid: Several queues have one, and none was named.
+    """
+    principal.require("admin", "Resuming a webhook")
+    async with database.transaction() as connection:
+        task_queue = (await _find(connection, name, task_queue)).task_queue
+        await connection.execute(
+            f"""with resumed as (delete from webhook_pauses where task_queue = $1 and webhook = $2)
+                {_QUEUE_AGAIN} where task_queue = $1 and webhook = $2 and {_STATUS} = 'given_up'""",
+            *(task_queue, name),
+        )
+        await audit.append(
+            connection, f"webhook:{name}", "webhook.resumed", principal.name, task_queue=task_queue
+        )
+        return await _find(connection, name, task_queue)
+
+
+async def list_deliveries(
+    db: Queryable,
+    principal: Principal,
+    *,
+    webhook: str | None,
+    status: views.DeliveryStatus | None,
+    run: str | None,
+    cursor: str | None,
+    limit: int,
+) -> views.Page[views.WebhookDelivery]:
+    """Return a page of deliveries, newest first.
+
+    Args:
+        db: The database.
+        principal: Who is asking.
+        webhook: Only those for the webhook with this name.
+        status: Only those with this status.
+        run: Only those about this run.
+        cursor: The `next` of the page before, or None for the first page.
+        limit: The size of a page.
+
+    Raises:
+        Forbidden: The principal is not an admin.
+    """
+    principal.require("admin", "Listing deliveries")
+    records = await db.fetch(
+        f"""select *, {_STATUS} as status from deliveries
+            where ($1::text is null or webhook = $1) and ($2::text is null or {_STATUS} = $2)
+            and ($3::text is null or run = $3)
+            and ($4::timestamptz is null or (created_at, id) < ($4, $5))
+            order by created_at desc, id desc limit $6""",
+        *(webhook, status, run, *listings.key_of(cursor), limit + 1),
+    )
+    return listings.page_of(
+        records,
+        limit,
+        lambda record: views.WebhookDelivery(**record),
+        lambda record: listings.cursor_of(record["created_at"], record["id"]),
+    )
+
+
+async def resend(database: Database, principal: Principal, id: str) -> views.WebhookDelivery:
+    """Queue a delivery to be sent now, with all its tries, and return it.
+
+    Args:
+        database: The database.
+        principal: Who is asking.
+        id: The delivery's id.
+
+    Raises:
+        Forbidden: The principal is not an admin.
+        NotFound: There is no such delivery, or its webhook has been removed.
+    """
+    principal.require("admin", "Resending a delivery")
+    async with database.transaction() as connection:
+        sql = f"{_QUEUE_AGAIN} where id = $1 returning *, {_STATUS} as status"
+        if (record := await connection.fetchrow(sql, id)) is None:
+            kept = f"One that has arrived is kept for {deliveries.KEPT.days} days."
+            raise NotFound(f"There is no delivery {id}. {kept}")
+        delivery = views.WebhookDelivery(**record)
+        await _find(connection, delivery.webhook, delivery.task_queue)
+        chain = f"webhook:{delivery.webhook}"
+        await audit.append(connection, chain, "webhook.resent", principal.name, delivery=id)
+    return delivery
+
+
+async def _find(db: Queryable, name: str, task_queue: str | None) -> views.WebhookStatus:
+    """Return the one webhook that has this name, on this queue if one is given."""
+    known = await deliveries.statuses(db)
+    found = [it for it in known if it.name == name and task_queue in (None, it.task_queue)]
+    if not found:
+        names = ", ".join(f"{it.name} (queue {it.task_queue})" for it in known) or "none"
+        raise NotFound(f"There is no webhook {name!r}. Those that there are: {names}.")
+    if len(found) > 1:
+        queues = ", ".join(it.task_queue for it in found)
+        raise Invalid(f"Several task queues have a webhook {name!r}. Name one of: {queues}.")
+    return found[0]
