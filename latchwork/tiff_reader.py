@@ -35,7 +35,7 @@ def _encoded(page: Image.Image) -> bytes:
     across, down = (float(each) for each in page.info.get("dpi", (1, 1)))
     if page.mode.startswith(("I", "F")):  # Converting these to 8 bits would clip, and not scale.
         page = page.convert("F")
-        brightest = max(page.getextrema()[1], 1)  # type: ignore[type-var]
+        brightest = max(page.getextrema()[1], 1)
         page = page.point(lambda level: level * (255 / brightest))  # type: ignore[operator]
     if page.has_transparency_data:
         page = Image.alpha_composite(Image.new("RGBA", page.size, "white"), page.convert("RGBA"))

@@ -140,7 +140,7 @@ async def collect(tx: RunTransaction, call: CallRow, child: RunRow) -> None:
     run.child_steps += child.turn + child.child_steps
     if child.untrusted:
         tx.distrust(f"the answer of {child.agent}, which read {child.untrusted}")
-    why = None
+    why = ""
     if child.status is not RunStatus.SUCCEEDED:
         why = shorten(f"{child.stop_reason}: {child.stop_detail}", 1000)
     elif run.undoes and child.output["not_reversed"]:
