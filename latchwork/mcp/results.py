@@ -97,7 +97,9 @@ def _part(block: types.ContentBlock) -> str | Attachment:
         case types.TextContent():
             return block.text
         case types.ImageContent() | types.AudioContent():
-            return _file(block.data, block.mime_type)
+            file = _file(block.data, block.mime_type)
+            is_text = isinstance(file, Attachment) and file.text
+            return f"[left out: {block.mime_type}: it is not an image]" if is_text else file
         case types.ResourceLink():  # A link is described, and never fetched.
             return f"[link: {block.name}, {block.uri}] {block.description or ''}".rstrip()
     resource = block.resource
