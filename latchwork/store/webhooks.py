@@ -55,7 +55,7 @@ async def resume(
             *(task_queue, name),
         )
         await audit.append(
-            connection, f"webhook:{name}", "webhook.resumed", principal.name, task_queue=task_queue
+            connection, f"webhook:{name}", "webhook.resumed", principal.id, task_queue=task_queue
         )
         return await _find(connection, name, task_queue)
 
@@ -122,7 +122,7 @@ async def resend(database: Database, principal: Principal, id: str) -> views.Web
         delivery = views.WebhookDelivery(**record)
         await _find(connection, delivery.webhook, delivery.task_queue)
         chain = f"webhook:{delivery.webhook}"
-        await audit.append(connection, chain, "webhook.resent", principal.name, delivery=id)
+        await audit.append(connection, chain, "webhook.resent", principal.id, delivery=id)
     return delivery
 
 

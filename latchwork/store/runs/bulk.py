@@ -118,7 +118,7 @@ async def _for_each(
             and ($6::text is null or (status, stop_reason) = ('halted', $6))
             and ($7::text is null or thread = $7) and ($8::text is null or end_user = $8)
             and ($9::text[] is null or id = any($9)) order by number limit $10""",
-        *(principal.name, list(principal.permissions), wanted.cursor or 0, status),
+        *(principal.id, list(principal.permissions), wanted.cursor or 0, status),
         *(wanted.agent, wanted.reason, wanted.thread, wanted.user, wanted.runs, RUNS_AT_ONCE),
     )
     runs = [views.BatchRun(**record) for record in records]

@@ -101,5 +101,5 @@ async def _send(tx: RunTransaction, principal: Principal, new: RunRequest) -> No
         text = f"Thread {new.thread!r} is busy, and its run {run.id} {why}. Nothing was sent."
         raise ThreadBusy(text, run.id)
     untrusted = new.untrusted or definition.untrusted_input
-    await notes.record(tx, principal.name, [notes.Note(text=text, untrusted=untrusted)])
+    await notes.record(tx, principal.id, [notes.Note(text=text, untrusted=untrusted)])
     await tx.flush()

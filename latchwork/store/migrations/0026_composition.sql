@@ -4,6 +4,7 @@ create table joined_requests (
     run text not null references runs on delete cascade,
     key_digest text not null,
     request_digest text not null,
+    tenant text not null default current_tenant(),
     primary key (key_digest, run)
 );
 
