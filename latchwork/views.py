@@ -226,6 +226,7 @@ class BatchRun(BaseModel):
 
     id: str
     agent: str
+    tenant: str
     status: RunStatus
     reason: str | None = Field(description="Why it had halted, if it had.")
     obstacle: str | None = Field(None, description="Why it was left as it was, or would be.")
@@ -263,6 +264,7 @@ class WebhookDelivery(BaseModel):
     webhook: str
     event: str
     run: str
+    tenant: str
     status: DeliveryStatus
     tries: int = Field(description="The tries since it was last queued.")
     error: str | None = Field(description="Why the last try failed, unless it has arrived since.")

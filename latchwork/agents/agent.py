@@ -8,7 +8,7 @@ from typing import Any, TypeVar, Unpack, get_args
 
 from latchwork.agents.budget import Budget
 from latchwork.agents.context import Context, Document
-from latchwork.agents.definition import Definition, Graph, Stage
+from latchwork.agents.definition import Definition, Graph, Stage, Team
 from latchwork.agents.errors import DeclarationError, Duration, require_extra, to_seconds
 from latchwork.agents.hooks.hook import Hook
 from latchwork.agents.redact import Redact
@@ -85,6 +85,11 @@ class Agent:
             unless its tool has `allow_untrusted`.
         give_up: Whether the model gets the built-in tool `give_up`, with which it can fail the run.
         review: Whether finished runs appear in the console's inbox, for a person to accept or flag.
+        viewers: A permission whose holders can read all of the agent's runs in their tenant, and
+            those runs' children.
+        operators: A permission whose holders can also message, answer, cancel, resume and undo
+            them.
+        private_metadata: The keys of a run's `metadata` that only its starter and admins can read.
         lifespan: A function that returns an async context manager, which each worker enters once.
             What it yields is `call.deps`, so open pools and clients here.
         lifetime: How long a run may stay waiting or halted before it fails, in seconds or as a
@@ -142,6 +147,9 @@ class Agent:
         untrusted_input: bool = False,
         give_up: bool = True,
         review: bool = False,
+        viewers: str | None = None,
+        operators: str | None = None,
+        private_metadata: Sequence[str] = (),
         lifespan: Lifespan | None = None,
         lifetime: Duration = timedelta(days=30),
         retired_keys: Sequence[str] = (),
@@ -173,6 +181,7 @@ class Agent:
         self.untrusted_input = untrusted_input
         self.give_up = give_up
         self.review = review
+        self.team = self._checked_team(viewers, operators, private_metadata)
         self.lifespan = lifespan
         self.lifetime = to_seconds(lifetime, self._its("lifetime"))
         self.retired_keys = check_namespaces(retired_keys, self._its("retired_keys"))
@@ -268,11 +277,17 @@ class Agent:
 
     def _outline(self) -> dict[str, Any]:
         """Return the rest of the declaration as data, for a replay without the agent's code."""
-        return {
+        outline: dict[str, Any] = {
             "context": self.context.model_dump(mode="json"),
             "hooks": _parameters_of(self.hooks),
             "tools": {name: _tool_outline(tool) for name, tool in self.tools.items()},
-        } | ({} if self.inherits_redaction else {"inherits_redaction": False})
+        }
+        # These are left out unless they are used, so that other agents keep their digests.
+        if not self.inherits_redaction:
+            outline["inherits_redaction"] = False
+        if team := self.team.model_dump(exclude_defaults=True):
+            outline["team"] = team
+        return outline
 
     def _toolbox(self) -> dict[str, AnyTool]:
         tools = toolbox(self.name, self.tools, self.budget, give_up=self.give_up)
@@ -293,6 +308,22 @@ class Agent:
             wanted = "list" if kind is Iterable else f"{kind.__name__}(...)"
             raise DeclarationError(f"{self._its(part)} is {value!r}. Give a {wanted}.")
         return value
+
+    def _checked_team(self, viewers: str | None, operators: str | None, private: Any) -> Team:
+        for part, word in (("viewers", viewers), ("operators", operators)):
+            if word is not None and not (
+                isinstance(word, str) and re.fullmatch(r"[\w.:/-]+", word)
+            ):
+                raise DeclarationError(
+                    f'{self._its(part)} is {word!r}. Give one permission, such as "oncall".'
+                )
+        is_listed = isinstance(private, list | tuple | set | frozenset)
+        if not (is_listed and all(isinstance(key, str) for key in private)):
+            raise DeclarationError(
+                f"{self._its('private_metadata')} is {private!r}. Give a list of keys."
+            )
+        keys = sorted(set(map(clean, private)))
+        return Team(viewers=viewers, operators=operators, private_metadata=keys)
 
     def _hooks(self, **functions: Function | None) -> dict[str, Hook]:
         hooks = {}

@@ -132,6 +132,14 @@ def without_prose(schema: Any) -> Any:
     return {key: of_keyword(key, value) for key, value in schema.items() if key not in _PROSE}
 
 
+class Team(BaseModel, frozen=True):
+    """Who shares an agent's runs, and what is kept from them. `Agent` describes each field."""
+
+    viewers: str | None = None
+    operators: str | None = None
+    private_metadata: list[str] = []
+
+
 class Definition(BaseModel, frozen=True):
     """An agent as plain data. Most fields mirror the arguments of `Agent`."""
 
@@ -172,6 +180,11 @@ class Definition(BaseModel, frozen=True):
                 is_plain = isinstance(key, str)
                 namespaces |= {name} if is_plain else {key["namespace"], *key["formerly"]}
         return namespaces
+
+    @property
+    def team(self) -> Team:
+        """Who shares its runs. It is kept in `outline`, so that it is absent if it is not used."""
+        return Team(**self.outline.get("team", {}))
 
     @property
     def inherited_redaction(self) -> Redact | None:

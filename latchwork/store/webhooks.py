@@ -1,4 +1,4 @@
-"""What an admin can see and do about webhooks: list them and their deliveries, and send again.
+"""Lists webhooks and their deliveries, and sends events again, for the installation's admin.
 
 `runs/deliveries.py` is the queue itself, as the workers use it.
 """
@@ -6,8 +6,8 @@
 from latchwork import views
 from latchwork.store import audit
 from latchwork.store.auth.principals import Principal
-from latchwork.store.db.database import Database, Queryable
-from latchwork.store.errors import Invalid, NotFound
+from latchwork.store.db.database import Database, Queryable, switched_to
+from latchwork.store.errors import Forbidden, Invalid, NotFound
 from latchwork.store.queries import listings
 from latchwork.store.runs import deliveries
 
@@ -24,9 +24,9 @@ async def statuses(db: Queryable, principal: Principal) -> list[views.WebhookSta
         principal: Who is asking.
 
     Raises:
-        Forbidden: The principal is not an admin.
+        Forbidden: The principal is not the installation's admin.
     """
-    principal.require("admin", "Listing webhooks")
+    _require_admin(principal, "Listing webhooks")
     return await deliveries.statuses(db)
 
 
@@ -42,12 +42,13 @@ async def resume(
         task_queue: Its application's queue, if several have a webhook of that name.
 
     Raises:
-        Forbidden: The principal is not an admin.
+        Forbidden: The principal is not the installation's admin.
         NotFound: There is no such webhook.
         Invalid: Several queues have one, and none was named.
     """
-    principal.require("admin", "Resuming a webhook")
-    async with database.transaction() as connection:
+    _require_admin(principal, "Resuming a webhook")
+    # A webhook has one queue for all tenants' events.
+    async with database.transaction() as connection, switched_to(connection, None):
         task_queue = (await _find(connection, name, task_queue)).task_queue
         await connection.execute(
             f"""with resumed as (delete from webhook_pauses where task_queue = $1 and webhook = $2)
@@ -82,9 +83,9 @@ async def list_deliveries(
         limit: The size of a page.
 
     Raises:
-        Forbidden: The principal is not an admin.
+        Forbidden: The principal is not the installation's admin.
     """
-    principal.require("admin", "Listing deliveries")
+    _require_admin(principal, "Listing deliveries")
     records = await db.fetch(
         f"""select *, {_STATUS} as status from deliveries
             where ($1::text is null or webhook = $1) and ($2::text is null or {_STATUS} = $2)
@@ -110,10 +111,10 @@ async def resend(database: Database, principal: Principal, id: str) -> views.Web
         id: The delivery's id.
 
     Raises:
-        Forbidden: The principal is not an admin.
+        Forbidden: The principal is not the installation's admin.
         NotFound: There is no such delivery, or its webhook has been removed.
     """
-    principal.require("admin", "Resending a delivery")
+    _require_admin(principal, "Resending a delivery")
     async with database.transaction() as connection:
         sql = f"{_QUEUE_AGAIN} where id = $1 returning *, {_STATUS} as status"
         if (record := await connection.fetchrow(sql, id)) is None:
@@ -122,8 +123,15 @@ async def resend(database: Database, principal: Principal, id: str) -> views.Web
         delivery = views.WebhookDelivery(**record)
         await _find(connection, delivery.webhook, delivery.task_queue)
         chain = f"webhook:{delivery.webhook}"
-        await audit.append(connection, chain, "webhook.resent", principal.id, delivery=id)
+        async with switched_to(connection, None):  # The webhook's chain is the installation's.
+            await audit.append(connection, chain, "webhook.resent", principal.id, delivery=id)
     return delivery
+
+
+def _require_admin(principal: Principal, doing: str) -> None:
+    principal.require("admin", doing)
+    if not principal.is_installation_admin:
+        raise Forbidden(f"{doing} is for an admin of the default tenant.")
 
 
 async def _find(db: Queryable, name: str, task_queue: str | None) -> views.WebhookStatus:

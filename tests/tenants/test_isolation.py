@@ -12,7 +12,7 @@ from tests.tenants.conftest import refused
 
 # These tables describe the installation, or are keyed by something that is unique across tenants.
 INSTALLATION_WIDE = """
-    agents declarations definitions deploys keys migrations rate_uses sessions upkeep
+    agents declarations definitions deploys keys migrations rate_uses sessions teams upkeep
     webhook_pauses workers"""
 
 

@@ -50,3 +50,23 @@ async def test_deliveries_go_with_age_and_with_their_run(latchwork, configure, r
         await latchwork.client.resend_delivery(old.id)
     await latchwork.client.erase(run=run.id)
     assert await listed(latchwork) == []
+
+
+async def test_a_tenants_events_are_resent_by_the_installations_admin(
+    latchwork, configure, receiver
+):
+    configure(ops={"retry_after": []})
+    acme = await latchwork.client_for("root", "admin", tenant="acme")
+    receiver.replies = [(500, {})] * 2
+    await latchwork.run(GREETER, "Hi", client=acme)
+    [delivery] = await until(lambda: listed(latchwork, status="given_up"))
+    for request in (acme.webhooks(), anext(acme.deliveries()), acme.resend_delivery(delivery.id)):
+        with pytest.raises(ApiError, match="default tenant"):
+            await request
+
+    assert (await latchwork.client.resend_delivery(delivery.id)).tenant == "acme"
+    await until(lambda: listed(latchwork, status="given_up"))
+    await latchwork.client.resume_webhook("ops")
+
+    await until(lambda: listed(latchwork, status="delivered"))
+    assert (await latchwork.client.verify_audit()).faults == []

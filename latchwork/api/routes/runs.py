@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Query, Response
+from fastapi import APIRouter, Header, Query, Request, Response
 from pydantic import BaseModel, Field
 
 from latchwork import views
@@ -12,6 +12,8 @@ from latchwork.api.backend import Services
 from latchwork.api.routes.parameters import Cursor, ExactRoute, Filter, Id, KeyCursor, Limit
 from latchwork.machine.run import RunStatus
 from latchwork.steps import AnyStep
+from latchwork.store.auth.principals import Principal
+from latchwork.store.db import tenancy
 from latchwork.store.guards import worker_liveness
 from latchwork.store.queries import listings
 from latchwork.store.runs import bulk, joining, notes, steering, undoing
@@ -123,23 +125,39 @@ async def resume_run(
     return await listings.run(backend.pool, caller, id)
 
 
+def _widen_for_admin(request: Request, caller: Principal, wanted: bulk.RunFilter) -> None:
+    """Let the installation's admin reach all tenants' runs, as a restore or an outage requires.
+
+    A thread's or a user's name means something else in each tenant, so those filters stay in one.
+    """
+    names_tenant = "latchwork-tenant" in request.headers
+    if caller.is_installation_admin and not (names_tenant or wanted.thread or wanted.user):
+        tenancy.enter(None)
+
+
 @router.post("/runs/cancel")
-async def cancel_runs(body: bulk.RunSelection, caller: Caller, backend: Services) -> views.Batch:
+async def cancel_runs(
+    body: bulk.RunSelection, request: Request, caller: Caller, backend: Services
+) -> views.Batch:
     """Cancel the open runs that match all the filters and that the caller may steer.
 
     At least one filter is needed. One request handles 200 runs, oldest first. Repeat it with
     `cursor` until `next` is null.
     """
+    _widen_for_admin(request, caller, body)
     return await bulk.cancel(backend.database, caller, body, backend.dispatcher.deliver_soon)
 
 
 @router.post("/runs/resume")
-async def resume_runs(body: bulk.BulkResumption, caller: Caller, backend: Services) -> views.Batch:
+async def resume_runs(
+    body: bulk.BulkResumption, request: Request, caller: Caller, backend: Services
+) -> views.Batch:
     """Resume the halted runs that match all the filters and that the caller may steer.
 
     A run that needs an outcome or a higher ceiling is left halted, and its `obstacle` says so. One
     request handles 200 runs, oldest first. Repeat it with `cursor` until `next` is null.
     """
+    _widen_for_admin(request, caller, body)
     return await bulk.resume(backend.database, caller, body, backend.dispatcher.deliver_soon)
 
 

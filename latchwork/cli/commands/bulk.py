@@ -10,6 +10,7 @@ from latchwork.cli.connections import with_client
 from latchwork.cli.errors import CommandError
 from latchwork.cli.options import AsJson, BudgetOption
 from latchwork.client import Client
+from latchwork.names import DEFAULT_TENANT
 from latchwork.views import Batch
 
 AgentFilter = Annotated[str | None, typer.Option(help="Only this agent's runs.")]
@@ -103,7 +104,8 @@ def _listing(batch: Batch, done: str) -> str:
     lines = []
     for run in sorted(batch.items, key=lambda run: bool(run.obstacle)):
         reason = f" ({run.reason})" if run.reason else ""
-        lines.append(f"{run.id}  {run.agent}, {run.status}{reason}")
+        tenant = "" if run.tenant == DEFAULT_TENANT else f" in {run.tenant}"
+        lines.append(f"{run.id}  {run.agent}{tenant}, {run.status}{reason}")
         lines += [f"  Left as it is: {run.obstacle}"] if run.obstacle else []
     changed = sum(not run.obstacle for run in batch.items)
     verb = f"Would be {done}" if batch.preview else done.capitalize()

@@ -13,3 +13,21 @@ alter table deliveries add delivered_at timestamptz;
 create index on deliveries (delivered_at) where delivered_at is not null;
 create index on deliveries (task_queue, webhook) where delivered_at is null;
 create index on deliveries (created_at, id);
+
+-- Who shares an agent's runs, as its latest deploy declared. A row outlives its agent, as runs do.
+create table teams (
+    agent text primary key,
+    viewers text,
+    operators text,
+    private_metadata text[] not null
+);
+
+-- The agents of a run and of the runs that it is a child or an undo of, at any depth. As a subquery,
+-- its estimated cost for each row would make Postgres spend time compiling quick queries.
+create function agents_above(run_id text) returns text[] language sql stable strict cost 10 as $$
+    with recursive above as (
+        select agent, coalesce(parent, undoes) as source from runs where id = run_id
+        union all select runs.agent, coalesce(parent, undoes)
+        from runs join above on runs.id = above.source)
+    select array_agg(agent) from above
+$$;

@@ -14,6 +14,7 @@ from latchwork.agents.budget import Budget
 from latchwork.machine.stops import StopReason
 from latchwork.store.auth import access
 from latchwork.store.auth.principals import Principal
+from latchwork.store.db import tenancy
 from latchwork.store.db.database import Database
 from latchwork.store.errors import Invalid, RequestError
 from latchwork.store.rows.runs import IS_OPEN
@@ -111,9 +112,9 @@ async def _for_each(
 ) -> views.Batch:
     """Apply a change to the next matching runs, oldest first, so parents before their children."""
     records = await database.pool.fetch(
-        f"""select id, number, agent, status,
+        f"""select id, number, agent, tenant, status,
                    case status when 'halted' then stop_reason end as reason
-            from runs where ({access.OWN_OR_ADMIN}) and {IS_OPEN} and number > $3
+            from runs where {access.STEERS_RUN} and {IS_OPEN} and number > $3
             and ($4::text is null or status = $4) and ($5::text is null or agent = $5)
             and ($6::text is null or (status, stop_reason) = ('halted', $6))
             and ($7::text is null or thread = $7) and ($8::text is null or end_user = $8)
@@ -124,7 +125,8 @@ async def _for_each(
     runs = [views.BatchRun(**record) for record in records]
     for run in runs:
         try:
-            await change(run.id)
+            with tenancy.within(run.tenant):
+                await change(run.id)
         except RequestError as error:
             run.obstacle = str(error)
     after = str(records[-1]["number"]) if len(records) == RUNS_AT_ONCE else None

@@ -59,7 +59,7 @@ async def send(
         Conflict: The run cannot take one of them, or has it already.
         Invalid: One is blank, or names a question that the run never asked.
     """
-    await access.require_control(database, principal, run_id, "Writing to")
+    await access.require_steering(database, principal, run_id, "Writing to")
     if not all(clean(note.text).strip() for note in notes):
         raise Invalid("The message is blank.")
     async with run_transaction(database, run_id) as tx:

@@ -49,7 +49,7 @@ async def cancel(database: Database, principal: Principal, run_id: str) -> None:
     Raises:
         Conflict: The run has already succeeded or failed.
     """
-    await access.require_control(database, principal, run_id, "Cancelling")
+    await access.require_steering(database, principal, run_id, "Cancelling")
     async with run_transaction(database, run_id) as tx:
         if tx.run.status in (RunStatus.SUCCEEDED, RunStatus.FAILED):
             raise Conflict(f"{run_id} has already {tx.run.status}.")
@@ -120,14 +120,16 @@ async def resume(
     """
     run = await access.run_row(database.pool, principal, run_id)
     if budget or not outcomes:
-        await access.require_control(database, principal, run_id, "Resuming")
+        await access.require_steering(database, principal, run_id, "Resuming")
     run.require_content()
     async with run_transaction(database, run_id) as tx:
         halted = tx.run.status is RunStatus.HALTED
         if not halted and (budget or not outcomes):
             raise Conflict(f"{run_id} is {tx.run.status}. Only a halted run can be resumed.")
         needed_outcome = await _any_needs_outcome(tx)
-        resumes = halted and (needed_outcome or principal.controls(run.principal))
+        resumes = halted and (
+            needed_outcome or await access.may_steer(tx.connection, principal, run)
+        )
         await _record_outcomes(tx, principal, outcomes)
         if outcomes:
             await locks.queue_wakes(tx.connection)
@@ -152,7 +154,7 @@ async def require_higher_ceiling(
     Raises:
         Conflict: The run is halted at a ceiling that `budget` does not raise.
     """
-    run = await access.require_control(database, principal, run_id, "Resuming")
+    run = await access.require_steering(database, principal, run_id, "Resuming")
     if (run.status, run.stop_reason) != (RunStatus.HALTED, StopReason.BUDGET):
         return
     # A child gives back the budget that it did not use, so there may be room by now.

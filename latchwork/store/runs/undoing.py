@@ -7,11 +7,11 @@ from latchwork.agents.tools.toolbox import undo_name
 from latchwork.machine.run import RunStatus
 from latchwork.machine.stops import StopReason
 from latchwork.store import definitions
-from latchwork.store.auth import access
+from latchwork.store.auth import access, principals
 from latchwork.store.auth.principals import Principal
 from latchwork.store.db.database import Database, Queryable
 from latchwork.store.db.unit import select, select_one
-from latchwork.store.errors import Conflict
+from latchwork.store.errors import Conflict, Forbidden
 from latchwork.store.rows import CallRow, RunRow
 from latchwork.store.rows.runs import IS_OPEN
 from latchwork.store.runs import steering
@@ -34,7 +34,7 @@ async def undo(database: Database, principal: Principal, run_id: str) -> str:
     Raises:
         Conflict: The run is still going, or is itself an undo or a dry run.
     """
-    await access.require_control(database, principal, run_id, "Undoing")
+    await access.require_steering(database, principal, run_id, "Undoing")
     async with run_transaction(database, run_id) as tx:
         source, connection = tx.run, tx.connection
         earlier = await select_one(connection, RunRow, "undoes = $1 order by number desc", run_id)
@@ -52,9 +52,25 @@ async def undo(database: Database, principal: Principal, run_id: str) -> str:
         if not source.parent:
             pinned, task_queue = await definitions.current(connection, source.agent)
         definition = await definitions.get(connection, pinned)
-        undo_run = await _create(tx, principal, definition, task_queue=task_queue)
+        acts_as = await _acting_principal(connection, principal, source)
+        undo_run = await _create(tx, acts_as, definition, task_queue=task_queue)
         tx.step("run", "undo", f"{principal.id} asked to undo this run.", undone_by=undo_run.id)
     return undo_run.id
+
+
+async def _acting_principal(db: Queryable, asker: Principal, source: RunRow) -> Principal:
+    """Return as whom an undo acts.
+
+    An operator's undo acts as the source's starter. The operator may lack the tools' permissions,
+    and as the undo's owner could export the source's thread and private metadata.
+    """
+    if asker.controls(source.principal):
+        return asker
+    if starter := await principals.find(db, source.principal):
+        return starter
+    raise Forbidden(
+        f"{source.principal}, who started this run, was revoked. Ask an admin to undo it."
+    )
 
 
 async def undo_child(

@@ -11,6 +11,7 @@ version's first row says when it appeared.
 import json
 
 from latchwork.store import definitions
+from latchwork.store.auth import access
 from latchwork.store.db.database import Connection, Database, Queryable, advisory_lock
 from latchwork.store.rows import RunRow
 
@@ -143,6 +144,8 @@ async def elect(connection: Connection, task_queue: str) -> None:
     agents = json.loads(successor["agents"])
     listed = {name: agents[name] for name in successor["listed"]}
     await definitions.publish(connection, task_queue, listed)
+    for name, digest in sorted(agents.items()):
+        await access.set_team(connection, name, (await definitions.get(connection, digest)).team)
     await connection.execute(
         "insert into deploys (task_queue, version, agents) values ($1, $2, $3)",
         *(task_queue, successor["version"], successor["agents"]),

@@ -72,3 +72,15 @@ async def test_the_commands_list_and_ask_first(latchwork, monkeypatch):
 
     assert f"{run.id}  follower, halted (budget)\nCancelled: 1 of 1." in printed
     assert (await until_ended(latchwork, run)).status == "cancelled"
+
+
+async def test_only_the_installations_admin_reaches_other_tenants(latchwork):
+    acme = await latchwork.client_for("root", "admin", tenant="acme")
+    ours, theirs = [await halted(latchwork, client=each, user="bo") for each in (None, acme)]
+
+    assert list(obstacles(await acme.cancel_all(reason="budget", preview=True))) == [theirs.id]
+    assert list(obstacles(await latchwork.client.cancel_all(user="bo", preview=True))) == [ours.id]
+    done = await latchwork.client.resume_all(budget={"steps": 5})
+
+    assert obstacles(done) == {ours.id: None, theirs.id: None}
+    assert (await until_ended(latchwork, theirs)).status == "succeeded"
