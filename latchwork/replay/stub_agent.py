@@ -21,6 +21,7 @@ from latchwork.agents.strategies import Strategy
 from latchwork.agents.tools.builtins import BUILTINS
 from latchwork.agents.tools.key import Key
 from latchwork.agents.tools.tool import AnyTool, Tool
+from latchwork.agents.tools.toolbox import child_undo_tool
 from latchwork.agents.values.parameters import Parameters, SchemaParameters
 from latchwork.agents.values.shapes import JsonShape
 from latchwork.replay import stubs
@@ -121,6 +122,9 @@ def from_definition(definition: Definition, record: RecordedRun) -> Agent:
     agent.strategy = TypeAdapter[Strategy](Strategy).validate_python(definition.strategy)
     agent.give_up = "give_up" in definition.tools
     agent.define(definition.models)  # This adds the built-in tools that the options imply.
+    # The sub-agents are rebuilt without their tools, so the record says which can be undone.
+    undos = (child_undo_tool(tool) for tool in agent.tools.values() if tool.agent)
+    agent.toolbox |= {tool.name: tool for tool in undos if tool.name in definition.tools}
     agent.hooks = {name: _hook(name, takes) for name, takes in outline["hooks"].items()}
     agent.input = _RecordedShape(record, run.input)
     agent.output = None if definition.output is None else _RecordedShape(record, run.output)

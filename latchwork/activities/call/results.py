@@ -27,6 +27,7 @@ from latchwork.store.rows import CallRow
 from latchwork.store.runs import undoing
 from latchwork.store.transaction import Result, RunTransaction
 from latchwork.text import as_text, clean, jsonable
+from latchwork.tiff import with_tiffs_as_pages
 
 MAX_STORED = 32 * 1024 * 1024
 """How many characters of one result are stored."""
@@ -125,15 +126,15 @@ async def examine(loaded_run: LoadedRun, tool: AnyTool, value: Any) -> ToolOutpu
     """
     try:
         checked = tool.result.check(value)
+        listed = await _parts(checked)
     except Exception as error:
         fault = str(error) if isinstance(error, InvalidValue) else feedback.describe(error)
         data = jsonable(value)
         return ToolOutput(loaded_run, tool, as_text(data), _form(data), fault=fault)
-    listed = list(checked) if isinstance(checked, list | tuple) else [checked]
     found = listed if all(isinstance(each, Document) for each in listed) else None
-    files = tuple(each for each in listed if isinstance(each, Attachment))
-    lines = (repr(each) if isinstance(each, Attachment) else as_text(each) for each in listed)
-    data = clean("\n".join(lines)) if files else jsonable(checked)
+    attached = [each for each in listed if isinstance(each, Attachment)]
+    files = tuple(file for file in attached if not file.text)
+    data = clean("\n".join(map(_as_lines, listed))) if attached else jsonable(checked)
     text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
     output = ToolOutput(loaded_run, tool, text, _form(data), found, files)
     if tool.overflow == "summarise" and not found and len(text) > tool.max_output:
@@ -176,6 +177,24 @@ def mark_untrusted(tx: RunTransaction, tool: AnyTool) -> None:
     """
     if tool.untrusted:
         tx.distrust(f"an untrusted result of {tool.name}")
+
+
+async def _parts(result: Any) -> list[Any]:
+    """Return a result as a list, in which each TIFF is replaced by its pages."""
+    parts: list[Any] = []
+    for part in result if isinstance(result, list | tuple) else [result]:
+        try:
+            parts += await with_tiffs_as_pages([part]) if isinstance(part, Attachment) else [part]
+        except ValueError as fault:
+            parts.append(f"[left out: {fault}]")
+    return parts
+
+
+def _as_lines(part: Any) -> str:
+    """Return a part of a result as text. A text file is written out, so `max_output` applies."""
+    if not isinstance(part, Attachment):
+        return as_text(part)
+    return f"[attached: {part.name or 'a file'}]\n{part.text}" if part.text else repr(part)
 
 
 def _form(data: Any) -> str:

@@ -50,6 +50,23 @@ def _undo_tool(write: AnyTool) -> AnyTool:
     return Tool.from_schema(undo_name(write.name), "", schema, undo, "write", **options)
 
 
+def child_undo_tool(delegation: AnyTool) -> AnyTool:
+    """Return the tool that undoes a call of a sub-agent, by running an undo of its child run.
+
+    Args:
+        delegation: The tool that stands for the sub-agent.
+    """
+    tool = _undo_tool(delegation)
+    tool.agent = delegation.agent
+    return tool
+
+
+def _has_undo_below(tool: AnyTool) -> bool:
+    """Return whether a tool runs a sub-agent that has an `undo` hook, at any depth."""
+    below = tool.agent.tools.values() if tool.agent else ()
+    return any("undo" in each.hooks or _has_undo_below(each) for each in below)
+
+
 def _restore_result(write: AnyTool, stored: str, form: str | None) -> Any:
     """Rebuild the value that a write returned, with its declared type if it fits that.
 
@@ -91,6 +108,7 @@ def toolbox(
     _check_keys(agent, tools)
     automatic = {name: tool for name, tool in AUTOMATIC.items() if give_up or name != "give_up"}
     undo_tools = [_undo_tool(tool) for tool in tools.values() if "undo" in tool.hooks]
+    undo_tools += [child_undo_tool(tool) for tool in tools.values() if _has_undo_below(tool)]
     return tools | automatic | {tool.name: tool for tool in undo_tools}
 
 

@@ -13,7 +13,7 @@ from latchwork.api.console.signing_in import CurrentVisit
 from latchwork.api.routes import runs, service
 from latchwork.api.routes.parameters import Id
 from latchwork.store.errors import NotFound
-from latchwork.store.runs.starting import NewRun
+from latchwork.store.runs.joining import RunRequest
 
 router = APIRouter()
 
@@ -38,7 +38,7 @@ async def start_run(name: Id, visit: CurrentVisit) -> Response:
     async def act(submitted: FormValues) -> str:
         agent = await _agent(visit, name)
         values = fields.read_object(_input_fields(agent), submitted)
-        new = NewRun(
+        new = RunRequest(
             agent=name,
             input=values if "properties" in agent.input else values.get("input", ""),
             user=submitted.get("user", "").strip() or None,

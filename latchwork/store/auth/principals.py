@@ -97,7 +97,7 @@ class Principal:
         return permission in self.permissions or is_implied
 
     def controls(self, starter: str) -> bool:
-        """Return whether this principal may steer a run, and read all of its thread.
+        """Return whether this principal may do anything with a run, and read all of its thread.
 
         Args:
             starter: The id of the principal who started the run.

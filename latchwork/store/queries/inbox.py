@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from latchwork import views
-from latchwork.store.auth.access import OWN_OR_ADMIN, SEES_APPROVAL, SEES_RUN
+from latchwork.store.auth.access import IS_APPROVER, OWN_OR_ADMIN, SEES_RUN, STEERS_RUN
 from latchwork.store.auth.principals import Principal
 from latchwork.store.db.database import Queryable
 from latchwork.store.guards.repeats import SUPERSEDED
@@ -31,19 +31,19 @@ _WAITING: dict[InboxKind, str] = {
     "approval": f"""
         select approvals.id, run, agent, end_user, input, approvals.created_at, tool, summary
         from approvals join runs on runs.id = approvals.run
-        where approvals.status = 'pending' and {SEES_APPROVAL}""",
+        where approvals.status = 'pending' and ({OWN_OR_ADMIN} or {IS_APPROVER})""",
     "unknown": _CALLS.format(since="started_at", text="arguments::text")
     + f""" ({OWN_OR_ADMIN} or {_APPROVES_CALL}) and effect = 'irreversible' and erased_at is null
         and (calls.status = 'unknown' or calls.status = 'unconfirmed' and not {SUPERSEDED})""",
     "overrun": _CALLS.format(since="started_at", text="arguments::text")
     + f" ({OWN_OR_ADMIN}) and overrunning",
     "question": _CALLS.format(since="status_since", text="arguments->>'question'")
-    + f" ({OWN_OR_ADMIN}) and calls.status = 'awaiting' and wait = 'question'",
+    + f" {STEERS_RUN} and calls.status = 'awaiting' and wait = 'question'",
     "halted": f"""
         select id, id, agent, end_user, input, status_since, coalesce(stop_reason, status),
                stop_detail
         from runs where status = 'halted' and stop_reason is distinct from 'unknown_outcome'
-        and ({OWN_OR_ADMIN})""",
+        and {STEERS_RUN}""",
     "review": f"""
         select id, id, agent, end_user, input, status_since, status,
                coalesce(stop_detail, output #>> '{{}}')

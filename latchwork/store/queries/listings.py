@@ -7,7 +7,13 @@ from typing import Any, TypeVar
 from latchwork import views
 from latchwork.machine.run import RunStatus
 from latchwork.steps import AnyStep, read_step
-from latchwork.store.auth.access import SEES_APPROVAL, SEES_RUN, one_visible, run_row
+from latchwork.store.auth.access import (
+    READABLE_METADATA,
+    SEES_APPROVAL,
+    SEES_RUN,
+    one_visible,
+    run_row,
+)
 from latchwork.store.auth.principals import Principal
 from latchwork.store.db.database import Queryable
 from latchwork.store.db.unit import build
@@ -55,7 +61,7 @@ STEPS = f"""
 """
 # This and the next take the principal's name as $1, and its permissions as $2.
 _RUNS = f"""
-    select runs.*, exact_clock() as now, {UNSERVED} as unserved, (
+    select runs.*, exact_clock() as now, {READABLE_METADATA} as readable, {UNSERVED} as unserved, (
         select coalesce(json_agg(open order by turn, position), '[]') from (
             select turn, position, turn || '.' || position as call, tool, effect, arguments, status,
                    wait, waits_for, wake_at, late_result, overrunning
@@ -326,7 +332,7 @@ def _run_view(record: Any) -> views.Run:
         reason=row.stop_reason or "", detail=row.stop_detail or "", partial=record["partial"]
     )
     return views.Run(
-        **dict(record),
+        **dict(record) | {"metadata": record["readable"]},
         user=row.end_user,
         stop=stop if stopped and row.stop_reason else None,
         usage=views.Usage(

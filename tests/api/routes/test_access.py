@@ -22,6 +22,8 @@ BODIES = {
         "runId": "1",
         "messages": [{"id": "1", "role": "user", "content": plan()}],
     },
+    "/v1/runs/cancel": {"status": "waiting", "thread": "private"},
+    "/v1/runs/resume": {},
     "/v1/erasures": {"thread": "private"},
     "/v1/runs/{id}/messages": {"text": "Any news?"},
 }
@@ -90,6 +92,12 @@ FOR_A_STRANGER = {
     "GET /v1/usage": 200,
     "GET /v1/audit/verify": 403,
     "POST /v1/erasures": 403,
+    "POST /v1/runs/cancel": 200,
+    "POST /v1/runs/resume": 200,
+    "GET /v1/webhooks": 403,
+    "POST /v1/webhooks/{name}/resume": 403,
+    "GET /v1/deliveries": 403,
+    "POST /v1/deliveries/{id}/resend": 403,
     "POST /v1/tools/{name}/pause": 403,
     "POST /v1/tools/{name}/resume": 403,
 }

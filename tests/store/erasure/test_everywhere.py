@@ -20,6 +20,8 @@ KEPT = {
     "approvals": "id run tool votes status decided_by cause",
     "charges": "id run agent principal model stage",
     "reviews": "run verdict reviewed_by",
+    "joined_requests": "run key_digest request_digest",
+    "teams": "agent viewers operators private_metadata",
     "copies": "source run",
     "skips": "run schedule",
     "outbox": "run action",
