@@ -9,6 +9,7 @@ import typer
 from latchwork.cli.commands import (
     attachments,
     backups,
+    bulk,
     dev,
     evals,
     init,
@@ -55,6 +56,8 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         steering.reject,
         steering.cancel,
         steering.resume,
+        bulk.cancel_all,
+        bulk.resume_all,
         steering.release,
         steering.send,
         waits.callback,

@@ -49,7 +49,7 @@ async def cancel(database: Database, principal: Principal, run_id: str) -> None:
     Raises:
         Conflict: The run has already succeeded or failed.
     """
-    await access.require_control(database, principal, run_id, "Cancelling")
+    await access.require_steering(database, principal, run_id, "Cancelling")
     async with run_transaction(database, run_id) as tx:
         if tx.run.status in (RunStatus.SUCCEEDED, RunStatus.FAILED):
             raise Conflict(f"{run_id} has already {tx.run.status}.")
@@ -120,14 +120,16 @@ async def resume(
     """
     run = await access.run_row(database.pool, principal, run_id)
     if budget or not outcomes:
-        await access.require_control(database, principal, run_id, "Resuming")
+        await access.require_steering(database, principal, run_id, "Resuming")
     run.require_content()
     async with run_transaction(database, run_id) as tx:
         halted = tx.run.status is RunStatus.HALTED
         if not halted and (budget or not outcomes):
             raise Conflict(f"{run_id} is {tx.run.status}. Only a halted run can be resumed.")
         needed_outcome = await _any_needs_outcome(tx)
-        resumes = halted and (needed_outcome or principal.controls(run.principal))
+        resumes = halted and (
+            needed_outcome or await access.may_steer(tx.connection, principal, run)
+        )
         await _record_outcomes(tx, principal, outcomes)
         if outcomes:
             await locks.queue_wakes(tx.connection)
@@ -152,7 +154,7 @@ async def require_higher_ceiling(
     Raises:
         Conflict: The run is halted at a ceiling that `budget` does not raise.
     """
-    run = await access.require_control(database, principal, run_id, "Resuming")
+    run = await access.require_steering(database, principal, run_id, "Resuming")
     if (run.status, run.stop_reason) != (RunStatus.HALTED, StopReason.BUDGET):
         return
     # A child gives back the budget that it did not use, so there may be room by now.
@@ -166,6 +168,26 @@ async def require_higher_ceiling(
     raised = run.ceilings.changed(budget).raised_above(run.ceilings) if budget else []
     if reached and reached not in raised:
         raise Conflict(f"{run_id} was not resumed, since it would halt again. {run.stop_detail}")
+
+
+async def require_resumable(
+    database: Database, principal: Principal, run_id: str, budget: Budget | None
+) -> None:
+    """Raise what `resume` would raise for a halted run if it were given no outcome.
+
+    Args:
+        database: The database.
+        principal: Someone who may steer the run.
+        run_id: The run, which is not changed.
+        budget: The ceilings that they would change.
+
+    Raises:
+        Invalid: The run needs an outcome, or the budget does not fit its agent.
+        Forbidden: The principal may not raise a ceiling so far.
+    """
+    async with run_transaction(database, run_id) as tx:
+        await _record_outcomes(tx, principal, {})
+        await _budget_after(tx, principal, budget)
 
 
 async def resume_if_cause_is_gone(database: Database, run_id: str) -> None:
@@ -295,9 +317,7 @@ async def _propose_again(tx: RunTransaction, call: CallRow, principal: Principal
 async def _resume(tx: RunTransaction, principal: Principal, budget: Budget | None) -> list[str]:
     """Resume a halted run and any children that halted with it. Return those children's ids."""
     run, reason = tx.run, tx.run.stop_reason
-    if run.parent and budget and run.ceilings.changed(budget).raised_above(run.ceilings):
-        principal.require("budget", "Raising a child's ceiling above its share of its parent's")
-    run.budget = changed_budget(principal, await tx.definition(), run.ceilings, budget)
+    run.budget = await _budget_after(tx, principal, budget)
     # The guards against failures, loops and changed models start afresh. They would otherwise halt
     # the run again at once.
     run.model_failures, run.progress_turn, run.model_versions = 0, run.turn, {}
@@ -312,6 +332,16 @@ async def _resume(tx: RunTransaction, principal: Principal, budget: Budget | Non
             child_tx.wake()
             await child_tx.flush()
     return resumed
+
+
+async def _budget_after(
+    tx: RunTransaction, principal: Principal, budget: Budget | None
+) -> dict[str, Any]:
+    """Return the run's budget with a principal's changes, or raise if they may not make them."""
+    run = tx.run
+    if run.parent and budget and run.ceilings.changed(budget).raised_above(run.ceilings):
+        principal.require("budget", "Raising a child's ceiling above its share of its parent's")
+    return changed_budget(principal, await tx.definition(), run.ceilings, budget)
 
 
 def _end_halt(tx: RunTransaction, text: str, **detail: Any) -> None:

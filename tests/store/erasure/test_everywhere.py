@@ -21,6 +21,8 @@ KEPT = {
     "slack_users": "team member principal",
     "charges": "id run agent principal model stage",
     "reviews": "run verdict reviewed_by",
+    "joined_requests": "run key_digest request_digest",
+    "teams": "agent viewers operators private_metadata",
     "copies": "source run",
     "skips": "run schedule",
     "outbox": "run action",
