@@ -66,7 +66,20 @@ class LATS(BaseModel, frozen=True, extra="forbid"):
     good_enough: float = Field(0.9, gt=0, le=1)
 
 
-Strategy = Annotated[ReAct | PlanAndExecute | Reflexion | LATS, Field(discriminator="kind")]
+class CallerProposes(BaseModel, frozen=True, extra="forbid"):
+    """The strategy of every `Toolset`, in which a run makes the one call that its caller proposed.
+
+    Attributes:
+        trust_mcp_clients: Whether calls that come over MCP count as trusted.
+    """
+
+    kind: Literal["toolset"] = "toolset"
+    trust_mcp_clients: bool = False
+
+
+Strategy = Annotated[
+    ReAct | PlanAndExecute | Reflexion | LATS | CallerProposes, Field(discriminator="kind")
+]
 
 
 # One call in a plan. The model is sent this class's schema, so a docstring would change requests.

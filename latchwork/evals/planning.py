@@ -13,6 +13,7 @@ from typing import Any
 from latchwork.agents.agent import Agent, with_sub_agents
 from latchwork.agents.loading import load_module
 from latchwork.agents.tools.tool import AnyTool, Tool
+from latchwork.agents.toolset import Toolset
 from latchwork.agents.values.parameters import InvalidValue, call_parameter
 from latchwork.evals.cases import NO_TOOL, EvalCase
 from latchwork.evals.documents import EvalError, KeyPath
@@ -65,9 +66,12 @@ def _tools_of(agents: Iterable[Agent]) -> ToolsByName:
 
 
 def _choose(case: EvalCase, app: Sequence[Agent], error_at: ErrorAt) -> Agent:
-    named = {agent.name: agent for agent in with_sub_agents(app)}
-    if case.agent is None and len(app) == 1:
-        return app[0]
+    # A toolset has no model whose choices could be judged.
+    named = {it.name: it for it in with_sub_agents(app) if not isinstance(it, Toolset)}
+    if not named:
+        raise error_at([], "The app has only toolsets, and a case needs an agent.")
+    if case.agent is None and len(listed := [it for it in app if it.name in named]) == 1:
+        return listed[0]
     if case.agent is None:
         raise error_at([], f"The app has several agents. Give `agent`: {', '.join(named)}.")
     if case.agent not in named:

@@ -12,6 +12,8 @@ secrets, and `decoding.py` repairs its text. `lock.py` reads and writes the lock
 
 **Offering agents as tools.** This is `latchwork mcp serve`. Start with `serving.py`. `offers.py`
 has the text that clients read, and `transports.py` serves over stdio or HTTP.
+
+**Offering toolsets.** `toolsets.py` is the server, both for that command and for the API's `/mcp`.
 """
 
 from latchwork.agents.errors import require_extra

@@ -104,6 +104,15 @@ def report(run: Run, note: str = "") -> types.CallToolResult:
     )
 
 
+def failure(text: str) -> types.CallToolResult:
+    """Return the tool result for a request that was turned down.
+
+    Args:
+        text: Why, for the client's model.
+    """
+    return types.CallToolResult(content=[types.TextContent(text=as_text(text))], is_error=True)
+
+
 def _describe_wait(call: OpenCall) -> str | None:
     if call.status != "awaiting":
         return call.waits_for and f"{call.waits_for}."

@@ -1,4 +1,4 @@
-"""An MCP server that offers agents as tools.
+"""An MCP server that offers agents as tools, and beside them the tools of toolsets.
 
 The server is a client of the REST API, so a caller can do only what its key can. No tool decides an
 approval, because the caller is a model and approvals are for people.
@@ -16,8 +16,9 @@ from mcp.server import Server, ServerRequestContext
 from latchwork.agents.values.parameters import InvalidValue, check_against
 from latchwork.client import ApiError, Client
 from latchwork.machine.run import RunStatus
-from latchwork.mcp.offers import CANCEL, RUN_TOOLS, SEND, WAIT, agent_tool, report
-from latchwork.text import as_text, suggest
+from latchwork.mcp.offers import CANCEL, RUN_TOOLS, SEND, WAIT, agent_tool, failure, report
+from latchwork.mcp.toolsets import WAIT_SECONDS, ToolsetTools
+from latchwork.text import suggest
 from latchwork.views import Run
 
 LONG_POLL_SECONDS = 25
@@ -28,18 +29,20 @@ RequestScope = ServerRequestContext[Any, Any]
 
 @dataclass(frozen=True)
 class AgentTools:
-    """Which agents to offer, and how to run them."""
+    """Which agents and toolsets to offer, and how to run them."""
 
     agents: Collection[str] = ()
-    """The names of the agents to offer. Empty means all agents."""
+    """The names of the agents to offer. With no agent or toolset named, all are offered."""
     user: str | None = None
     """The end user for whom runs act. If it is set, other users' runs cannot be reached."""
     untrusted: bool = False
     """Whether the caller's inputs and messages are marked as untrusted content."""
-    wait: float = 50
+    wait: float = WAIT_SECONDS
     """Seconds before a call returns with its run unfinished. Many clients give up after 60."""
     descriptions: Mapping[str, str] = field(default_factory=dict)
     """Text that replaces an agent's own description, by the agent's name."""
+    toolsets: Collection[str] = ()
+    """The names of the toolsets to offer."""
 
     def server(self, client_of: Callable[[RequestScope], Client]) -> Server[Any]:
         """Return the MCP server, ready to be run on a transport.
@@ -50,7 +53,8 @@ class AgentTools:
 
         async def list_tools(context: RequestScope, _: object) -> types.ListToolsResult:
             try:
-                offers = await self._offers(client_of(context))
+                client = client_of(context)
+                offers = (await self._toolset_tools(client)).offers | await self._offers(client)
             except ApiError as error:
                 raise MCPError(types.INTERNAL_ERROR, error.detail) from None
             return types.ListToolsResult(tools=list(offers.values()))
@@ -59,26 +63,41 @@ class AgentTools:
             context: RequestScope, asked: types.CallToolRequestParams
         ) -> types.CallToolResult:
             try:
-                return await self._call(client_of(context), asked.name, asked.arguments or {})
+                return await self._call(client_of(context), asked)
             except ApiError as error:
-                return _failure(error.detail)
+                return failure(error.detail)
 
         return Server("latchwork", on_list_tools=list_tools, on_call_tool=call_tool)
 
     async def _offers(self, client: Client) -> dict[str, types.Tool]:
+        if self.toolsets and not self.agents:
+            return {}
         agents = [agent for agent in await client.agents() if self._is_offered(agent.name)]
         return {
             it.name: agent_tool(it, self.descriptions.get(it.name)) for it in agents
         } | RUN_TOOLS
 
-    async def _call(self, client: Client, name: str, given: dict[str, Any]) -> types.CallToolResult:
-        offers = await self._offers(client)
+    async def _toolset_tools(self, client: Client) -> ToolsetTools:
+        found = [] if self.agents and not self.toolsets else await client.toolsets()
+        offered = {it.name: it.tools for it in found if it.name in (self.toolsets or [it.name])}
+        is_alone = len(self.toolsets) == 1 and not self.agents
+        return ToolsetTools(
+            client, offered, self.user, None, self.untrusted, self.wait, prefixed=not is_alone
+        )
+
+    async def _call(
+        self, client: Client, asked: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        name, given, offers = asked.name, asked.arguments or {}, await self._offers(client)
         if name not in offers:
-            return _failure(f"There is no tool {name!r}. {suggest(name, offers)}")
+            others = await self._toolset_tools(client)
+            if name in others.offers:
+                return await others.call(asked)
+            return failure(f"There is no tool {name!r}. {suggest(name, offers | others.offers)}")
         try:
             check_against(offers[name].input_schema, given)
         except InvalidValue as fault:
-            return _failure(f"The arguments are invalid: {fault}. Nothing was done.")
+            return failure(f"The arguments are invalid: {fault}. Nothing was done.")
         if name in RUN_TOOLS:
             run = await self._steer(client, name, given)
         else:
@@ -117,7 +136,3 @@ class AgentTools:
 
     def _is_offered(self, agent: str) -> bool:
         return not self.agents or agent in self.agents
-
-
-def _failure(text: str) -> types.CallToolResult:
-    return types.CallToolResult(content=[types.TextContent(text=as_text(text))], is_error=True)

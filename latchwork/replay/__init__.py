@@ -28,6 +28,7 @@ Start with `replay()` in `replay.py`, and then read `ReplayDriver.play()` in `dr
 | `values` | Turns an observation back into a Python object. |
 | `stub_agent`, `stubs` | Make a copy of the agent that cannot reach the outside world. |
 | `environment`, `other_runs` | Repeat what people, children and other runs did to the run. |
+| `toolset_thread` | Stands in for the other calls on the thread of a toolset's call. |
 | `wording` | Keeps changes in Latchwork's own wording from counting as differences. |
 | `describe` | Puts steps and differences into words. |
 | `diff` | Compares two exports for `latchwork diff`. It replays nothing. |

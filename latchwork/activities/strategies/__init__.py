@@ -10,6 +10,7 @@ those calls go through the same guards.
 - `search.py` explores several lines of reads before it commits to a mutation or an answer.
 - `pipeline.py` follows a graph of stages that the user wrote.
 - `handoff.py` gives a sub-agent's answer as the run's own.
+- `toolset.py` makes the one call that a toolset's caller proposed.
 - `undo.py` reverses another run's writes.
 
 They share `history.py`, which reads what has happened, and `structured.py`, which asks a model for

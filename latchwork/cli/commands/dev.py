@@ -94,4 +94,5 @@ def _first_command(agents: Sequence[Agent]) -> str:
     for agent in agents:
         if agent.define({}).input.get("type") == "string":
             return f"latchwork run {agent.name} 'What can you do?'"
-    return "latchwork agents"
+    only_toolsets = all(isinstance(agent, Toolset) for agent in agents)
+    return "latchwork toolsets" if only_toolsets else "latchwork agents"

@@ -1,4 +1,4 @@
-"""`latchwork mcp`, which pins the tools of MCP servers and offers agents as MCP tools."""
+"""`latchwork mcp`, which pins the tools of MCP servers and offers agents and toolsets over MCP."""
 
 import asyncio
 import difflib
@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from latchwork.mcp.serving import AgentTools
 
 app = typer.Typer(
-    help="Pin the tools of MCP servers, or offer agents as MCP tools.", no_args_is_help=True
+    help="Pin the tools of MCP servers, or offer agents and toolsets over MCP.",
+    no_args_is_help=True,
 )
 
 _STYLES = {"+": "green", "-": "red"}
@@ -111,6 +112,9 @@ def serve(
     agents: Annotated[
         list[str] | None, typer.Option(metavar="A,B", help="Offer only these agents.")
     ] = None,
+    toolsets: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="Offer only these toolsets.")
+    ] = None,
     describe: Annotated[
         list[str] | None,
         typer.Option(metavar="AGENT=TEXT", help="An agent's description, for clients. Repeatable."),
@@ -126,7 +130,10 @@ def serve(
         float, typer.Option(min=0, help="Seconds for which a call waits for its run to finish.")
     ] = 50,
 ) -> None:
-    """Run an MCP server that offers your agents as tools.
+    """Run an MCP server that offers your agents as tools, and the tools of your toolsets.
+
+    Without `--agents` or `--toolsets` it offers all of both. A toolset's tools are named
+    `TOOLSET__TOOL`, unless that one toolset is all that you name.
 
     It starts runs through the API at `LATCHWORK_URL`, or a running `latchwork dev`. Over stdio, it
     uses `LATCHWORK_API_KEY`. Over streamable HTTP, it uses each request's bearer key.
@@ -135,7 +142,9 @@ def serve(
 
     terminal.show_logs()
     descriptions = parse_pairs(describe or (), "--describe")
-    tools = AgentTools(split_commas(agents), user, untrusted, wait, descriptions)
+    tools = AgentTools(
+        split_commas(agents), user, untrusted, wait, descriptions, split_commas(toolsets)
+    )
     if port is not None:
         return run_service(_over_http(tools, host, port))
     # Let Ctrl-C kill the process, because a read of standard input cannot be cancelled. There is
@@ -152,6 +161,8 @@ async def _over_stdio(tools: "AgentTools") -> None:
         for name in (*tools.agents, *tools.descriptions):
             if name not in known:
                 raise CommandError(f"There is no agent {name!r}. {suggest(name, known)}")
+        for name in tools.toolsets:
+            await client.toolset_tools(name)  # This fails if there is no such toolset.
         await serve_stdio(tools, client)
 
 

@@ -26,7 +26,14 @@ HOLDERS = f"{_BUILT_ON} union all select run from copies where source = here.id 
 
 Another owner's run that has only a copy of a result is left to `blanking`. The run that an undo
 reverses is included, since it could otherwise be undone twice."""
-RELATIVES = f"{_BUILT_ON} union all values (here.extends)"
+
+# A toolset's calls do not extend each other, so their thread is followed by its label.
+_ON_SAME_LABEL = """select id from runs where here.toolset_call and toolset_call
+    and principal = here.principal and thread = here.thread
+    and end_user is not distinct from here.end_user"""
+RELATIVES = f"""{_BUILT_ON} union all values (here.extends)
+    union all ({_ON_SAME_LABEL} and number > here.number order by number limit 1)
+    union all ({_ON_SAME_LABEL} and number < here.number order by number desc limit 1)"""
 """The links to a run's thread, forks, parent, children and undos, in both directions. Retention
 follows these."""
 
