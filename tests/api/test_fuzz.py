@@ -20,6 +20,7 @@ from latchwork import use
 from latchwork.cli.hosting.api_server import serving_api
 from tests.support.plans import plan
 from tests.support.shop import Shop, refund
+from tests.toolsets.bank import Bank
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 12))
 SEED = int(os.environ.get("FUZZ_SEED", 1))
@@ -28,6 +29,7 @@ RUN = {"agent": "refunds", "input": "Hello."}
 SAID = {"id": "1", "role": "user", "content": "Hello."}
 BODIES = {
     "/v1/runs": RUN,
+    "/v1/toolsets/{name}/calls": {"tool": "pay", "arguments": {"amount": 5}},
     "/v1/erasures": {"thread": "t"},
     "/v1/runs/{id}/messages": {"text": "Hello."},
     "/v1/schedules": {"run": RUN, "cron": "@yearly", "name": "other"},
@@ -55,12 +57,16 @@ async def existing(latchwork):
     waiting = await latchwork.run(agent, plan([refund(421, order) for order in "BC"]))
     halted = await latchwork.run(agent, plan(use("nothing")), budget={"steps": 1})
     schedule = await client.create_schedule(agent.name, plan(), cron="@yearly", overlap="allow")
+    bank = Bank().toolset
+    calls = [await latchwork.call(bank, "pay", {"amount": amount}) for amount in (5, 420, 421)]
     await latchwork.stop()
     yield {
         "runs": [ended.id, waiting.id, halted.id],
         "approvals": [each.id for each in await client.approvals(status=None)][::-1],
         "threads": ["t"],
         "agents": [agent.name],
+        "toolsets": [bank.name],
+        "calls": [call.id for call in calls],
         "tools": list(agent.tools),
         "schedules": [schedule.id],
     }
@@ -116,6 +122,8 @@ class Fuzzer:
     def send(self, case):
         """With no worker, a long poll or a stream might not end. So the first asks about the run
         that has ended, and the second is closed at its status line."""
+        if case.path.startswith("/v1/toolsets"):
+            case.query.pop("wait", None)
         if "wait" in case.query:
             case.path_parameters["id"] = self.existing["runs"][0]
         request = case.as_transport_kwargs(self.url, self.session.headers)

@@ -21,6 +21,7 @@ from latchwork import (
 from latchwork.evals.deploy import breakages
 from latchwork.evals.lints import lint
 from latchwork.store.recovery import restores
+from tests.api.streams.wire import key_of
 from tests.provider.files import png
 from tests.toolsets.bank import Bank, run_of
 
@@ -242,3 +243,11 @@ async def test_a_webhook_hears_of_each_outcome_and_of_no_content(configure, rece
     assert first["data"]["call"] == {"id": rejected.id, "tool": "pay", "status": "rejected"}
     assert second["data"]["call"] == {"id": invented.id, "tool": None, "status": "refused"}
     assert (first["type"], "canary" in str([first, second])) == ("call.settled", False)
+
+
+async def test_the_console_opens_a_calls_run(call, latchwork):
+    made, http = await call("pay", {"amount": 420}), latchwork.client.http
+    headers = {"Sec-Fetch-Site": "same-origin"}
+    await http.post("/console/sign-in", data={"key": key_of(latchwork.client)}, headers=headers)
+    for page in ("runs", f"runs/{made.run}", f"approvals/{made.approval}", "agents"):
+        assert (await http.get(f"/console/{page}")).status_code == 200, page

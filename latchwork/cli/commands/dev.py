@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from latchwork.agents.agent import Agent
+from latchwork.agents.toolset import Toolset
 from latchwork.cli.errors import CommandError
 from latchwork.cli.hosting import apps
 from latchwork.cli.options import Port
