@@ -12,11 +12,12 @@ import mcp
 import pytest
 from mcp.client.streamable_http import streamable_http_client
 
-from latchwork import Agent, Scripted, Toolset
+from latchwork import Agent, Attachment, Scripted, Toolset, tool
 from latchwork.mcp.review import reviewing
 from latchwork.mcp.serving import AgentTools
 from tests.api.streams.wire import key_of
 from tests.docs.test_examples import ROOT, blocks
+from tests.provider.files import png
 from tests.toolsets.bank import Bank
 from tests.toolsets.test_threads import later
 
@@ -98,6 +99,27 @@ async def test_a_repeat_within_ten_minutes_gets_the_same_call(latchwork, api):
             await client.call_tool("pay", five)
         reads = [await client.call_tool("invoice", {"id": "7"}) for _ in range(2)]
     assert (bank.paid, id_of(reads[0]) == id_of(reads[1])) == ([5] * 4, False)
+
+
+async def test_files_are_passed_on_and_a_long_result_is_not(latchwork, api):
+    files = [Attachment(png()), Attachment(b"%PDF-1.7")]
+
+    @tool.read
+    def scans() -> list[Attachment]:
+        """Fetch the scans."""
+        return files
+
+    @tool.read(max_output=100)
+    def long() -> str:
+        """Say much."""
+        return "x" * 5000
+
+    await latchwork.serve(Toolset("odd", [scans, long]))
+    async with connected(api, "/mcp/odd", api) as client:
+        _, image, pdf = (await client.call_tool("scans", {})).content
+        cut = await client.call_tool("long", {})
+    assert [image.data, pdf.resource.blob] == [each.base64 for each in files]
+    assert (status_of(cut), "x" * 101 in cut.model_dump_json()) == ("succeeded", False)
 
 
 async def test_the_route_is_guarded_like_any_other(latchwork, bank):

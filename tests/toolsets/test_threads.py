@@ -1,11 +1,12 @@
 """What the calls on a toolset's thread share, and what they do not."""
 
+import asyncio
 from contextlib import asynccontextmanager
 from datetime import timedelta
 
 import pytest
 
-from latchwork import Agent, Scripted
+from latchwork import Agent, Retry, Scripted, Toolset, tool
 from latchwork.store.db import clock
 from latchwork.store.erasure import lineage
 from tests.toolsets.bank import run_of
@@ -67,6 +68,29 @@ async def test_a_held_call_is_checked_again_as_it_starts(call, bank, latchwork, 
     assert bank.paid == []
     assert (await held.approve()).status == "succeeded"
     await identical(run_of(held), bank.toolset)
+
+
+async def test_a_retried_write_does_not_take_a_shared_mark_for_its_own(bank, latchwork):
+    checking, marked = asyncio.Event(), asyncio.Event()
+
+    @tool.write(untrusted=True)
+    def edit() -> None:
+        """Edit a page."""
+
+    @edit.precondition
+    async def is_up():
+        if not checking.is_set():
+            checking.set()
+            await marked.wait()
+            raise Retry(after=0)
+
+    await latchwork.serve(bank.toolset, Toolset("wiki", [edit]))
+    made = await latchwork.client.call("wiki", "edit", wait=0)
+    await checking.wait()
+    await latchwork.client.call("bank", "mail")
+    marked.set()
+
+    assert (await latchwork.client.wait_call(made.id)).status == "waiting"
 
 
 async def test_without_a_thread_calls_share_for_a_day(call, latchwork):

@@ -29,7 +29,7 @@ reverses is included, since it could otherwise be undone twice."""
 
 # A toolset's calls do not extend each other, so their thread is followed by its label.
 _ON_SAME_LABEL = """select id from runs where here.toolset_call and toolset_call
-    and principal = here.principal and thread = here.thread
+    and (tenant, principal) = (here.tenant, here.principal) and thread = here.thread
     and end_user is not distinct from here.end_user"""
 RELATIVES = f"""{_BUILT_ON} union all values (here.extends)
     union all ({_ON_SAME_LABEL} and number > here.number order by number limit 1)

@@ -24,7 +24,7 @@ from latchwork.store.runs import toolset_calls
 from latchwork.store.workers.presence import UNSERVED
 from latchwork.transcript import Message
 
-# This takes the principal's name as $1, and its permissions as $2. Callers append conditions.
+# This takes the principal's id as $1, and its permissions as $2. Callers append conditions.
 _CALLS = f"""
     select runs.*, call.tool, call.arguments, call.effect, call.status as call_status,
            call.waits_for, call.edited, call.child, call.signature,
@@ -166,7 +166,7 @@ async def calls(
         before: The cursor, which is a run's number, or None for the first page.
         limit: The size of a page.
     """
-    sql, values = _CALLS, list[Any]((principal.name, list(principal.permissions)))
+    sql, values = _CALLS, list[Any]((principal.id, list(principal.permissions)))
     conditions = {"agent =": toolset, "thread =": thread, "end_user =": user, "number <": before}
     for condition, value in conditions.items():
         if value is not None:
@@ -195,7 +195,7 @@ def _view(record: Any) -> views.ToolsetCall:
         reason=_reason(record, status, told),
         message=(told.framed or told).text,
         **{name: record[name] for name in ("approval", "thread", "metadata", "principal")},
-        **{name: record[name] for name in ("untrusted", "created_at", "erased_at")},
+        **{name: record[name] for name in ("tenant", "untrusted", "created_at", "erased_at")},
     )
 
 

@@ -13,6 +13,7 @@ from latchwork.agents.definition import Definition
 from latchwork.decimals import ExactJson, exact_numbers
 from latchwork.machine.call import Effect
 from latchwork.store import definitions
+from latchwork.store.auth import tenants
 from latchwork.store.auth.principals import Principal
 from latchwork.store.db import clock
 from latchwork.store.db.database import Connection, Database, Queryable, advisory_lock
@@ -72,13 +73,14 @@ async def propose(
 
     Raises:
         NotFound: There is no such toolset.
-        Forbidden: The principal lacks the permission `run`.
+        Forbidden: The principal lacks the permission `run`, or the tenant is suspended.
         Invalid: The request is too large, or the key was used for another request.
     """
     principal.require("run", "Calling a toolset")
     fields = dict(new) | {"arguments": exact_numbers(new.arguments, None)}
     request_digest = digest(jsonable([toolset, fields]))
     async with database.transaction() as connection:
+        await tenants.require_open(connection, principal)
         earlier = await starting.started_before(
             connection, principal, idempotency_key, request_digest
         )
@@ -150,12 +152,12 @@ async def _repeated_run(
     connection: Connection, principal: Principal, new: NewCall, request_digest: str
 ) -> str | None:
     """Return the newest run of the very same request that is open or has only just ended."""
-    await advisory_lock(connection, "repeat", principal.name, request_digest)
+    await advisory_lock(connection, "repeat", principal.id, request_digest)
     since = await clock.now(connection) - REPEAT_WINDOW
     run_id: str | None = await connection.fetchval(
         f"""select id from runs as peer where {toolset_threads.IS_ON_THREAD} and request_digest = $5
             and (status in ('running', 'waiting', 'halted') or status_since > $4)
             order by number desc limit 1""",
-        *(principal.name, new.user, new.thread, since, request_digest),
+        *(principal.id, new.user, new.thread, since, request_digest),
     )
     return run_id

@@ -6,19 +6,19 @@ alter table runs
 
 -- These serve the conditions in store/guards/toolset_threads.py, and must be written as those are.
 create index runs_toolset_peers on runs (
-    principal, coalesce(end_user, ''), coalesce(thread, ''),
+    principal, tenant, coalesce(end_user, ''), coalesce(thread, ''),
     (case when thread is null and status in ('succeeded', 'failed', 'cancelled')
      then status_since else 'infinity' end)
 ) where toolset_call;
 
 create index runs_toolset_marks on runs (
-    principal, coalesce(end_user, ''), coalesce(thread, ''),
+    principal, tenant, coalesce(end_user, ''), coalesce(thread, ''),
     (case when thread is null and status in ('succeeded', 'failed', 'cancelled')
      then status_since else 'infinity' end)
 ) where toolset_call and untrusted is not null and (thread is not null or not mark_is_shared);
 
 create index runs_toolset_troubles on runs (
-    principal, coalesce(end_user, ''), coalesce(thread, ''),
+    principal, tenant, coalesce(end_user, ''), coalesce(thread, ''),
     (case when thread is null and status in ('succeeded', 'failed', 'cancelled')
      then status_since else 'infinity' end)
 ) where toolset_call and (output->>'status' is distinct from 'succeeded' or child_steps > 0);
