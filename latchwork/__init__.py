@@ -23,6 +23,7 @@ from latchwork.agents.tools.builtins import ask_user, discard_result
 from latchwork.agents.tools.decorators import tool
 from latchwork.agents.tools.key import Key
 from latchwork.agents.tools.tool import Tool
+from latchwork.agents.toolset import Toolset
 from latchwork.attachment import Attachment
 
 if TYPE_CHECKING:
@@ -58,6 +59,7 @@ __all__ = [
     "Settings",
     "SyncClient",
     "Tool",
+    "Toolset",
     "Transcript",
     "Worker",
     "ask_user",

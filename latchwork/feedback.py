@@ -282,6 +282,30 @@ def cancelled(tool: str) -> str:
     )
 
 
+def pending(tool: str, why: str | None) -> str:
+    """Say to a toolset's caller that its call has no outcome yet.
+
+    Args:
+        tool: The name of the tool.
+        why: What the call waits for, if it is not simply under way.
+    """
+    waits = f" {_sentence(why)}" if why else ""
+    return (
+        f"This call of {tool} is pending, and may still take effect.{waits} "
+        "Do not make it again, and do not tell the user that it was done."
+    )
+
+
+def erased(tool: str, status: str) -> str:
+    """Say to a toolset's caller that only the status of its call is left.
+
+    Args:
+        tool: The name of the tool.
+        status: The call's status.
+    """
+    return f"This call of {tool} has the status {status}. Its details have since been erased."
+
+
 def edited(arguments: dict[str, Any]) -> str:
     """Say that an approver changed a call's arguments.
 

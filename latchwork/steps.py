@@ -219,6 +219,7 @@ class GuardDetail(Detail, total=False):
     traceback: str
     resolved_by: str
     released_by: str
+    shared_by: str
     purpose: str
 
 

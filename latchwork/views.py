@@ -10,6 +10,7 @@ from typing import Any, Generic, Literal, TypeVar
 from pydantic import BaseModel, Field, computed_field
 
 from latchwork.agents.budget import Budget
+from latchwork.attachment import Attachment
 from latchwork.machine.call import Effect
 from latchwork.machine.run import RunStatus
 from latchwork.machine.waits import Wait
@@ -148,6 +149,9 @@ class Approval(BaseModel):
     facts: dict[str, Any]
     changes: dict[str, Any] = Field(description="Facts that changed since it was last approved.")
     note: str | None = Field(description="Why a person is asked, where that is not obvious.")
+    context: str | None = Field(
+        None, description="What a toolset's caller says about the call. Nothing has verified it."
+    )
     permission: str
     barred: list[str] = Field(description="Principals who may not decide it.")
     votes: list[str] = Field(description="Who has approved exactly these arguments.")
@@ -244,6 +248,60 @@ class AgentInfo(BaseModel):
     strategy: str
     mermaid: str | None = Field(description="A pipeline's graph.")
     budget: Budget
+
+
+class ToolsetTool(ToolInfo):
+    """One of a toolset's tools."""
+
+    untrusted: bool = Field(description="Its results can hold a stranger's words.")
+    has_key: bool = Field(description="It has a business key, so a repeat has no second effect.")
+    has_undo: bool
+
+
+class ToolsetInfo(BaseModel):
+    """A toolset that a worker has published."""
+
+    name: str
+    version: str = Field(description="The digest of its definition.")
+    description: str
+    trust_mcp_clients: bool
+    tools: list[ToolsetTool] = Field(description="Only those that the caller may use.")
+
+
+ToolsetCallStatus = Literal[
+    "running", "waiting", "succeeded", "refused", "rejected", "expired", "failed", "unknown",
+    "cancelled",
+]  # fmt: skip
+
+
+class ToolsetCall(BaseModel):
+    """A call that a caller proposed to a toolset, and what has become of it."""
+
+    id: str
+    run: str = Field(description="The run that makes it, to undo, export, resume or erase.")
+    tenant: str = DEFAULT_TENANT
+    toolset: str
+    tool: str
+    arguments: dict[str, Any] = Field(description="With any defaults, and an approver's edit.")
+    principal: str
+    user: str | None
+    thread: str | None
+    metadata: dict[str, Any]
+    context: str | None = Field(description="The caller's unverified words for the approver.")
+    untrusted: str | None = Field(description="The untrusted content that its thread has read.")
+    status: ToolsetCallStatus
+    result: Any = Field(description="All that the tool returned, if the call has succeeded.")
+    attachments: list[Attachment] = Field(description="The images and PDFs that it returned.")
+    reason: str | None = Field(description="Why it has no result, for a person.")
+    approval: str | None = Field(description="The id of its latest approval, if it has any.")
+    message: str = Field(description="What to tell the model, whatever the status.")
+    created_at: datetime
+    erased_at: datetime | None
+
+    @property
+    def settled(self) -> bool:
+        """Whether the call has an outcome, so that it is neither `running` nor `waiting`."""
+        return self.status not in ("running", "waiting")
 
 
 class Firing(BaseModel):

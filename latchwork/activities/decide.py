@@ -19,7 +19,15 @@ from latchwork.activities.runtime.loaded_run import (
     require_current,
     require_suitable_worker,
 )
-from latchwork.activities.strategies import handoff, pipeline, planning, reflexion, search, undo
+from latchwork.activities.strategies import (
+    handoff,
+    pipeline,
+    planning,
+    reflexion,
+    search,
+    toolset,
+    undo,
+)
 from latchwork.activities.turn import briefing, think
 from latchwork.agents.strategies import LATS, PlanAndExecute, Reflexion, Strategy
 from latchwork.machine.commands import Decide
@@ -83,6 +91,8 @@ async def _next_move(loaded_run: LoadedRun) -> Decided:
         if misfit := await compatibility.undo_mismatch(pool, loaded_run.agent, loaded_run.run):
             raise code_changed(misfit)
         return await undo.decide(loaded_run, source)
+    if loaded_run.run.toolset_call:
+        return await toolset.decide(loaded_run, grant)
     loaded_run = await briefing.brief(loaded_run)
     if "handed_over" in (loaded_run.run.memo or {}):
         return await handoff.decide(loaded_run)

@@ -164,6 +164,11 @@ class Definition(BaseModel, frozen=True):
         return self.graph is not None or self.strategy["kind"] != "react"
 
     @property
+    def is_toolset(self) -> bool:
+        """Whether it is a `Toolset`, whose callers propose its calls."""
+        return bool(self.strategy["kind"] == "toolset")
+
+    @property
     def key_namespaces(self) -> set[str]:
         """The namespaces of its tools' business keys, including the former ones."""
         namespaces: set[str] = set()

@@ -16,7 +16,17 @@ from latchwork.api.backend import Connections
 from latchwork.api.console.signing_in import has_session
 from latchwork.api.limits import BodyLimits, Throttle
 from latchwork.api.public_url import PathPrefix
-from latchwork.api.routes import approvals, events, record, runs, schedules, service, tenants
+from latchwork.api.routes import (
+    approvals,
+    events,
+    mcp,
+    record,
+    runs,
+    schedules,
+    service,
+    tenants,
+    toolsets,
+)
 from latchwork.config import read_table
 from latchwork.settings import Settings
 from latchwork.store.errors import Unreachable
@@ -72,6 +82,8 @@ def create_app(
         app.add_middleware(PathPrefix, public_url=app.state.public_url)
     for module in (runs, events, agui, approvals, record, schedules, service, tenants):
         app.include_router(module.router, prefix="/v1", responses=problems.DOCUMENTED)
+    app.include_router(toolsets.router, prefix="/v1", responses=problems.DOCUMENTED)
+    app.include_router(mcp.router)
     app.include_router(service.probes)
     console.install(app, settings)
     return app

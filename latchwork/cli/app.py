@@ -21,6 +21,7 @@ from latchwork.cli.commands import (
     schedules,
     steering,
     tenants,
+    toolsets,
     webhooks,
 )
 from latchwork.cli.demo.command import demo
@@ -43,6 +44,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         reading.show,
         reading.approvals,
         reading.agents,
+        toolsets.toolsets,
         operating.incidents,
         operating.usage,
     ],
@@ -64,6 +66,7 @@ for panel, commands in _PANELS.items():
     for command in commands:
         app.command("eval" if command is evals.evaluate else None, rich_help_panel=panel)(command)
 app.add_typer(schedules.app, name="schedules", rich_help_panel="Production")
+app.add_typer(toolsets.app, name="calls", rich_help_panel="Approve and control runs")
 app.add_typer(record.audit, name="audit", rich_help_panel="Recorded runs")
 app.add_typer(mcp.app, name="mcp", rich_help_panel="Production")
 app.add_typer(keys.app, name="keys", rich_help_panel="Production")

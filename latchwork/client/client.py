@@ -16,6 +16,7 @@ from latchwork.client.connection import (
     path_of,
     stated,
 )
+from latchwork.client.toolsets import ToolsetMethods
 from latchwork.events import Event, View
 from latchwork.machine.run import RunStatus
 from latchwork.steps import AnyStep, Step
@@ -36,7 +37,7 @@ from latchwork.views import (
 )
 
 
-class Client(Administration):
+class Client(Administration, ToolsetMethods):
     """An async client for the REST API, which starts, reads and steers runs.
 
     Every method raises `ApiError` if the API refuses the request or cannot be reached. When the API

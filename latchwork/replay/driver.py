@@ -21,6 +21,7 @@ from latchwork.replay.entries import TraceEntry, load_entries
 from latchwork.replay.environment import ReplayEnvironment
 from latchwork.replay.jobs import Job, NotRecorded, WorkerDied
 from latchwork.replay.recorded_run import RecordedRun
+from latchwork.replay.toolset_thread import RecordedThread
 from latchwork.replay.wording import WordingFilter
 from latchwork.store.db.unit import select
 from latchwork.store.errors import RequestError
@@ -60,6 +61,7 @@ class ReplayDriver:
         required = {tool.requires for tool in tools.values() if tool.requires}
         self.environment = ReplayEnvironment(runtime.database, record, required)
         self._scheduler = JobScheduler(record, tools)
+        self._thread = RecordedThread(runtime.database.pool, record, tools)
         self._jobs: list[Job] = []
         self._checked = run.last_step
         self._idle = 0
@@ -98,6 +100,7 @@ class ReplayDriver:
             job = self._restart(job)
         if not job.waits_for:
             await self.environment.prepare(job.call)
+            await self._thread.prepare(job.call)
         report = await job.advance(self._runtime, self._run_id, stop)
         await self._check(intervening=False)
         if isinstance(report, Exception):

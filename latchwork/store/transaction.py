@@ -347,8 +347,9 @@ class RunTransaction(UnitOfWork):
         result = outcome if isinstance(outcome, Result) else Result(clean(outcome))
         returned = (result.whole or result.text) if result.kept is None else result.kept
         # The full result is stored if something will need it: a mutation's for its business key and
-        # its undo hook, and a long one for `read_result`.
-        if result.whole or (call.effect is not Effect.READ and call.status is CallStatus.SUCCEEDED):
+        # its undo hook, a long one for `read_result`, and any for a toolset's caller.
+        is_needed = call.effect is not Effect.READ or self.run.toolset_call
+        if result.whole or (is_needed and call.status is CallStatus.SUCCEEDED):
             self.add(ResultRow(run=call.run, message=call.message, text=returned, form=result.form))
         if call.answered:
             call.misreported = call.status is CallStatus.SUCCEEDED
@@ -381,16 +382,18 @@ class RunTransaction(UnitOfWork):
         sql = f"delete from locks where {own} and not exists (select from bodies where {own})"
         await self.connection.execute(sql, *call.place)
 
-    def distrust(self, source: str) -> None:
+    def distrust(self, source: str, *, shared_by: str | None = None) -> None:
         """Mark the thread as untrusted, so that mutations need a person unless a tool is exempt.
 
         Args:
             source: What the thread read, as a phrase such as "an input marked untrusted".
+            shared_by: The id of the run that has the mark, if this one only shares its thread.
         """
+        self.run.mark_is_shared = shared_by is not None
         if self.run.untrusted is None:
             self.run.untrusted = clean(source)
             text = f"The thread has read {source}, so its changes need a person."
-            self.step("guard", "untrusted", text)
+            self.step("guard", "untrusted", text, shared_by=shared_by)
 
     def set_status(self, status: RunStatus) -> None:
         """Give the run another status, as of now.

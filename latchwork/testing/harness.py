@@ -9,6 +9,7 @@ import httpx2
 from pydantic import PrivateAttr
 
 from latchwork.agents.agent import Agent
+from latchwork.agents.toolset import Toolset
 from latchwork.api import create_app
 from latchwork.api.backend import Backend, Connections
 from latchwork.client import Client
@@ -19,6 +20,7 @@ from latchwork.store.auth import keys
 from latchwork.store.db import tenancy
 from latchwork.store.db.database import scratch_database
 from latchwork.store.rows import new_id
+from latchwork.testing.calls import TrialCall
 from latchwork.testing.replaying import anonymous_json
 from latchwork.views import Approval, Run
 from latchwork.worker import Worker
@@ -173,6 +175,31 @@ class Harness:
             **options: Those of `start`, such as `user`, `thread` or `client`.
         """
         return await (await self.start(agent, input, **options)).wait()
+
+    async def call(
+        self,
+        toolset: Toolset,
+        tool: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        client: Client | None = None,
+        **options: Any,
+    ) -> TrialCall:
+        """Call a toolset's tool, and return the call once it has settled or is `waiting`.
+
+        Args:
+            toolset: The toolset. It is served first, in place of any other of the same name.
+            tool: The tool's name.
+            arguments: The tool's arguments.
+            client: The client that makes the call. The default is the admin's `client`.
+            **options: Those of `Client.call`, such as `user` or `thread`.
+        """
+        if toolset not in self._agents:
+            await self.serve(*(it for it in self._agents if it.name != toolset.name), toolset)
+        client = client or self.client
+        trial = TrialCall(**dict(await client.call(toolset.name, tool, arguments, **options)))
+        trial._admin, trial._client = self.client, client
+        return await trial.wait() if trial.status == "running" else trial
 
     async def backend(self) -> Backend:
         """Return the API's own connections to Postgres and Temporal."""

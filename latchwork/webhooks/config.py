@@ -26,6 +26,7 @@ EventName = Literal[
     "run.succeeded",
     "run.failed",
     "run.cancelled",
+    "call.settled",
     "schedule.skipped",
 ]
 

@@ -13,6 +13,7 @@ from latchwork.machine.stops import StopReason
 from latchwork.redaction import Redactor
 from latchwork.store import definitions
 from latchwork.store.db.database import Queryable
+from latchwork.store.queries import toolsets
 from latchwork.store.rows import Cause
 from latchwork.store.runs.deliveries import Delivery
 
@@ -45,6 +46,8 @@ async def without_content(db: Queryable, delivery: Delivery) -> Delivery:
         db: The database, which has the agents' rules for redaction.
         delivery: The delivery, with its text as stored.
     """
+    if delivery.event == "call.settled":
+        return replace(delivery, detail=None, call=await toolsets.outline(db, delivery.run))
     if not delivery.approval:
         is_plain = not delivery.detail or delivery.reason in _PLAIN_STOPS
         return delivery if is_plain else replace(delivery, detail=WITHHELD)

@@ -20,6 +20,7 @@ _HEADLINES = {
     "run.succeeded": "Run succeeded",
     "run.failed": "Run failed",
     "run.cancelled": "Run cancelled",
+    "call.settled": "Call settled",
     "schedule.skipped": "Schedule skipped",
 }
 _SLACK_CHARACTERS = 3000
@@ -35,6 +36,8 @@ def standard(delivery: Delivery, console: str) -> dict[str, Any]:
     data = {name: getattr(delivery, name) for name in ("run", "agent", "thread", "user", "dry_run")}
     if delivery.approval:
         data["approval"] = delivery.approval
+    elif delivery.call:
+        data["call"] = delivery.call
     elif delivery.schedule:
         data["schedule"] = delivery.schedule
     else:
@@ -66,6 +69,8 @@ def slack(delivery: Delivery, console: str) -> dict[str, Any]:
             headline = f"Approval requested, and since {approval['status']}"
     elif approval:
         lines = [approval["summary"], approval["decided_by"] and f"By {approval['decided_by']}"]
+    elif delivery.call:
+        lines = [f"{delivery.call['tool'] or 'An unknown tool'}: {delivery.call['status']}"]
     elif delivery.schedule:
         lines = [f"The schedule {delivery.schedule} starts no run until this one has ended."]
     else:

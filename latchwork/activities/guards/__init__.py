@@ -20,7 +20,7 @@ calls, `call/results.py` malformed results, and `turn/moves.py` malformed or unf
 
 from collections.abc import Awaitable, Callable
 
-from latchwork.activities.guards import approval, availability, repeats, run, tool_rules
+from latchwork.activities.guards import approval, availability, repeats, run, threads, tool_rules
 from latchwork.activities.guards.candidate import Candidate
 from latchwork.activities.runtime.loaded_run import Grant, LoadedRun
 
@@ -62,6 +62,7 @@ CALL_GUARDS: tuple[CallGuard, ...] = (
     approval.require_live_approval,
     tool_rules.require_permission,
     tool_rules.require_earlier_calls,
+    threads.share_untrusted_mark,
     at_start(availability.require_unpaused),
     # An undo is checked on both sides of the lock. The first check spares it a pointless wait.
     at_start(availability.require_no_later_write),

@@ -197,6 +197,8 @@ async def _is_own_mark(tx: RunTransaction, call: CallRow, tool: AnyTool) -> bool
     An untrusted tool marks its thread as it starts. That must not make its own next try need a
     person.
     """
+    if tx.run.mark_is_shared:
+        return False
     is_retried_write = call.tries > 0 and tool.untrusted and not tool.needs_approval
     return is_retried_write and await call_history.was_marked_this_turn(tx.connection, call.run)
 

@@ -43,6 +43,7 @@ async def list_agents(caller: Caller, backend: Services) -> views.Page[views.Age
             budget=definition.budget,
         )
         for digest, definition in (await definitions.published(backend.pool)).items()
+        if not definition.is_toolset
     ]
     return views.Page(items=agents)
 

@@ -16,6 +16,7 @@ from typing import Annotated, Any
 import typer
 
 from latchwork.agents.agent import Agent
+from latchwork.agents.toolset import Toolset
 from latchwork.attachment import Attachment
 from latchwork.cli import connections, options
 from latchwork.cli.errors import CommandError
@@ -165,6 +166,8 @@ def _say_it_is_kept(file: str) -> None:
 
 
 def _choose(agents: list[Agent], file: str, name: str) -> Agent:
+    # A toolset takes no task. If there is nothing else, the API's refusal says what to do instead.
+    agents = [agent for agent in agents if not isinstance(agent, Toolset)] or agents
     named = {agent.name: agent for agent in agents}
     if not name and len(agents) == 1:
         return agents[0]

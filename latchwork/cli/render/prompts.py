@@ -40,6 +40,8 @@ def print_approval(approval: Approval, console: Console = err) -> None:
         lines.append(exact(f"  {name}: was {was}, now {now}", "yellow"))
     lines += _section("Facts", approval.facts)
     lines += _section(f"Arguments of {approval.tool}", approval.arguments)
+    if approval.context:
+        lines += _section("The caller's own words, unverified", {"context": approval.context})
     console.print(exact(f"╭ {approval.id} for {approval.agent}, in {approval.run}", "magenta"))
     terminal.print_quoted(console, lines)
     console.print(exact(f"╰ {_status_line(approval)}", "magenta"))

@@ -10,6 +10,7 @@ from latchwork.store.errors import Forbidden, NotFound
 
 _OWNER = """
     select tenant from latchwork.runs where id = $1
+    union all select tenant from latchwork.runs where id = regexp_replace($1, '^call_', 'run_')
     union all select tenant from latchwork.approvals where id = $1
     union all select tenant from latchwork.schedules where id = $1
     union all select tenant from latchwork.deliveries where id = $1
@@ -75,7 +76,7 @@ async def holding(db: Queryable, principal: Principal, id: str) -> str:
     Args:
         db: The database.
         principal: Who is asking.
-        id: The id of a run, an approval, a schedule or a delivery.
+        id: The id of a run, a toolset's call, an approval, a schedule or a delivery.
     """
     if principal.is_installation_admin and id.isprintable():
         return str(await db.fetchval(_OWNER, id) or DEFAULT_TENANT)

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from latchwork.store.db.database import Queryable
+from latchwork.store.guards.toolset_threads import DID_NOT_GO_SMOOTHLY, PEERS
 from latchwork.store.rows import RULE, CallRow, RunRow
 from latchwork.store.transcripts import chain_sql
 
@@ -14,14 +15,16 @@ _THREAD = f"""{chain_sql("2147483647")}, thread as (
 
 # This defines `related`: run $1, its ancestors, the earlier runs on their thread, and the
 # descendants of all these. Rejections count across all of them. Otherwise a model could get round
-# one by handing the task to a fresh sub-agent.
-RELATED_RUNS = """
+# one by handing the task to a fresh sub-agent. A toolset's call has peers in place of earlier runs.
+RELATED_RUNS = f"""
     with recursive above as (
         select id, parent, extends from runs where id = $1
         union select runs.id, runs.parent, runs.extends
         from runs join above on runs.id in (above.parent, above.extends)
     ), related as (
-        select id from above union select runs.id from runs join related on runs.parent = related.id
+        select id from above
+        union {PEERS} and own.id = any(array(select id from above)) and {DID_NOT_GO_SMOOTHLY}
+        union select runs.id from runs join related on runs.parent = related.id
     )
 """
 
@@ -125,7 +128,9 @@ async def successes(db: Queryable, run_id: str, tools: Sequence[str]) -> list[tu
         run_id: The run's id.
         tools: Only calls of these tools are returned.
     """
-    sql = f"""{_THREAD} select tool, arguments from thread
+    sql = f"""{_THREAD} select tool, arguments from (
+                  select * from thread
+                  union all select * from calls where run in ({PEERS} and own.id = $1)) as earlier
               where status = 'succeeded' and not undone and tool = any($2)"""
     return [(tool, arguments) for tool, arguments in await db.fetch(sql, run_id, tools)]
 

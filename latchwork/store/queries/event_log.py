@@ -122,7 +122,7 @@ async def steps(db: Queryable, principal: str, user: str | None, thread: str) ->
                       and (run, turn, position) = (steps.run, steps.turn, steps.position)) end
            from runs join steps on run = id and kind in ('input', 'question')
            where principal = $1 and end_user is not distinct from $2 and thread = $3
-           and not dry_run order by runs.number, steps.number""",
+           and not (dry_run or toolset_call) order by runs.number, steps.number""",
         *(principal, user, thread),
     )
     return [

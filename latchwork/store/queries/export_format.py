@@ -37,6 +37,7 @@ FIELDS = {
         turn tool_calls tokens cost seconds last_step lent child_steps child_calls
         epoch instructed fence model_failures sent_bytes sent_tokens overflowed trials
         model_versions replacements untrusted has_handles discarded shortlist memo
+        toolset_call mark_is_shared
         last_note replied_through read_through briefed_turn progress_turn learnt_at seen
     """),
     "steps": _columns_by_field("""

@@ -75,6 +75,7 @@ _RUNS = f"""
 """
 _APPROVALS = f"""
     select approvals.*, approvals.turn || '.' || position as call, agent, trace_id,
+           case when toolset_call then input->>'context' end as context,
            {IS_UNUSED_APPROVAL} as can_withdraw
     from approvals join runs on runs.id = approvals.run
     where {SEES_APPROVAL}
@@ -200,7 +201,7 @@ async def thread_messages(
         NotFound: There is no such thread.
     """
     principal.require("run", "Reading a thread")
-    own = "principal = $1 and end_user is not distinct from $2 and thread = $3"
+    own = "principal = $1 and end_user is not distinct from $2 and thread = $3 and not toolset_call"
     key = (principal.id, user, thread)
     if not await db.fetchval(f"select true from runs where {own} limit 1", *key):
         raise NotFound(f"There is no thread {thread!r}" + (f" for user {user!r}." if user else "."))

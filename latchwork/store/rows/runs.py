@@ -35,6 +35,8 @@ class _RequestColumns:
     tools: list[str]
     """The only tools that the run may ever call."""
     dry_run: bool
+    toolset_call: bool = False
+    """Whether it makes one call for a toolset's caller. Its `thread` is then only a label."""
     region: str | None
     idempotency_key: str | None = None
     request_digest: str = ""
@@ -155,6 +157,8 @@ class _GuardColumns:
 
     untrusted: str | None = None
     """The first untrusted thing that the thread read."""
+    mark_is_shared: bool = False
+    """Whether only another call on a toolset's thread has read that, and this run has not."""
     progress_turn: int = 0
     """The last turn that had a new result."""
     learnt_at: int = 0

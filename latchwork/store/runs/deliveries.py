@@ -105,6 +105,8 @@ class Delivery:
     definitions: list[str]
     """The digests of the definitions of the run and its ancestors, for their rules of redaction."""
     salt: str = field(repr=False)
+    call: dict[str, Any] | None = None
+    """In a `call.settled` event, the call's id, tool and status."""
 
 
 @dataclass(frozen=True)

@@ -105,6 +105,8 @@ async def fork(
     async with run_transaction(database, run_id) as source_tx:
         source, connection = source_tx.run, source_tx.connection
         source.require_content()
+        if source.toolset_call:
+            raise Conflict(f"{run_id} is a toolset's call, so it has no conversation to fork.")
         if source.undoes:
             raise Conflict(f"{run_id} is an undo. Fork {source.undoes}, the run that it reverses.")
         if source.parent or (await source_tx.definition()).keeps_a_memo:

@@ -63,6 +63,8 @@ async def send(
     if not all(clean(note.text).strip() for note in notes):
         raise Invalid("The message is blank.")
     async with run_transaction(database, run_id) as tx:
+        if tx.run.toolset_call:
+            raise Conflict(f"{run_id} is a toolset's call, so it has no model to read a message.")
         keys = [note.key for note in notes if isinstance(note, KeyedNote)]
         keyed = "run = $1 and kind = 'input' and detail->>'key' = any($2)"
         if keys and await select(tx.connection, StepRow, keyed, run_id, keys):

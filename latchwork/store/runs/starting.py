@@ -97,10 +97,15 @@ async def accept(
     principal.require("run", "Starting a run")
     await tenants.require_open(connection, principal)
     request_digest = digest(jsonable(new.model_dump(exclude_unset=True)))
-    if earlier := await _started_before(connection, principal, idempotency_key, request_digest):
+    if earlier := await started_before(connection, principal, idempotency_key, request_digest):
         return earlier.id, False
     pinned, task_queue = await definitions.current(connection, new.agent)
     definition = await definitions.get(connection, pinned)
+    if definition.is_toolset:
+        raise Invalid(
+            f"{new.agent!r} is a toolset, which has no model to take a task. Call one of its "
+            f"tools, with `latchwork calls make` or POST /v1/toolsets/{new.agent}/calls."
+        )
     new = new.model_copy(update={"input": exact_numbers(new.input, definition.input)})
     previous = await _last_run_on_thread(connection, principal, new)
     inherited = await inherit(connection, previous, "next", definition)
@@ -257,10 +262,21 @@ def changed_budget(
     return budget.model_dump(mode="json")
 
 
-async def _started_before(
+async def started_before(
     connection: Connection, principal: Principal, key: str | None, request_digest: str
 ) -> RunRow | None:
-    """Return the run that this same request started before. Raise if its key started another."""
+    """Return the run that this same request started before, if there is one.
+
+    Args:
+        connection: A connection that is in a transaction, which then holds the key's lock.
+        principal: Who sent the request.
+        key: Its idempotency key, if it has one.
+        request_digest: The digest of its body.
+
+    Raises:
+        Invalid: The key started a run with another body.
+        Conflict: The key's run was erased by the first release, so nothing can be compared.
+    """
     if key is None:
         return None
     await advisory_lock(connection, "idempotency", principal.id, key)
@@ -291,7 +307,7 @@ async def _last_run_on_thread(
     await advisory_lock(connection, "thread", principal.id, new.user, new.thread)
     # `for key share` waits for an erasure that is under way, which takes its runs off their thread.
     where = """principal = $1 and end_user is not distinct from $2 and thread = $3 and not dry_run
-               order by number desc limit 1 for key share"""
+               and not toolset_call order by number desc limit 1 for key share"""
     previous = await select_one(connection, RunRow, where, principal.id, new.user, new.thread)
     if previous and not previous.status.ended:
         raise Conflict(

@@ -166,7 +166,7 @@ async def _report_skip(connection: Connection, schedule: ScheduleRow, run_id: st
 async def _open_run_on_thread(connection: Connection, schedule: ScheduleRow) -> str | None:
     run_id: str | None = await connection.fetchval(
         f"""select id from runs where principal = $1 and end_user is not distinct from $2
-            and thread = $3 and not dry_run and {IS_OPEN} limit 1""",
+            and thread = $3 and not (dry_run or toolset_call) and {IS_OPEN} limit 1""",
         *(schedule.principal, schedule.run.get("user"), schedule.run.get("thread")),
     )
     return run_id

@@ -22,6 +22,7 @@ BODIES = {
         "runId": "1",
         "messages": [{"id": "1", "role": "user", "content": plan()}],
     },
+    "/v1/toolsets/{name}/calls": {"tool": "pay"},
     "/v1/erasures": {"thread": "private"},
     "/v1/runs/{id}/messages": {"text": "Any news?"},
 }
@@ -86,6 +87,8 @@ FOR_A_STRANGER = {
     "GET /v1/approvals": 200,
     "GET /v1/schedules": 200,
     "GET /v1/agents": 200,
+    "GET /v1/toolsets": 200,
+    "GET /v1/calls": 200,
     "GET /v1/incidents": 200,
     "GET /v1/usage": 200,
     "GET /v1/audit/verify": 403,
