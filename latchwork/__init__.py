@@ -25,6 +25,7 @@ from latchwork.agents.tools.key import Key
 from latchwork.agents.tools.pending import Pending
 from latchwork.agents.tools.routing import Limit
 from latchwork.agents.tools.tool import Tool
+from latchwork.agents.toolset import Toolset
 from latchwork.attachment import Attachment
 
 if TYPE_CHECKING:
@@ -62,6 +63,7 @@ __all__ = [
     "Settings",
     "SyncClient",
     "Tool",
+    "Toolset",
     "Transcript",
     "Worker",
     "ask_user",

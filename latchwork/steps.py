@@ -251,6 +251,7 @@ class GuardDetail(Detail, total=False):
     resolved_by: str
     released_by: str
     by: str
+    shared_by: str
     purpose: str
 
 

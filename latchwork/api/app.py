@@ -19,11 +19,13 @@ from latchwork.api.public_url import PathPrefix
 from latchwork.api.routes import (
     approvals,
     events,
+    mcp,
     record,
     runs,
     schedules,
     service,
     tenants,
+    toolsets,
     waits,
     webhooks,
 )
@@ -93,6 +95,8 @@ def create_app(
         webhooks,
     ):
         app.include_router(module.router, prefix="/v1", responses=problems.DOCUMENTED)
+    app.include_router(toolsets.router, prefix="/v1", responses=problems.DOCUMENTED)
+    app.include_router(mcp.router)
     app.include_router(service.probes)
     if (settings.slack_signing_secret or "").strip():
         require_extra("slack", "LATCHWORK_SLACK_SIGNING_SECRET")

@@ -24,6 +24,7 @@ from latchwork.cli.commands import (
     slack,
     steering,
     tenants,
+    toolsets,
     waits,
     webhooks,
 )
@@ -48,6 +49,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         reading.approvals,
         attachments.attachments,
         reading.agents,
+        toolsets.toolsets,
         operating.incidents,
         operating.usage,
     ],
@@ -73,6 +75,7 @@ for panel, commands in _PANELS.items():
     for command in commands:
         app.command("eval" if command is evals.evaluate else None, rich_help_panel=panel)(command)
 app.add_typer(schedules.app, name="schedules", rich_help_panel="Production")
+app.add_typer(toolsets.app, name="calls", rich_help_panel="Approve and control runs")
 app.add_typer(record.audit, name="audit", rich_help_panel="Recorded runs")
 app.add_typer(mcp.app, name="mcp", rich_help_panel="Production")
 app.add_typer(keys.app, name="keys", rich_help_panel="Production")

@@ -29,6 +29,7 @@ EventName = Literal[
     "run.succeeded",
     "run.failed",
     "run.cancelled",
+    "call.settled",
     "schedule.skipped",
 ]
 

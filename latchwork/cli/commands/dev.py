@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from latchwork.agents.agent import Agent
+from latchwork.agents.toolset import Toolset
 from latchwork.cli.errors import CommandError
 from latchwork.cli.hosting import apps
 from latchwork.cli.options import Port
@@ -94,4 +95,5 @@ def _first_command(agents: Sequence[Agent]) -> str:
     for agent in agents:
         if agent.define({}).input.get("type") == "string":
             return f"latchwork run {agent.name} 'What can you do?'"
-    return "latchwork agents"
+    only_toolsets = all(isinstance(agent, Toolset) for agent in agents)
+    return "latchwork toolsets" if only_toolsets else "latchwork agents"

@@ -50,6 +50,8 @@ def print_approval(approval: Approval, console: Console = err) -> None:
         )
     for file in approval.attachments:
         lines.append(exact(f"  {file.number}. {file.filename}, {file.size:,} bytes"))
+    if approval.context:
+        lines += _section("The caller's own words, unverified", {"context": approval.context})
     console.print(exact(f"╭ {approval.id} for {approval.agent}, in {approval.run}", "magenta"))
     terminal.print_quoted(console, lines)
     console.print(exact(f"╰ {_status_line(approval)}", "magenta"))

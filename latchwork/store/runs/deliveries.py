@@ -108,6 +108,8 @@ class Delivery:
     definitions: list[str]
     """The digests of the definitions of the run and its ancestors, for their rules of redaction."""
     salt: str = field(repr=False)
+    call: dict[str, Any] | None = None
+    """In a `call.settled` event, the call's id, tool and status."""
 
 
 async def claim(db: Queryable, receiver: Receiver, *, seconds: float, limit: int) -> list[Delivery]:
