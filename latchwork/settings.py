@@ -31,6 +31,8 @@ class Settings(BaseSettings):
     """The most Postgres connections in each process's pool."""
     requests_per_second: float = Field(default=100, ge=0, allow_inf_nan=False)
     """The rate limit of each principal, in each API process. 0 lifts the limit."""
+    auth_failures_per_second: float = Field(default=10, ge=0, allow_inf_nan=False)
+    """The rate limit of each address's failed authentications, in each API process. 0 lifts it."""
     probe_port: int | None = Field(default=None, ge=1, le=65535)
     """The port on which a worker answers `/healthz` and `/readyz`."""
     probe_host: str = "127.0.0.1"

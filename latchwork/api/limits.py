@@ -51,10 +51,10 @@ _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
 
 class Throttle:
-    """Limits each principal's rate of requests to this process, with a token bucket.
+    """Limits the rate of requests to this process, with a token bucket for each name.
 
     Args:
-        per_second: The rate that a principal can keep up. 0 means no limit.
+        per_second: The rate that each name can keep up. 0 means no limit.
         clock: Returns the time in seconds.
     """
 
@@ -73,23 +73,43 @@ class Throttle:
         Raises:
             HTTPException: 429, if the principal is over the limit.
         """
-        if not self._per_second:
-            return
-        now = self._clock()
-        tokens, counted_at = self._buckets.pop(name, (self._burst, now))
-        tokens = min(self._burst, tokens + (now - counted_at) * self._per_second)
-        self._buckets[name] = (tokens - 1 if tokens >= 1 else tokens, now)
-        if len(self._buckets) > MAX_REMEMBERED:
-            # The principal that has been quiet for longest is forgotten, and so gets a full bucket.
-            self._buckets.popitem(last=False)
-        if tokens < 1:
-            seconds = math.ceil((1 - tokens) / self._per_second)
+        if seconds := self.take(name):
             raise HTTPException(
                 429,
                 f"{name} is over the limit of {self._per_second:g} requests a second "
                 f"(LATCHWORK_REQUESTS_PER_SECOND). Nothing was done. Try again in {seconds} s.",
                 {"Retry-After": str(seconds)},
             )
+
+    def take(self, name: str) -> int:
+        """Count a request and return 0, or return the seconds until one can be counted.
+
+        Args:
+            name: Whose request it is.
+        """
+        if not self._per_second:
+            return 0
+        seconds, tokens = self.seconds_to_wait(name), self._tokens(name)
+        self._buckets[name] = (tokens if seconds else tokens - 1, self._clock())
+        self._buckets.move_to_end(name)
+        if len(self._buckets) > MAX_REMEMBERED:
+            # Whoever has been quiet for longest is forgotten, and so gets a full bucket.
+            self._buckets.popitem(last=False)
+        return seconds
+
+    def seconds_to_wait(self, name: str) -> int:
+        """Return the seconds until a request can be counted, which is 0 if one can be now.
+
+        Args:
+            name: Whose request it would be.
+        """
+        tokens = self._tokens(name)
+        return 0 if tokens >= 1 else math.ceil((1 - tokens) / self._per_second)
+
+    def _tokens(self, name: str) -> float:
+        now = self._clock()
+        tokens, counted_at = self._buckets.get(name, (self._burst, now))
+        return min(self._burst, tokens + (now - counted_at) * self._per_second)
 
 
 class BodyLimits:

@@ -75,6 +75,6 @@ class _ClientPerRequest:
 
 def _refuse(error: ApiError) -> JSONResponse:
     """Return an error as JSON-RPC, because MCP clients show the message of such an error."""
-    status = error.status if error.status in (401, 403) else 502
+    status = error.status if error.status in (401, 403, 429) else 502
     body = {"jsonrpc": "2.0", "id": None, "error": {"code": -32000, "message": error.detail}}
     return JSONResponse(body, status, {"WWW-Authenticate": "Bearer"} if status == 401 else {})

@@ -8,6 +8,7 @@ order:
 3. A bearer key from `latchwork keys create`.
 
 Start with `callers.py`, which tries them. `oidc.py` checks JWTs, and `oidc_keys.py` fetches the
-issuer's public keys. Those two need the `oidc` extra, so they are imported only if it is
-configured. What a principal may do is decided in `latchwork.store.auth`.
+issuer's public keys. `sign_on.py` signs people in to the console through that issuer. Those three
+need the `oidc` extra, so they are imported only if it is configured. `failures.py` limits the
+requests that have no principal. What a principal may do is decided in `latchwork.store.auth`.
 """

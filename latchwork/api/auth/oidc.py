@@ -1,6 +1,6 @@
 """Checks a bearer JWT against the `[oidc]` table of latchwork.toml, and maps it to a principal."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
@@ -29,6 +29,12 @@ NonEmptyText = Annotated[str, Field(min_length=1)]
 SecureUrl = Annotated[str, AfterValidator(require_secure)]
 
 
+def _require_online(scope: str) -> str:
+    if scope == "offline_access":
+        raise ValueError("leave out offline_access, since Latchwork keeps no refresh token")
+    return scope
+
+
 class InvalidToken(HTTPException):
     """The 401 response for a token that is refused.
 
@@ -38,6 +44,27 @@ class InvalidToken(HTTPException):
 
     def __init__(self, detail: str) -> None:
         super().__init__(401, detail, {"WWW-Authenticate": "Bearer"})
+
+
+class OidcConsole(BaseModel, extra="forbid"):
+    """The `[oidc.console]` table, which turns on single sign-on to the console."""
+
+    client_id: NonEmptyText
+    """The id under which the console is registered with the identity provider."""
+    client_secret_env: Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")] | None = None
+    """The environment variable that holds the client's secret. A public client has none."""
+    scopes: list[Annotated[str, Field(pattern=r"^\S+$"), AfterValidator(_require_online)]] = [
+        "profile",
+        "email",
+    ]
+    """The scopes to ask for besides `openid`. They must bring the claims that `[oidc]` names."""
+    session_hours: float = Field(12, gt=0, le=7 * 24)
+    """How long a session lasts. The provider is not asked about the person in that time."""
+
+    @property
+    def session_lifetime(self) -> timedelta:
+        """`session_hours` as a duration."""
+        return timedelta(hours=self.session_hours)
 
 
 class Oidc(BaseModel, extra="forbid"):
@@ -59,6 +86,8 @@ class Oidc(BaseModel, extra="forbid"):
     """The permissions of each role. A role grants nothing else, even if it is named `admin`."""
     everyone: Permissions = []
     """The permissions that any valid token grants."""
+    console: OidcConsole | None = None
+    """How the console signs people in. Without it, the console takes only keys."""
 
 
 class Issuer:
@@ -70,7 +99,7 @@ class Issuer:
 
     def __init__(self, config: Oidc) -> None:
         self._keys = IssuerKeys(config.issuer, config.jwks_uri)
-        self._config = config
+        self.config = config
 
     async def authenticate(self, token: str) -> tuple[Principal, str]:
         """Return a token's holder, and a sentence about its roles to add to any 403.
@@ -87,13 +116,38 @@ class Issuer:
         except (jwt.PyJWTError, ValueError, TypeError, OverflowError, OSError) as error:
             cause = shorten(str(error), 400).rstrip(".")
             raise InvalidToken(f"The token is not valid: {cause}.") from None
+        return self.holder(claims, issued_at)
+
+    def holder(
+        self, claims: dict[str, Any], issued_at: datetime | None = None
+    ) -> tuple[Principal, str]:
+        """Return the principal that verified claims describe, and a sentence about its roles.
+
+        Args:
+            claims: The claims of a bearer token, or of a sign-in to the console.
+            issued_at: When the issuer stated them. None means just now.
+
+        Raises:
+            InvalidToken: They do not say who the holder is.
+        """
         roles = self._roles(claims)
-        granted = [self._config.roles.get(role, ()) for role in roles]
-        permissions = frozenset(self._config.everyone).union(*granted)
+        granted = [self.config.roles.get(role, ()) for role in roles]
+        permissions = frozenset(self.config.everyone).union(*granted)
         return Principal(self._name(claims), permissions, issued_at), self._roles_hint(roles)
 
+    def lacks_claims(self, claims: dict[str, Any]) -> bool:
+        """Return whether any claim that `holder` reads is missing.
+
+        Args:
+            claims: The claims of an ID token.
+        """
+        paths = [self.config.name_claim, self.config.roles_claim]
+        if self.config.name_claim == "email":
+            paths.append("email_verified")
+        return any(_claim(claims, path) is None for path in paths)
+
     async def _verified(self, token: str) -> dict[str, Any]:
-        config, header = self._config, jwt.get_unverified_header(token)
+        config, header = self.config, jwt.get_unverified_header(token)
         if header.get("alg") not in config.algorithms:
             raise ValueError(f"it must be signed with {' or '.join(config.algorithms)}")
         if (key := await self._keys.find(header.get("kid"))) is None:
@@ -116,7 +170,7 @@ class Issuer:
         return claims
 
     def _name(self, claims: dict[str, Any]) -> str:
-        claim = self._config.name_claim
+        claim = self.config.name_claim
         if not (name := _claim(claims, claim)) or not isinstance(name, str):
             raise InvalidToken(f"The token has no {claim!r} claim to name its holder.")
         if claim == "email" and claims.get("email_verified") is not True:
@@ -127,9 +181,9 @@ class Issuer:
         return name
 
     def _roles(self, claims: dict[str, Any]) -> list[str]:
-        match _claim(claims, self._config.roles_claim):
+        match _claim(claims, self.config.roles_claim):
             case str(text):
-                return text.split() if self._config.roles_claim in SCOPE_CLAIMS else [text]
+                return text.split() if self.config.roles_claim in SCOPE_CLAIMS else [text]
             case list(roles):
                 return [role for role in roles if isinstance(role, str)]
         return []
@@ -137,8 +191,8 @@ class Issuer:
     def _roles_hint(self, roles: list[str]) -> str:
         """Return a sentence on why a token's roles may grant less than its holder expects."""
         if not roles:
-            return f"The token has no roles in a {self._config.roles_claim!r} claim."
-        if unlisted := ", ".join(repr(role) for role in roles if role not in self._config.roles):
+            return f"The token has no roles in a {self.config.roles_claim!r} claim."
+        if unlisted := ", ".join(repr(role) for role in roles if role not in self.config.roles):
             return f"Of the token's roles, [oidc.roles] does not list {shorten(unlisted, 200)}."
         return ""
 

@@ -37,7 +37,7 @@ def require_secure(url: str) -> str:
     Raises:
         ValueError: It is neither HTTPS nor on this machine.
     """
-    if not (url.startswith("https://") or (url.startswith("http://") and _is_loopback(url))):
+    if not (url.startswith("https://") or (url.startswith("http://") and is_loopback(url))):
         raise ValueError("keys are fetched only from an https:// address, or from this machine")
     return url
 
@@ -84,7 +84,7 @@ class IssuerKeys(jwt.PyJWKClient):
         """Download the key set. This replaces PyJWT's method, which does not do OIDC discovery."""
         if self._jwks_uri:
             return _get(self._jwks_uri)
-        found = _get(f"{self._issuer.rstrip('/')}/.well-known/openid-configuration")
+        found = _get(discovery_url(self._issuer))
         if found.get("issuer") != self._issuer:
             raise ValueError(f"it calls itself {found.get('issuer')!r}, and `issuer` must match")
         return _get(found.get("jwks_uri") or "")
@@ -110,10 +110,24 @@ class IssuerKeys(jwt.PyJWKClient):
 def _get(url: str) -> Any:
     # Plain HTTP is allowed only within this machine, so it must not go through a proxy.
     response = httpx2.get(
-        require_secure(url), timeout=FETCH_SECONDS, trust_env=not _is_loopback(url)
+        require_secure(url), timeout=FETCH_SECONDS, trust_env=not is_loopback(url)
     )
     return response.raise_for_status().json()
 
 
-def _is_loopback(url: str) -> bool:
+def discovery_url(issuer: str) -> str:
+    """Return the address of the document in which an issuer lists its endpoints.
+
+    Args:
+        issuer: The issuer's address, as in its tokens.
+    """
+    return f"{issuer.rstrip('/')}/.well-known/openid-configuration"
+
+
+def is_loopback(url: str) -> bool:
+    """Return whether a URL is on this machine.
+
+    Args:
+        url: The URL.
+    """
     return urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")

@@ -1,17 +1,21 @@
 """The sessions of browsers that are signed in to the console.
 
-A session is opened with an API key, and ends when it expires or that key is revoked. A *link* is a
-short-lived row in the same table, whose code can be exchanged once for a session.
+A session is opened with an API key or by single sign-on. It ends when it expires, or when its key
+or its principal is revoked. A *link* is a short-lived row in the same table, whose code can be
+exchanged once for a session.
 """
 
 import secrets
 from datetime import timedelta
 
+from latchwork.store.auth import principals
 from latchwork.store.auth.principals import Principal, hash_of
 from latchwork.store.db.database import Queryable
 
 LIFETIME = timedelta(days=7)
 LINK_LIFETIME = timedelta(hours=12)
+REMEMBERED = timedelta(days=30)
+"""How long an expired session is kept, so that its holder can be told why it no longer works."""
 
 
 async def begin(db: Queryable, key: str) -> str | None:
@@ -22,6 +26,26 @@ async def begin(db: Queryable, key: str) -> str | None:
         key: The API key.
     """
     return await _issue(db, hash_of(key), is_link=False)
+
+
+async def begin_vouched(db: Queryable, principal: Principal, lifetime: timedelta) -> str:
+    """Return the token of a new session for someone whom an identity provider has signed in.
+
+    Args:
+        db: The database.
+        principal: What `principals.vouch_for` returned for them.
+        lifetime: How long the session lasts.
+    """
+    token = secrets.token_urlsafe(32)
+    await _sweep(db)
+    await db.execute(
+        """insert into sessions
+               (token_hash, is_link, expires_at, principal, permissions, vouched_at)
+           values ($1, false, clock() + $2, $3, $4, $5)""",
+        *(hash_of(token), lifetime, principal.name),
+        *(sorted(principal.permissions), principal.vouched_at),
+    )
+    return token
 
 
 async def link(db: Queryable, key: str) -> str | None:
@@ -56,13 +80,26 @@ async def holder(db: Queryable, token: str) -> Principal | None:
         db: The database.
         token: The session's token.
     """
-    record = await db.fetchrow(
-        """select name, permissions from sessions join principals using (key_hash)
-           where token_hash = $1 and not is_link and sessions.expires_at > clock()
-           and revoked_at is null""",
-        hash_of(token),
-    )
-    return Principal(record["name"], frozenset(record["permissions"])) if record else None
+    sql = "select * from sessions where token_hash = $1 and not is_link and expires_at > clock()"
+    if not (row := await db.fetchrow(sql, hash_of(token))):
+        return None
+    if row["key_hash"]:
+        return await _key_holder(db, row["key_hash"])
+    # The session stands for the provider's statement as a bearer token does. So it loses what a
+    # newer statement takes away, and using it does not make the permissions any fresher.
+    stated = Principal(row["principal"], row["permissions"], row["vouched_at"])
+    return await principals.vouch_for(db, stated)
+
+
+async def has_expired(db: Queryable, token: str) -> bool:
+    """Return whether a session ended by running out of time, and not in some other way.
+
+    Args:
+        db: The database.
+        token: The session's token.
+    """
+    sql = "select expires_at <= clock() from sessions where token_hash = $1"
+    return bool(await db.fetchval(sql, hash_of(token)))
 
 
 async def end(db: Queryable, token: str) -> None:
@@ -76,12 +113,24 @@ async def end(db: Queryable, token: str) -> None:
 
 
 async def _issue(db: Queryable, key_hash: str, *, is_link: bool) -> str | None:
-    """Store a new token for a valid key and return it. Expired tokens are deleted on the way."""
+    """Store a new token for a valid key and return it."""
+    if not await _key_holder(db, key_hash):
+        return None
     token = secrets.token_urlsafe(32)
-    issued = await db.fetchval(
-        """with swept as (delete from sessions where expires_at <= clock())
-           insert into sessions select $1, key_hash, $3, clock() + $4 from principals
-           where key_hash = $2 and revoked_at is null returning true""",
+    await _sweep(db)
+    await db.execute(
+        """insert into sessions (token_hash, key_hash, is_link, expires_at)
+           values ($1, $2, $3, clock() + $4)""",
         *(hash_of(token), key_hash, is_link, LINK_LIFETIME if is_link else LIFETIME),
     )
-    return token if issued else None
+    return token
+
+
+async def _key_holder(db: Queryable, key_hash: str) -> Principal | None:
+    sql = "select name, permissions from principals where key_hash = $1 and revoked_at is null"
+    row = await db.fetchrow(sql, key_hash)
+    return Principal(row["name"], frozenset(row["permissions"])) if row else None
+
+
+async def _sweep(db: Queryable) -> None:
+    await db.execute("delete from sessions where expires_at <= clock() - $1::interval", REMEMBERED)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from latchwork import Agent, Scripted, tool, use
+from latchwork import Agent, Call, Refused, Scripted, tool, use
 
 
 @pytest.fixture
@@ -65,3 +65,31 @@ async def test_the_age_is_a_setting(latchwork, waiting):
 
 async def test_a_key_does_not_age(latchwork, waiting):
     assert (await waiting(await latchwork.client_for("shop", "run"))).status == "succeeded"
+
+
+async def test_a_directory_keeps_staffs_runs_going_and_stops_a_leavers(latchwork, issuer, bearing):
+    staff, paid = {"sam", "eve"}, []
+
+    @tool.irreversible
+    def pay(call: Call) -> str:
+        """Pay."""
+        paid.append(call.principal)
+        return "Paid."
+
+    def ask_directory(principal):
+        if principal not in staff:
+            raise Refused(f"{principal} has left.")
+        return ["run"]
+
+    agent = Agent("payer", Scripted([use("pay"), "Done."]), tools=[pay], permissions=ask_directory)
+    sams = await latchwork.run(agent, "Pay.", client=bearing(issuer.token()))
+    eves = await latchwork.run(agent, "Pay.", client=bearing(issuer.token(sub="eve")))
+    sql = "update principals set vouched_at = vouched_at - interval '5 days' where name = 'sam'"
+    await (await latchwork.backend()).pool.execute(sql)
+    staff.remove("eve")  # Her token's permissions are still fresh.
+
+    for run in (sams, eves):
+        await latchwork.client.approve((await run.approvals())[0].id)
+
+    assert (await latchwork.client.wait(sams.id)).status == "succeeded"
+    assert ((await latchwork.client.wait(eves.id)).stop.detail, paid) == ("eve has left.", ["sam"])

@@ -3,7 +3,7 @@
 from contextlib import aclosing
 
 import pytest
-from fastapi import FastAPI
+from fastapi import FastAPI, HTTPException
 from playwright.async_api import expect
 
 from latchwork.api import create_app
@@ -84,6 +84,35 @@ async def test_a_link_works_once_and_sessions_and_links_expire(latchwork, http_f
     assert (await first.get("/")).status_code == 303
 
 
+@pytest.mark.parametrize(
+    ("referrer", "page"),
+    [
+        ("/console/runs?status=halted", "/runs?status=halted"),
+        ("/console/approvals/apr_1/edit", "/approvals/apr_1"),
+        ("/elsewhere", "/runs/run_1"),
+    ],
+)
+async def test_a_form_sent_too_late_says_so_and_leads_back(latchwork, http_for, referrer, page):
+    ann = await http_for("ann", "approve")
+    await (await latchwork.backend()).pool.execute("update sessions set expires_at = now()")
+    headers = {"Referer": f"http://latchwork.test{referrer}"}
+
+    form = await ann.post("/runs/run_1/cancel", headers=headers, follow_redirects=True)
+
+    assert "Your session has expired. What you sent was not carried out." in form.text
+    assert f'name="next" value="{page}"' in form.text
+
+
+async def test_a_host_can_send_strangers_to_its_own_sign_in(latchwork, http_for):
+    async def authenticate(request):
+        raise HTTPException(303, headers={"Location": f"/login?then={request.url.path}"})
+
+    latchwork.app.state.authenticate = authenticate
+    answer = await (await http_for()).get("/runs")
+
+    assert (answer.status_code, answer.headers["location"]) == (303, "/login?then=/console/runs")
+
+
 async def test_signing_in_leads_nowhere_but_into_the_console(http_for, key_for):
     http, key = await http_for(), await key_for("ann", "approve")
     for wanted in ("https://other.test", "//other.test", "/../x", "/%2E%2e/x", "\\other.test"):
@@ -155,7 +184,9 @@ async def test_it_works_under_a_prefix_with_the_hosts_own_sign_in(latchwork, sit
         await page.goto(f"/ops/agents/console/runs/{run.id}")
         assert page.url == f"{site.url}/ops/agents/console/sign-in?next=%2Fruns%2F{run.id}"
         await page.context.add_cookies([{"name": "staff", "value": "ann", "url": site.url}])
-        await page.goto("/ops/agents/console")
+        await page.get_by_role("link", name="continue").click()
+        await expect(page).to_have_url(f"{site.url}/ops/agents/console/runs/{run.id}")
+        await page.goto("/ops/agents/console/sign-in")
         await expect(page.get_by_role("button", name="Sign out")).to_have_count(0)
         await page.get_by_role("button", name="Approve", exact=True).click()
         await page.get_by_role("link", name="Follow the run").click()

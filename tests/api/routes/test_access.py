@@ -7,6 +7,7 @@ import pytest
 from fastapi import FastAPI
 
 from latchwork import ApiError, Principal, create_app
+from latchwork.api.auth.failures import FailureLimit
 from tests.api.routes.problems import problem
 from tests.support.plans import plan
 from tests.support.shop import refund
@@ -66,6 +67,7 @@ async def try_every_route(latchwork, shop, theirs):
 
 
 async def test_every_route_needs_a_live_key(latchwork, try_every_route):
+    latchwork.app.state.failures = FailureLimit(0)
     http = (await latchwork.client_for("former", "admin")).http
     await latchwork.revoke("former")
     headers = {"revoked": http.headers["authorization"], "made up": "Bearer lw_x", "none": None}

@@ -51,7 +51,9 @@ def proxy(upstream, prefix, *, strips):
                 async for chunk in answer.aiter_raw():
                     yield chunk
 
-        return StreamingResponse(body(), answer.status_code, answer.headers)
+        response = StreamingResponse(body(), answer.status_code)
+        response.raw_headers = answer.headers.raw  # This keeps each `Set-Cookie` apart.
+        return response
 
     return app
 
@@ -126,7 +128,7 @@ async def test_everything_stays_under_the_prefix(latchwork, public_url):
         assert described["servers"] == [{"url": "/agents"}]
         foreign = await browser.post(f"{console}sign-out", headers={"Origin": "http://127.0.0.1"})
         assert foreign.status_code == 403
-        assert (await browser.post(f"{console}sign-out")).url == f"{console}sign-in"
+        assert (await browser.post(f"{console}sign-out")).url == f"{console}sign-in?after=sign-out"
         assert not browser.cookies
 
     async with Client(public_url, key, transport=httpx2.AsyncHTTPTransport()) as client:

@@ -26,7 +26,7 @@ KEPT = {
     "audit": "chain event actor detail digests hash",
     "audit_heads": "chain head",
     "principals": "name key_hash permissions",
-    "sessions": "token_hash key_hash",
+    "sessions": "token_hash key_hash principal permissions",
     "definitions": "digest body",
     "agents": "name definition task_queue",
     "paused_tools": "name paused_by",
