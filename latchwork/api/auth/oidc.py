@@ -9,6 +9,7 @@ from fastapi import HTTPException
 from pydantic import AfterValidator, BaseModel, Field
 
 from latchwork.api.auth.oidc_keys import IssuerKeys, require_secure
+from latchwork.names import DEFAULT_TENANT
 from latchwork.store.auth.principals import PERMISSION, Principal
 from latchwork.text import clean, shorten
 
@@ -82,6 +83,8 @@ class Oidc(BaseModel, extra="forbid"):
     """The claim that names the principal. Choose one that users cannot edit."""
     roles_claim: NonEmptyText = "roles"
     """The claim that lists the roles. It can be a path, such as `realm_access.roles`."""
+    tenant_claim: NonEmptyText | None = None
+    """The claim that names the principal's tenant. Without it, all are in the default tenant."""
     roles: dict[str, Permissions] = {}
     """The permissions of each role. A role grants nothing else, even if it is named `admin`."""
     everyone: Permissions = []
@@ -128,12 +131,13 @@ class Issuer:
             issued_at: When the issuer stated them. None means just now.
 
         Raises:
-            InvalidToken: They do not say who the holder is.
+            InvalidToken: They do not say who the holder is, or in which tenant.
         """
         roles = self._roles(claims)
         granted = [self.config.roles.get(role, ()) for role in roles]
         permissions = frozenset(self.config.everyone).union(*granted)
-        return Principal(self._name(claims), permissions, issued_at), self._roles_hint(roles)
+        holder = Principal(self._name(claims), permissions, issued_at, tenant=self._tenant(claims))
+        return holder, self._roles_hint(roles)
 
     def lacks_claims(self, claims: dict[str, Any]) -> bool:
         """Return whether any claim that `holder` reads is missing.
@@ -141,10 +145,10 @@ class Issuer:
         Args:
             claims: The claims of an ID token.
         """
-        paths = [self.config.name_claim, self.config.roles_claim]
+        paths = [self.config.name_claim, self.config.roles_claim, self.config.tenant_claim]
         if self.config.name_claim == "email":
             paths.append("email_verified")
-        return any(_claim(claims, path) is None for path in paths)
+        return any(_claim(claims, path) is None for path in paths if path)
 
     async def _verified(self, token: str) -> dict[str, Any]:
         config, header = self.config, jwt.get_unverified_header(token)
@@ -179,6 +183,20 @@ class Issuer:
         if len(name := quote(name, "@+|", errors="surrogatepass").replace("~", "%7E")) > 200:
             raise InvalidToken(f"The token's {claim!r} claim is too long for a name.")
         return name
+
+    def _tenant(self, claims: dict[str, Any]) -> str:
+        """Return the tenant that a token names. Whether it exists is checked in the store."""
+        if (claim := self.config.tenant_claim) is None:
+            return DEFAULT_TENANT
+        value = _claim(claims, claim)
+        if isinstance(value, list) and len(value) == 1:
+            [value] = value
+        if type(value) not in (str, int) or value == "":
+            raise InvalidToken(f"The token has no {claim!r} claim that names one tenant.")
+        # Otherwise a customer who got this name at the provider would reach every other tenant.
+        if value == DEFAULT_TENANT:
+            raise InvalidToken(f"The token's {claim!r} claim may not name the default tenant.")
+        return str(value)
 
     def _roles(self, claims: dict[str, Any]) -> list[str]:
         match _claim(claims, self.config.roles_claim):

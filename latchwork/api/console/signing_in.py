@@ -13,10 +13,10 @@ from fastapi import APIRouter, Depends, Form, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 from starlette.routing import Match
 
-from latchwork.api.auth.callers import Authenticate
+from latchwork.api.auth.callers import Authenticate, enter_tenant, why_refused
 from latchwork.api.backend import Services, backend_of
 from latchwork.api.console.pages import Visit, address, render
-from latchwork.store.auth import principals, sessions
+from latchwork.store.auth import principals, sessions, tenants
 from latchwork.store.errors import Forbidden, NotFound
 
 router = APIRouter()
@@ -59,7 +59,7 @@ async def identify_viewer(request: Request, backend: Services) -> Visit:
     if authenticate and (external := await authenticate(request)):
         if viewer := await principals.vouch_for(backend.pool, external):
             return Visit(request, backend, viewer, has_session=False)
-        raise Forbidden(f"{external.name} was revoked, or is the name of a key.")
+        raise Forbidden(why_refused(external))
     if not (token := request.cookies.get(COOKIE)):
         raise SignedOut
     if viewer := await sessions.holder(backend.pool, token):
@@ -72,7 +72,8 @@ async def identify_viewer(request: Request, backend: Services) -> Visit:
 async def _counted(request: Request, backend: Services) -> Visit:
     async with request.app.state.failures.checking(request, may_refuse=False):
         visit = await identify_viewer(request, backend)
-    request.app.state.throttle.admit(visit.viewer.name)
+    request.app.state.throttle.admit(visit.viewer.id)
+    await enter_tenant(request, backend, visit.viewer)
     return visit
 
 
@@ -99,10 +100,13 @@ async def show_sign_in(
         async with request.app.state.failures.checking(request, may_refuse=False):
             if code and (token := await sessions.redeem(backend.pool, code)):
                 return await _start_session(request, token, next)
-            await identify_viewer(request, backend)
+            viewer = (await identify_viewer(request, backend)).viewer
+            await tenants.admit(backend.pool, viewer, viewer.tenant)
         return _redirect(request, next)
     except SignedOut as signed_out:
         notice = signed_out.detail
+    except Forbidden as error:  # Every other page refuses this viewer, who may have another account.
+        return _form(request, next, 403, why=str(error), asks_again=True)
     if after == "form":
         notice += " What you sent was not carried out. Sign in, and send it again."
     elif after == "sign-out":
@@ -165,7 +169,7 @@ async def finish_sign_on(request: Request, backend: Services, state: str = "") -
         stated, roles_hint = await sign_on.finish(request.query_params, secrets)
         # The statement is stored even if it grants nothing, since it may take permissions away.
         if not (viewer := await principals.vouch_for(backend.pool, stated)):
-            raise SignedOut(f"{stated.name} was revoked, or is the name of a key.")
+            raise SignedOut(why_refused(stated))
         if not viewer.permissions:
             raise SignedOut(f"{viewer.name} has no permissions here. {roles_hint}".rstrip())
         return await sessions.begin_vouched(backend.pool, viewer, sign_on.session_lifetime)

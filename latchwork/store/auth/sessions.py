@@ -9,7 +9,8 @@ import secrets
 from datetime import timedelta
 
 from latchwork.store.auth import principals
-from latchwork.store.auth.principals import Principal, hash_of
+from latchwork.store.auth.keys import WORKING
+from latchwork.store.auth.principals import Principal, from_record, hash_of
 from latchwork.store.db.database import Queryable
 
 LIFETIME = timedelta(days=7)
@@ -42,7 +43,7 @@ async def begin_vouched(db: Queryable, principal: Principal, lifetime: timedelta
         """insert into sessions
                (token_hash, is_link, expires_at, principal, permissions, vouched_at)
            values ($1, false, clock() + $2, $3, $4, $5)""",
-        *(hash_of(token), lifetime, principal.name),
+        *(hash_of(token), lifetime, principal.id),
         *(sorted(principal.permissions), principal.vouched_at),
     )
     return token
@@ -87,7 +88,7 @@ async def holder(db: Queryable, token: str) -> Principal | None:
         return await _key_holder(db, row["key_hash"])
     # The session stands for the provider's statement as a bearer token does. So it loses what a
     # newer statement takes away, and using it does not make the permissions any fresher.
-    stated = Principal(row["principal"], row["permissions"], row["vouched_at"])
+    stated = Principal.of(row["principal"], row["permissions"], row["vouched_at"])
     return await principals.vouch_for(db, stated)
 
 
@@ -127,9 +128,8 @@ async def _issue(db: Queryable, key_hash: str, *, is_link: bool) -> str | None:
 
 
 async def _key_holder(db: Queryable, key_hash: str) -> Principal | None:
-    sql = "select name, permissions from principals where key_hash = $1 and revoked_at is null"
-    row = await db.fetchrow(sql, key_hash)
-    return Principal(row["name"], frozenset(row["permissions"])) if row else None
+    sql = f"select principals.* from {WORKING} where hash = $1"
+    return from_record(await db.fetchrow(sql, key_hash))
 
 
 async def _sweep(db: Queryable) -> None:

@@ -1,5 +1,5 @@
 -- A session that single sign-on opened has no key. It holds what the identity provider stated
--- instead: who signed in, with which permissions, and when.
+-- instead: the id of who signed in, with which permissions, and when.
 alter table sessions
     alter key_hash drop not null,
     add principal text,

@@ -16,7 +16,7 @@ from playwright.async_api import expect
 
 from latchwork import create_app
 from latchwork.cli.hosting import api_server
-from latchwork.store.auth import principals
+from latchwork.store.auth import keys, principals
 from tests.api.console.desk import REQUEST, SENTENCE, Desk
 from tests.api.routes.test_proxies import proxy
 from tests.deploy.front import make_certificate
@@ -170,7 +170,7 @@ async def test_a_session_loses_what_its_person_loses(latchwork, idp, configure, 
 
     await latchwork.revoke("sam")
     assert await refusal(new_page, "sam") == "sam was revoked, or is the name of a key."
-    await principals.restore(pool, "sam")
+    await keys.restore(pool, "sam")
     await first.reload()
     await expect(first.get_by_role("status")).to_contain_text("your access was revoked")
 
@@ -194,6 +194,28 @@ async def test_a_refusal_says_why(configure, new_page, key_for):
     assert "RS256" in await refusal(new_page, "sam")
     await configure(secret="a-wrong-secret")
     assert "invalid_client" in await refusal(new_page, "sam")
+
+
+async def test_a_session_stays_in_the_claimed_tenant(latchwork, idp, configure, new_page):
+    shop = await latchwork.client_for("shop", "run", tenant="acme")
+    await latchwork.client.create_tenant("globex")
+    run = await latchwork.run(Desk().refunding(), REQUEST, client=shop)
+    await configure('tenant_claim = "org"')
+    assert "no 'org' claim" in await refusal(new_page, "ann")
+    idp.change("ann", org="initech")
+    assert "its tenant is unknown" in await refusal(new_page, "ann")
+
+    pages = {}
+    for tenant in ("acme", "globex"):
+        idp.change("ann", org=tenant)
+        pages[tenant] = await signed_on(new_page, "ann")
+
+    for tenant, status in {"acme": 200, "globex": 404}.items():
+        assert (await pages[tenant].request.get(f"/console/runs/{run.id}")).status == status
+    await latchwork.client.suspend_tenant("acme")
+    assert (await pages["acme"].request.get(f"/console/runs/{run.id}")).status == 403
+    await pages["acme"].goto("/console/sign-in")
+    await expect(pages["acme"].get_by_role("alert")).to_have_text("The tenant acme is suspended.")
 
 
 async def test_an_answer_counts_once_and_only_for_the_try_that_asked(configure, site):
