@@ -105,7 +105,7 @@ async def show_sign_in(
         return _redirect(request, next)
     except SignedOut as signed_out:
         notice = signed_out.detail
-    except Forbidden as error:  # Every other page refuses this viewer, who may have another account.
+    except Forbidden as error:  # Other pages refuse this viewer, who may have another account.
         return _form(request, next, 403, why=str(error), asks_again=True)
     if after == "form":
         notice += " What you sent was not carried out. Sign in, and send it again."

@@ -153,7 +153,8 @@ async def revoke(db: Queryable, name: str, *, by: Principal | None = None) -> No
         if not (await _lock(connection, name, by)).revoked_at:
             id = tenancy.qualified(name)
             await connection.execute(
-                """with dropped as (delete from keys where principal = $1)
+                """with dropped as (delete from keys where principal = $1),
+                        ended as (delete from sessions where principal = $1)
                    update principals set revoked_at = clock() where name = $1""",
                 id,
             )
