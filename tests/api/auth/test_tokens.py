@@ -18,7 +18,7 @@ async def refusal(client):
 
 async def rows(latchwork):
     found = await keys.listing((await latchwork.backend()).pool)
-    return {each["name"]: each["permissions"] for each in found if each["name"] != "tester"}
+    return {each.name: each.permissions for each in found if each.name != "tester"}
 
 
 async def test_tokens_and_keys_work_side_by_side(latchwork, issuer, bearing):
