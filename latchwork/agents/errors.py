@@ -78,7 +78,7 @@ EXTRAS = {
     "embeddings": ("huggingface_hub", "onnxruntime", "tokenizers"),
     "evals": ("yaml",),
     "mcp": ("mcp",),
-    "oidc": ("jwt", "cryptography"),
+    "oidc": ("authlib", "jwt", "cryptography"),
     "otel": ("opentelemetry.sdk",),
     "redaction": ("email_validator", "phonenumbers", "stdnum"),
     "testing": ("pytest", "pytest_asyncio"),

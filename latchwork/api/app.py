@@ -12,6 +12,7 @@ from latchwork.agents.errors import require_extra
 from latchwork.api import console, problems
 from latchwork.api.agui import routes as agui
 from latchwork.api.auth.callers import Authenticate, TenantScope, identify
+from latchwork.api.auth.failures import FailureLimit
 from latchwork.api.backend import Connections
 from latchwork.api.console.signing_in import has_session
 from latchwork.api.limits import BodyLimits, Throttle
@@ -63,6 +64,12 @@ def create_app(
     app.state.issuer = _read_issuer()
     app.state.throttle = Throttle(settings.requests_per_second)
     app.state.public_url = read_table("public_url", AnyHttpUrl | None, None)
+    app.state.failures = FailureLimit(settings.auth_failures_per_second)
+    app.state.sign_on = None
+    if app.state.issuer and app.state.issuer.config.console:
+        from latchwork.api.auth.sign_on import SignOn
+
+        app.state.sign_on = SignOn(app.state.issuer, app.state.public_url)
     for kind in problems.HANDLED:
         app.add_exception_handler(kind, problems.respond)
     app.add_middleware(BodyLimits, is_authenticated=_is_authenticated)
@@ -77,7 +84,7 @@ def create_app(
     return app
 
 
-def _read_issuer() -> object:
+def _read_issuer() -> Any:
     """Return the `Issuer` that latchwork.toml describes, or None if it has no `[oidc]` table."""
     if read_table("oidc", Any, None) is None:
         return None

@@ -103,6 +103,7 @@ async def current_grant(loaded_run: LoadedRun) -> Grant:
                 StopReason.UNAUTHORIZED,
                 f"The permissions of {principal.id} were last confirmed on "
                 f"{confirmed:%Y-%m-%d at %H:%M} UTC, which is too long ago. "
-                "They can sign in again, then resume the run.",
+                "They can sign in again, then resume the run. To let runs wait longer, give the "
+                "agent a `permissions` hook that confirms `run`.",
             )
     return Grant(principal, narrowed)

@@ -98,14 +98,23 @@ async def _authenticated(
     if external := await _from_host(request, token) or await _from_jwt(request, token):
         if principal := await principals.vouch_for(backend.pool, external):
             return principal
-        unknown = "" if external.tenant == DEFAULT_TENANT else ", or its tenant is unknown"
-        raise _unauthorized(f"{external.id} was revoked, or is the name of a key{unknown}.")
+        raise _unauthorized(why_refused(external))
     if token and (principal := await keys.authenticate(backend.pool, token)):
         return principal
     problem = "The key is unknown or was revoked." if token else "No valid key was sent."
     raise _unauthorized(
         f"{problem} Send `Authorization: Bearer KEY`, with one from `latchwork keys create`."
     )
+
+
+def why_refused(stated: Principal) -> str:
+    """Return a sentence on why `principals.vouch_for` did not accept someone.
+
+    Args:
+        stated: Whom the issuer or the host application named.
+    """
+    unknown = "" if stated.tenant == DEFAULT_TENANT else ", or its tenant is unknown"
+    return f"{stated.id} was revoked, or is the name of a key{unknown}."
 
 
 async def _from_host(request: Request, token: str | None) -> Principal | None:
@@ -140,8 +149,10 @@ def _unauthorized(detail: str) -> HTTPException:
 async def _caller(
     request: Request,
     backend: Services,
-    principal: Annotated[Principal, Depends(_authenticated)],
+    credentials: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)],
 ) -> AsyncIterator[Principal]:
+    async with request.app.state.failures.checking(request):
+        principal = await _authenticated(request, backend, credentials)
     await enter_tenant(request, backend, principal)
     # A backend has a rate for each tenant, so that one busy customer cannot use up the others'.
     is_at_home = (named := _tenant_named(request)) in (None, principal.tenant)

@@ -94,6 +94,6 @@ async def _to_inbox(request: Request) -> Response:
 async def _error_page(request: Request, error: Exception) -> Response:
     problem, headers = problems.describe(error)
     page = render(request, "error.html", problem.status, title=problem.title, why=problem.detail)
-    if seconds := headers.get("Retry-After"):
-        page.headers["Retry-After"] = seconds
+    # Besides `Retry-After`, a host's `authenticate` hook may send a `Location` or a challenge.
+    page.headers.update(headers)
     return page

@@ -19,7 +19,10 @@ from latchwork.store.auth import keys
 
 PATIENCE_MS = 30_000
 # Block name resolution, or Chromium would contact Google's hosts at every start.
-QUIET = ["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+QUIET = [
+    "--disable-gpu",
+    "--host-resolver-rules=MAP localhost 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
 
 
 @pytest.fixture(scope="package")
