@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from latchwork import ApiError, create_app
+from latchwork import Agent, ApiError, Scripted, create_app
 from latchwork.config import ConfigError
 from latchwork.store.auth import keys
 from latchwork.store.errors import NotFound
@@ -18,7 +18,7 @@ async def refusal(client):
 
 async def rows(latchwork):
     found = await keys.listing((await latchwork.backend()).pool)
-    return {each["name"]: each["permissions"] for each in found if each["name"] != "tester"}
+    return {each.name: each.permissions for each in found if each.name != "tester"}
 
 
 async def test_tokens_and_keys_work_side_by_side(latchwork, issuer, bearing):
@@ -182,3 +182,27 @@ def test_a_mistake_in_the_config_stops_the_start(tmp_path, monkeypatch, lines, c
 
     with pytest.raises(ConfigError, match=cause):
         create_app()
+
+
+@pytest.mark.parametrize(("claim", "tenant"), [("acme", "acme"), (["acme"], "acme"), (42, "42")])
+async def test_the_tenant_claim_gives_a_home(latchwork, issuer, configured, claim, tenant):
+    bearing = await configured('tenant_claim = "org.id"')
+    for name in (tenant, "globex"):
+        await latchwork.client.create_tenant(name)
+    sam, namesake = (bearing(issuer.token(org={"id": each})) for each in (claim, "globex"))
+
+    run = await latchwork.run(Agent("greeter", Scripted(["Hello."])), "Hi.", client=sam)
+
+    assert (run.status, run.tenant) == ("succeeded", tenant)
+    assert [each async for each in namesake.runs()] == []
+
+
+async def test_a_missing_or_unknown_tenant_is_never_the_default(latchwork, issuer, configured):
+    bearing = await configured('tenant_claim = "org"')
+    await latchwork.client.create_tenant("acme")
+    unusable = (None, "", [], ["acme", "acme"], {"acme": 1}, True, "default", ["default"])
+
+    for claim in (*unusable, "initech", "Acme", "acme/x", "*", "acme\n", "\0"):
+        status, detail = await refusal(bearing(issuer.token(org=claim, roles=["operators"])))
+        assert (status, "tenant" in detail) == (401, True), claim
+    assert await rows(latchwork) == {}

@@ -30,7 +30,7 @@ KEPT = {
     "audit_heads": "chain head",
     "principals": "name permissions",
     "keys": "hash principal",
-    "sessions": "token_hash key_hash",
+    "sessions": "token_hash key_hash principal permissions",
     "definitions": "digest body",
     "agents": "name definition task_queue",
     "paused_tools": "name paused_by",
