@@ -31,6 +31,7 @@ from latchwork.agents.definition import Definition, Stage
 from latchwork.agents.errors import DeclarationError
 from latchwork.agents.hooks import user_code
 from latchwork.agents.version import version_of
+from latchwork.gateway.accounts import load_hook
 from latchwork.settings import Settings
 from latchwork.store.db.database import UNREACHABLE, Database, open_database
 from latchwork.store.erasure import retention
@@ -101,6 +102,7 @@ class Worker:
                 to_define += sub_agents(agent)
             elif self.agents[agent.name][0] is not agent:
                 raise DeclarationError(f"Two agents are named {agent.name!r}. Rename one of them.")
+        self._credentials_hook = load_hook(self._settings.model_credentials)
         self._endpoints = webhooks.read_endpoints() if self._settings.webhooks else []
         tables = webhooks.read_tables() if self._settings.webhooks else {}
         events = {
@@ -190,7 +192,8 @@ class Worker:
             await enter(telemetry.observing(database))
             client = await connect(settings, database)
             watch = await enter(RunWatch(database).polling(CANCEL_POLL_SECONDS))
-            runtime = Runtime(database, gateway.Gateway(), served, watch, classify, self.version)
+            models = gateway.Gateway(self._credentials_hook)
+            runtime = Runtime(database, models, served, watch, classify, self.version)
             exits.push_async_callback(runtime.aclose)
             for each in served.values():
                 for model in each.definition.models.values():

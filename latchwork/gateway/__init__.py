@@ -15,19 +15,25 @@ Start with `exchange`, and then `sending`.
 |---|---|
 | `exchange` | Defines requests, replies and errors, in a form that is the same for all APIs. |
 | `model`, `config` | Define a `Model`, and build one from a spec. |
+| `support` | Lists which API and which features each provider's models have. |
 | `catalogue` | Looks up prices and context windows. |
 | `apis/` | Writes each API's requests and reads its replies. |
 | `sending` | Makes one attempt. |
-| `access`, `clients` | Find the URL and the key, and post through the provider's SDK. |
+| `providers/` | Says how each provider is addressed and authenticated, whatever its API. |
+| `credentials`, `accounts` | Define credentials, and ask the application for a tenant's own. |
+| `access`, `clients` | Find an attempt's URL and credentials, and post through an SDK. |
 | `hiding` | Removes the key from whatever a server sends back. |
 | `failures`, `retries` | Classify a failed attempt, and plan the next one. |
+| `checking` | Tries each feature of a model, for `latchwork models check`. |
 | `embedding`, `embedding_local` | Turn texts into vectors, at an endpoint or in this process. |
 """
 
 from latchwork.config import ConfigError
+from latchwork.gateway.accounts import Account
 from latchwork.gateway.apis import render
 from latchwork.gateway.catalogue import cost_of
 from latchwork.gateway.config import resolve
+from latchwork.gateway.credentials import ModelCredentials
 from latchwork.gateway.embedding import Embeddings, resolve_embedder
 from latchwork.gateway.exchange import (
     ModelError,
@@ -43,10 +49,12 @@ from latchwork.gateway.sending import Gateway
 
 __all__ = [
     "SCRIPTED",
+    "Account",
     "ConfigError",
     "Embeddings",
     "Gateway",
     "Model",
+    "ModelCredentials",
     "ModelError",
     "Price",
     "RejectedContent",

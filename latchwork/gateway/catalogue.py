@@ -7,9 +7,10 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
-from latchwork.gateway.access import sdk_of, url_of
+from latchwork.gateway.access import url_of
 from latchwork.gateway.exchange import Tokens
 from latchwork.gateway.model import Model, Price
+from latchwork.gateway.providers import provider_of
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider
@@ -66,18 +67,18 @@ def _at_listed_price(model: Model, tokens: Tokens) -> Decimal | None:
     # the same names as the request does.
     context = {name: value for name, value in model.settings.items() if isinstance(value, str)}
     price = calc_price(usage, model.name, provider_id=listing[0].id, price_context=context)
-    return price.total_price
+    return price.total_price * provider_of(model).price_factor(model)
 
 
 def _listing(model: Model) -> "tuple[Provider, ModelInfo] | None":
     from genai_prices.data_snapshot import get_snapshot
 
     catalogue = get_snapshot()
-    try:
-        provider = catalogue.find_provider(None, None, url_of(model))
-    except LookupError:
-        # An unlisted host is assumed to be a proxy for the company whose API it speaks.
-        provider = catalogue.find_provider(None, sdk_of(model), None)
+    provider = catalogue.find_provider(None, provider_of(model).catalogue_id, None)
+    # An unlisted host is assumed to be a proxy for the provider that the spec names.
+    if not model.cloud:
+        with suppress(LookupError):
+            provider = catalogue.find_provider(None, None, url_of(model))
     with suppress(LookupError):
         return catalogue.find_provider_model(model.name, provider, None, None)
     return None

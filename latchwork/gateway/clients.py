@@ -6,53 +6,86 @@ Importing an SDK takes seconds, so each is imported only when a model needs it.
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
-from typing import TYPE_CHECKING, Any
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from typing import TYPE_CHECKING, Any, Literal
 
 import httpx2
 
-from latchwork.gateway.access import Access
+from latchwork.gateway.model import Model
 
 if TYPE_CHECKING:
     from anthropic import AsyncAnthropic
     from openai import AsyncOpenAI
 
+Sdk = Literal["openai", "anthropic"]
+
 _CONNECT_TIMEOUT = 10
-_NO_KEY = "none"  # The SDKs demand a key even for a server that takes none.
+# The SDKs demand a key and a base URL, although each request brings its own.
+_NO_KEY, _NO_URL = "none", "http://unused.invalid"
+_DUMMIES = (_NO_KEY, f"Bearer {_NO_KEY}")
+_KEY_HEADERS = {"authorization", "x-api-key"}
+_PLAIN_HEADERS = {"accept", "content-type", "user-agent", "anthropic-version"}
+
+
+def sdk_of(model: Model) -> Sdk:
+    """Return the SDK that posts a model's requests. Only Messages needs one of its own.
+
+    Args:
+        model: The model.
+    """
+    return "anthropic" if model.api == "messages" else "openai"
 
 
 class SdkClient:
     """One SDK client, which retries nothing. Building it blocks, so do that in a thread.
 
-    It uses the SDK's aiohttp transport, which costs less for each request than the default one.
+    It has no address and no credentials of its own, and keeps no cookies, so all accounts can share
+    it. It uses the SDK's aiohttp transport, which costs less for each request than the default one.
 
     Args:
-        access: The SDK, the base URL and the key.
+        sdk: Which SDK to use.
     """
 
-    def __init__(self, access: Access) -> None:
+    def __init__(self, sdk: Sdk) -> None:
         self._sdk: AsyncOpenAI | AsyncAnthropic
         self._stream_class: Any
-        self._url = access.url.rstrip("/")
-        key = access.key or _NO_KEY
-        options: dict[str, Any] = {"base_url": access.url, "max_retries": 0}
-        if access.sdk == "openai":
+        self._omit: Any
+        options: dict[str, Any] = {"api_key": _NO_KEY, "base_url": _NO_URL, "max_retries": 0}
+        no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=()))
+        if sdk == "openai":
             import openai
 
-            http = openai.DefaultAioHttpClient()
-            self._sdk = openai.AsyncOpenAI(api_key=key, http_client=http, **options)
-            self._stream_class = openai.AsyncStream[object]
+            http = openai.DefaultAioHttpClient(cookies=no_cookies)
+            self._sdk = openai.AsyncOpenAI(http_client=http, **options)
+            self._stream_class, self._omit = openai.AsyncStream[object], openai.omit
         else:
             import anthropic
 
-            options["auth_token" if access.is_bearer_token else "api_key"] = key
-            self._sdk = anthropic.AsyncAnthropic(
-                http_client=anthropic.DefaultAioHttpClient(), open_telemetry=False, **options
-            )
-            self._stream_class = anthropic.AsyncStream[object]
+            options["http_client"] = anthropic.DefaultAioHttpClient(cookies=no_cookies)
+            self._sdk = anthropic.AsyncAnthropic(open_telemetry=False, **options)
+            self._stream_class, self._omit = anthropic.AsyncStream[object], anthropic.omit
+
+    def headers(self, own: dict[str, str], *, from_environment: bool) -> dict[str, Any]:
+        """Return the headers to pass to `post`.
+
+        Args:
+            own: The API's headers and the credentials.
+            from_environment: Whether to keep the headers that the SDK reads from its variables,
+                such as the installation's organization.
+        """
+        own = {name.lower(): value for name, value in own.items()}
+        defaults = {name.lower(): value for name, value in self._sdk.default_headers.items()}
+        if not from_environment:
+            return dict.fromkeys(defaults.keys() - _PLAIN_HEADERS | _KEY_HEADERS, self._omit) | own
+        if own.keys() & _KEY_HEADERS:
+            own = dict.fromkeys(_KEY_HEADERS, self._omit) | own
+        # As in the SDKs themselves, a custom header from the environment wins over the key.
+        custom = {name for name in _KEY_HEADERS & defaults.keys() if defaults[name] not in _DUMMIES}
+        return {name: value for name, value in own.items() if name not in custom}
 
     @asynccontextmanager
     async def post(
-        self, path: str, body: bytes, headers: dict[str, str], idle_timeout: float
+        self, url: str, body: bytes, headers: dict[str, Any], idle_timeout: float
     ) -> AsyncIterator[httpx2.Response]:
         """Send exactly these bytes, and yield the response with its body still to be read.
 
@@ -60,9 +93,9 @@ class SdkClient:
         streams, which hide how a stream ended and any usage that comes with an error.
 
         Args:
-            path: The path below the base URL.
+            url: The whole URL.
             body: The JSON body.
-            headers: Headers to add to the SDK's own.
+            headers: What `headers` returned.
             idle_timeout: How many seconds the server may be silent.
         """
         timeout = httpx2.Timeout(idle_timeout, connect=_CONNECT_TIMEOUT)
@@ -71,8 +104,7 @@ class SdkClient:
         # aiohttp itself would wait for ever on a server that does not read the request.
         async with asyncio.timeout(_CONNECT_TIMEOUT + idle_timeout):
             stream = await self._sdk.post(
-                # Given only a path, the SDK would parse its base URL again for each request.
-                self._url + path,
+                url,
                 cast_to=object,
                 content=body,
                 options=options,

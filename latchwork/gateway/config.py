@@ -1,24 +1,28 @@
 """Turns a model's spec, or its alias in latchwork.toml, into the `Model` that a run stores."""
 
 import re
+from typing import Self
 
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
+from latchwork.agents.errors import MissingExtra, require_extra
 from latchwork.config import ConfigError, config_path, read_table
 from latchwork.gateway.access import url_of
+from latchwork.gateway.apis.gemini import check_settings
 from latchwork.gateway.catalogue import listed_context_window
 from latchwork.gateway.model import (
     DEFAULT_CONTEXT_WINDOW,
     DEFAULT_MAX_OUTPUT,
-    PROVIDERS,
     Dialect,
     Model,
     Options,
     host_of,
 )
+from latchwork.gateway.providers import PROVIDERS
+from latchwork.gateway.support import HttpApi, support_for
 from latchwork.text import suggest
 
-_SPECS = "openai:NAME, openai-chat:NAME or anthropic:NAME"
+_SPECS = ", ".join(f"{provider}:NAME" for provider in PROVIDERS)
 # The first pattern that is found in "HOST NAME" gives a model's dialect. Those for Mistral and
 # DeepSeek match only the names on the makers' own APIs, since other hosts have other demands.
 _DIALECTS: dict[Dialect, str] = {
@@ -33,9 +37,12 @@ class Alias(Options, frozen=True, str_strip_whitespace=True):
     """One `[models.NAME]` table of latchwork.toml."""
 
     provider: str
-    """`openai`, `anthropic`, or `openai-chat` for any server with Chat Completions."""
+    """`openai`, `anthropic`, `gemini`, `azure`, `bedrock`, `vertex`, or `openai-chat` for any
+    server with Chat Completions."""
     model: str = Field(min_length=1)
     """The provider's name for the model."""
+    api: HttpApi | None = None
+    """For a cloud, the API that the model speaks. By default it follows from the model's name."""
     context_window: PositiveInt | None = None
     """The model's window in tokens. By default, what genai-prices lists, or else 128,000."""
     max_output: PositiveInt | None = None
@@ -50,6 +57,26 @@ class Alias(Options, frozen=True, str_strip_whitespace=True):
         if provider not in PROVIDERS:
             raise ValueError(_unknown_provider(provider))
         return provider
+
+    @model_validator(mode="after")
+    def _suits_its_provider(self) -> Self:
+        takes = PROVIDERS[self.provider].address_options
+        for option in ("location", "project"):
+            if getattr(self, option) and option not in takes:
+                raise ValueError(f"remove `{option}`, which {self.provider} does not have")
+        for region, address in self.regions.items():
+            if not (host_of(address) or "location" in takes):
+                raise ValueError(f"regions.{region} must be a whole URL, starting with https://")
+        return self
+
+
+def alias_names() -> list[str]:
+    """Return the names of the aliases in latchwork.toml.
+
+    Raises:
+        ConfigError: One of them is not valid.
+    """
+    return list(_aliases())
 
 
 def resolve(spec: str) -> Model:
@@ -80,8 +107,13 @@ def _look_up(spec: str) -> Alias:
     return Alias(provider=provider, model=name)
 
 
-def _named_alias(name: str) -> Alias:
+def _aliases() -> dict[str, Alias]:
     aliases: dict[str, Alias] = read_table("models", dict[str, Alias], {})
+    return aliases
+
+
+def _named_alias(name: str) -> Alias:
+    aliases = _aliases()
     if name not in aliases:
         hint = f"{suggest(name, aliases)} " if aliases else ""
         raise ConfigError(
@@ -92,9 +124,9 @@ def _named_alias(name: str) -> Alias:
 
 
 def _model_of(alias: Alias) -> Model:
-    options = {name: getattr(alias, name) for name in Options.model_fields}
-    options["endpoint"] = alias.endpoint or next(iter(alias.regions.values()), None)
-    model = Model(api=PROVIDERS[alias.provider], name=alias.model, **options)
+    model = _at_its_provider(alias)
+    if model.api == "gemini":
+        check_settings(model)
     if model.api == "chat" and "dialect" not in alias.model_fields_set:
         model = model.model_copy(update={"dialect": _default_dialect(model)})
     window = alias.context_window or listed_context_window(model) or DEFAULT_CONTEXT_WINDOW
@@ -105,6 +137,28 @@ def _model_of(alias: Alias) -> Model:
             f"`context_window` of {window}. Lower the first or raise the second."
         )
     return model.model_copy(update={"context_window": window, "max_output": max_output})
+
+
+def _at_its_provider(alias: Alias) -> Model:
+    """Return an alias's model with its API and its address, and with a cloud's defaults."""
+    provider, label = PROVIDERS[alias.provider], f"{alias.provider}:{alias.model}"
+    address = alias.endpoint or alias.location or next(iter(alias.regions.values()), None)
+    api = alias.api or provider.api_at(address or "")
+    if (support := support_for(alias.provider, alias.model, api)) is None:
+        why = f"has no API {api!r}" if api else f"is supported for {provider.families} only"
+        raise ConfigError(f"{label} cannot be called, since {alias.provider} {why}.")
+    options = {name: getattr(alias, name) for name in Options.model_fields}
+    if provider.extra:
+        try:
+            require_extra(provider.extra, label)
+        except MissingExtra as error:
+            raise ConfigError(str(error)) from None
+        options |= {"cloud": alias.provider, "settings": support.settings | alias.settings}
+        for feature in ("structured_output", "narrow_menu"):
+            if options[feature] is None:
+                options[feature] = getattr(support, feature)
+    model = Model(api=support.api, name=alias.model, **options)
+    return model.at(address) if address else model
 
 
 def _default_dialect(model: Model) -> Dialect:

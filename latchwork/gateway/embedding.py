@@ -37,16 +37,16 @@ def resolve_embedder(spec: str) -> Model:
             "local:FOLDER".
 
     Raises:
-        ConfigError: The spec is unknown, or names a model of Anthropic's or one with fallbacks.
+        ConfigError: The spec is unknown, or its provider cannot embed, or it has fallbacks.
     """
     provider, colon, name = (part.strip() for part in spec.partition(":"))
     if colon and provider == "local":
         return resolve_local(name)
     model = resolve(spec)
-    if model.api == "messages":
+    if not (model.support and model.support.embeds):
         raise ConfigError(
-            f"{model.label} cannot embed, since Anthropic has no embeddings endpoint. "
-            "Write openai:NAME, openai-chat:NAME or local:NAME."
+            f"{model.label} cannot embed, since it has no embeddings endpoint like OpenAI's. "
+            "Write openai:NAME, openai-chat:NAME, azure:NAME or local:NAME."
         )
     if model.fallbacks:
         raise ConfigError(
@@ -79,7 +79,12 @@ def render_batch(model: Model, texts: list[str]) -> bytes:
         model: The embedder.
         texts: A batch from `batches`.
     """
-    fields = {**model.settings, "model": model.name, "input": texts, "encoding_format": "float"}
+    fields = {
+        **model.settings,
+        "model": model.wire_name,
+        "input": texts,
+        "encoding_format": "float",
+    }
     return json.dumps(fields, ensure_ascii=False).encode()
 
 

@@ -13,7 +13,10 @@ ReplyOutcome = Literal["answer", "calls", "continue", "cut_off", "refusal", "emp
 """How a reply ended. "continue" means that the provider paused, and wants the reply sent back."""
 RejectedContent = Literal["bad_file", "flagged", "bad_thinking"]
 """The kinds of error that blame a part of the conversation. `ModelError` describes each."""
-ErrorKind = Literal["passing", "permanent", "denied", "too_long", "unknown_model"] | RejectedContent
+ErrorKind = (
+    Literal["passing", "permanent", "denied", "too_long", "unknown_model", "no_account"]
+    | RejectedContent
+)
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,7 @@ class ModelError(Exception):
     - "denied": A person must fix a key, a bill or an account.
     - "too_long": The request does not fit the context window, or can never fit a rate limit.
     - "unknown_model": The provider has retired the model, or never had it.
+    - "no_account": The run's tenant has its own credentials, and none of them is for this model.
 
     Three more kinds are permanent too, but blame content that the request could do without:
 

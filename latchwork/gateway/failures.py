@@ -29,6 +29,7 @@ _KINDS: dict[ErrorKind, set[str]] = {
         *("enforced_spend_limit_reached", "contract_spend_limit_reached"),
         *("organization_on_hold", "cmek_key_disabled", "cmek_key_network_blocked"),
         *("data_residency_mismatch", "inference_geo_required"),
+        *("UNAUTHENTICATED", "PERMISSION_DENIED", "FAILED_PRECONDITION"),
     },
     "too_long": {"context_length_exceeded", "exceed_context_size_error", "request_too_large"},
     "flagged": {
@@ -39,27 +40,31 @@ _KINDS: dict[ErrorKind, set[str]] = {
     # `tool_use_failed` is a model's malformed call, which a second sample may get right.
     "passing": {"overloaded_error", "rate_limit_error", "rate_limit_exceeded", "tool_use_failed"},
 }
+_MESSAGE_KEYS = ("message", "Message", "detail")
 _DENIED_STATUSES = (401, 402, 403)
-_PASSING_STATUSES = (408, 409, 429)
+# Bedrock answers 424 when the model itself fails, and Google 499 when it abandons a request.
+_PASSING_STATUSES = (408, 409, 424, 429, 499)
 # An error inside a stream has no status. One whose type or code matches this counts as a 400, and
 # any other as a 500, so that both forms of an error are classified by the same rules.
-_CLIENT_ERROR = re.compile(r"invalid|unsupported|not_found|image")
+_CLIENT_ERROR = re.compile(r"invalid|unsupported|not_found|image|validationException")
 # A code that is not listed above but names a policy is never retried either.
 _POLICY = re.compile(r"polic|moderation|safety")
 
 # These patterns recognise an error by its message, for servers that give no code.
 _TOO_LONG = re.compile(
     r"(prompt|input) is too long|maximum (context|prompt|model) length|input token count.*exceeds"
+    r"|input token count is .* only supports"
     r"|exceed.{0,40}context (window|size|length|limit)|context (window|size|length).{0,20}exceed",
     re.IGNORECASE,
 )
 _UNKNOWN_MODEL = re.compile(
     r"^model: \S+$|(no such|unknown|invalid|not a valid) model\b|no endpoints found for"
+    r"|model identifier is invalid|reached the end of its life"
     r"|\bmodels?[ /](\S+ )?((is|was|does|has been) )?"
     r"(not found|not exist|decommissioned|deprecated|retired|no longer)",
     re.IGNORECASE,
 )
-_UNPAID = re.compile(r"credit balance|api key not valid|API usage limits", re.IGNORECASE)
+_UNPAID = re.compile(r"credit balance|api key (not valid|expired)|API usage limits", re.IGNORECASE)
 _FLAGGED = re.compile(r"(content( filtering| management)?|usage) polic", re.IGNORECASE)
 _BAD_THINKING = re.compile(
     r"signature.{1,6}in.{1,3}thinking|encrypted content|thought.signature", re.IGNORECASE
@@ -125,9 +130,9 @@ def _connection_failure(error: BaseException | None) -> ModelError | None:
 def _classify(error: Any, status: int | None, has_files: bool) -> tuple[ErrorKind, str]:
     """Return the kind and the message of an error's body. An error in a stream has no `status`."""
     fields = _fields_of(error)
-    message = as_text(fields.get("message") or fields.get("detail") or error or "")
+    message = as_text(next(filter(None, map(fields.get, _MESSAGE_KEYS)), error or ""))
     details = fields["details"] if isinstance(fields.get("details"), dict) else {}
-    codes = [fields.get(key) for key in ("type", "code", "status_code", "error_code")]
+    codes = [fields.get(key) for key in ("type", "code", "status", "status_code", "error_code")]
     words = [str(code) for code in (*codes, details.get("error_code")) if code]
     status = status or _implied_status(words)
     kind = _kind(words, status, message) or _rejected_content(words, status, message, has_files)

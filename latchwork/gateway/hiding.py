@@ -7,6 +7,7 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 
 from latchwork.gateway.exchange import OnText, Reply
@@ -15,9 +16,12 @@ from latchwork.transcript import ToolCall
 # A shorter key is hidden only in errors. Servers that need no key are often given an ordinary word,
 # such as their own name, and a reply may well use that word.
 _SHORTEST_SECRET = 16
-# These loggers write a response's headers at the level DEBUG.
-_HTTP_LOGGERS = ("httpx2", "httpcore2.http11", "openai._base_client", "anthropic._base_client")
-_secrets: set[str] = set()
+# These loggers write a request's or a response's headers at the level DEBUG.
+_HTTP_LOGGERS = (
+    *("httpx2", "httpcore2.http11", "openai._base_client", "anthropic._base_client"),
+    "botocore.auth",
+)
+_secrets: ContextVar[tuple[str | None, ...]] = ContextVar("secrets", default=())
 
 
 def hide(key: str | None, text: str) -> str:
@@ -87,23 +91,29 @@ def hiding_in_stream(key: str | None, on_text: OnText | None) -> Iterator[OnText
         on_text(held)
 
 
-def hide_in_logs(key: str | None) -> None:
-    """Remove a key from all that the HTTP libraries and the SDKs log from now on.
+@contextmanager
+def hiding_in_logs(*secrets: str | None) -> Iterator[None]:
+    """Remove secrets from what the HTTP libraries and the SDKs log for this task, during the block.
+
+    They are forgotten afterwards, since tokens expire and a tenant's must not be kept.
 
     Args:
-        key: The API key, if there is one.
+        *secrets: The secrets. Any that is None is ignored.
     """
-    if key and _is_secret(key):
-        _secrets.add(key)
-        for name in _HTTP_LOGGERS:
-            logging.getLogger(name).addFilter(_hide_in_record)
+    for name in _HTTP_LOGGERS:
+        logging.getLogger(name).addFilter(_hide_in_record)
+    token = _secrets.set(secrets)
+    try:
+        yield
+    finally:
+        _secrets.reset(token)
 
 
 def _hide_in_record(record: logging.LogRecord) -> bool:
     text = record.getMessage()
     if record.exc_info:
         text += "\n" + logging.Formatter().formatException(record.exc_info)
-    for key in tuple(_secrets):
+    for key in _secrets.get():
         if (hidden := hide(key, text)) != text:
             text = record.msg = hidden
             record.args = record.exc_info = None

@@ -4,6 +4,7 @@ It is plain data that can be written as JSON. It names the variable that holds t
 holds the key itself.
 """
 
+import re
 from contextlib import suppress
 from decimal import Decimal
 from typing import Annotated, Literal
@@ -22,13 +23,15 @@ from pydantic import (
 )
 
 from latchwork.config import ConfigError
+from latchwork.gateway.support import HttpApi, Support, support_for
 
-Api = Literal["responses", "chat", "messages", "scripted", "local"]
+Api = HttpApi | Literal["scripted", "local"]
 Dialect = Literal["standard", "alternating", "mistral", "gemini", "deepseek"]
 """What a Chat Completions server demands beyond the standard. `apis/chat.py` describes each."""
 
-PROVIDERS: dict[str, Api] = {"openai": "responses", "openai-chat": "chat", "anthropic": "messages"}
-"""The API that each provider's name in a spec stands for."""
+# A model that is on no cloud has the provider that its API implies.
+_IMPLIED_PROVIDERS = {"responses": "openai", "chat": "openai-chat", "messages": "anthropic"}
+_LOCATION = re.compile(r"[a-z][a-z0-9-]*")
 DEFAULT_CONTEXT_WINDOW = 128_000
 DEFAULT_MAX_OUTPUT = 8_192
 
@@ -56,12 +59,25 @@ def host_of(url: str) -> str | None:
 def _check_url(url: str) -> str:
     if host_of(url) is None:
         raise ValueError("write a whole URL, starting with http:// or https://")
-    if httpx2.URL(url).userinfo or httpx2.URL(url).query:
-        raise ValueError("leave credentials and queries out of the URL; see `api_key_env`")
+    if (parsed := httpx2.URL(url)).userinfo or parsed.params.keys() - {"api-version"}:
+        raise ValueError(
+            "leave credentials, and any query but `api-version`, out of the URL; see `api_key_env`"
+        )
     return url
 
 
+def _check_address(address: str) -> str:
+    return address if _LOCATION.fullmatch(address) else _check_url(address)
+
+
+def _is_unset(value: object) -> bool:
+    return value is None
+
+
 Url = Annotated[str, AfterValidator(_check_url)]
+Location = Annotated[str, Field(pattern=f"^{_LOCATION.pattern}$")]
+"""A cloud's name for a place, such as "eu-west-1". It becomes part of a host's name."""
+Project = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.:-]*$")]
 DollarsPerMillion = Annotated[Decimal, Field(ge=0)]
 
 
@@ -83,8 +99,18 @@ class Options(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
 
     endpoint: Url | None = None
     """The API's base URL. By default, the first region's, or else the provider's."""
-    regions: dict[str, Url] = Field(default_factory=dict)
-    """Base URLs by region. A run with a `region` uses only the models that list it."""
+    regions: dict[str, Annotated[str, AfterValidator(_check_address)]] = Field(default_factory=dict)
+    """Base URLs by region, or for `bedrock` and `vertex`, locations. A run with a `region` uses
+    only the models that list it."""
+    # Options that are not set are not stored, so that they change the digest of no definition.
+    location: Location | None = Field(default=None, exclude_if=_is_unset)
+    """For `bedrock` and `vertex`, the cloud's name for where the model is served. By default, the
+    first region's, or else the one in the cloud's own variables."""
+    project: Project | None = Field(default=None, exclude_if=_is_unset)
+    """For `vertex`, the Google Cloud project. By default, that of the credentials."""
+    deployment: str | None = Field(default=None, min_length=1, exclude_if=_is_unset)
+    """The name to send in place of `model`, such as that of an Azure deployment or the ARN of a
+    Bedrock inference profile. `model` still decides the API and the price."""
     api_key_env: str | None = None
     """The variable that holds the key. With `endpoint` or `regions`, no key is sent without it."""
     price: Price | None = None
@@ -113,13 +139,13 @@ class Options(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     """Whether to change the tools on offer in a way that keeps the provider's prompt cache. By
     default, only for `openai`."""
     structured_output: bool | None = None
-    """Whether the provider enforces the agent's `output` schema. By default, off for
-    `openai-chat`."""
+    """Whether the provider enforces the agent's `output` schema. By default, on wherever the
+    provider is known to support that."""
     max_output_field: Literal["max_tokens", "max_completion_tokens"] | None = None
     """For `openai-chat`, the request's field for `max_output`. By default it follows from the
     model's name."""
     betas: tuple[str, ...] = ()
-    """For `anthropic`, the values of the `anthropic-beta` header."""
+    """For Claude, the values of the `anthropic-beta` header."""
     # The default is not stored, so that it does not change the digest of any definition.
     dialect: Dialect = Field(default="standard", exclude_if=lambda name: name == "standard")
     """For `openai-chat`, what its server demands beyond the standard. By default it follows from
@@ -144,6 +170,8 @@ class Model(Options, frozen=True):
     """A model with all its options decided, as `resolve` returns it."""
 
     api: Api
+    cloud: str | None = Field(default=None, exclude_if=_is_unset)
+    """The cloud that serves the model, or None if it is reached without one."""
     name: str
     """The provider's name for the model."""
     context_window: PositiveInt = DEFAULT_CONTEXT_WINDOW
@@ -153,15 +181,34 @@ class Model(Options, frozen=True):
     """The models to try, in order, when this one keeps failing."""
 
     @property
+    def provider(self) -> str:
+        """The provider's name in a spec."""
+        return self.cloud or _IMPLIED_PROVIDERS.get(self.api, self.api)
+
+    @property
     def label(self) -> str:
         """The model's name in steps and messages, such as "openai:NAME"."""
-        word = next((word for word, api in PROVIDERS.items() if api == self.api), self.api)
-        return word if self.api == "scripted" else f"{word}:{self.name}"
+        return self.api if self.api == "scripted" else f"{self.provider}:{self.name}"
+
+    @property
+    def wire_name(self) -> str:
+        """The name by which a request asks for the model."""
+        return self.deployment or self.name
+
+    @property
+    def signer(self) -> str:
+        """Names whoever can verify the model's signed reasoning. Each cloud has its own keys."""
+        return self.label if self.cloud else self.name
+
+    @property
+    def support(self) -> Support | None:
+        """The model's row in the table of what is supported, or None if it has no provider."""
+        return support_for(self.provider, self.name, self.api)
 
     @property
     def has_provider(self) -> bool:
         """Whether the model is reached over HTTP, unlike a scripted model or a local embedder."""
-        return self.api in PROVIDERS.values()
+        return self.api not in ("scripted", "local")
 
     @property
     def narrows(self) -> bool:
@@ -169,9 +216,9 @@ class Model(Options, frozen=True):
 
         The offer can then change from turn to turn without spoiling the provider's prompt cache.
         """
-        if self.api == "responses":
-            return self.narrow_menu is not False
-        return self.api == "messages" and self.narrow_menu is True
+        if self.narrow_menu is None:
+            return bool((support := self.support) and support.narrow_menu)
+        return self.narrow_menu and self.api in ("responses", "messages")
 
     def in_region(self, region: str | None) -> "Model":
         """Return this model and its fallbacks, restricted to their endpoints in one region.
@@ -196,9 +243,20 @@ class Model(Options, frozen=True):
             )
         return served[0].model_copy(update={"fallbacks": tuple(served[1:])})
 
+    def at(self, address: str) -> "Model":
+        """Return this model as it is served at another address.
+
+        Args:
+            address: A base URL, or a cloud's name for a location.
+        """
+        place = (
+            {"endpoint": address} if host_of(address) else {"endpoint": None, "location": address}
+        )
+        return self.model_copy(update=place)
+
     def _only_in(self, region: str) -> "Model":
-        url = self.regions[region]
-        return self.model_copy(update={"endpoint": url, "regions": {region: url}, "fallbacks": ()})
+        address = self.regions[region]
+        return self.at(address).model_copy(update={"regions": {region: address}, "fallbacks": ()})
 
 
 SCRIPTED = Model(

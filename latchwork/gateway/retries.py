@@ -29,7 +29,8 @@ def model_for(model: Model, failures: int) -> Model | None:
 def failures_after(model: Model, failures: int, error: ModelError) -> int:
     """Return the count of failures in a row, once one more attempt has failed.
 
-    A model that its provider does not know loses all its retries at once.
+    A model that its provider does not know, or that the tenant has no account for, loses
+    all its retries at once.
 
     Args:
         model: The main model, with its fallbacks.
@@ -37,7 +38,7 @@ def failures_after(model: Model, failures: int, error: ModelError) -> int:
         error: How it failed.
     """
     candidate, own_failures = _next_attempt(model, failures)
-    if candidate and error.kind == "unknown_model":
+    if candidate and error.kind in ("unknown_model", "no_account"):
         failures += candidate.retries - own_failures
     return failures + 1
 

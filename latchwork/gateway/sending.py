@@ -1,33 +1,41 @@
 """Makes one attempt at a model call or at an embedding."""
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 
 import httpx2
 
 from latchwork.decimals import read_json
 from latchwork.gateway import embedding, hiding
-from latchwork.gateway.access import Access, access_to
+from latchwork.gateway.access import Access, CloudChains, access_to
+from latchwork.gateway.accounts import Account, CredentialsHook, find_account
 from latchwork.gateway.apis import API_FORMATS
 from latchwork.gateway.apis.reading import ReplyReader
 from latchwork.gateway.catalogue import cost_of
-from latchwork.gateway.clients import SdkClient
+from latchwork.gateway.clients import Sdk, SdkClient, sdk_of
 from latchwork.gateway.embedding import Embeddings
 from latchwork.gateway.embedding_local import embed_locally
 from latchwork.gateway.exchange import ModelError, OnText, Reply, Request, Tokens
 from latchwork.gateway.failures import failure_from
 from latchwork.gateway.model import Model, host_of
+from latchwork.gateway.providers import provider_of
 from latchwork.text import clean, shorten
 
 _LONGEST_EXPLANATION = 800
 
 
 class Gateway:
-    """The connections to all providers. One gateway serves a whole worker, on one event loop."""
+    """The connections to all providers. One gateway serves a whole worker, on one event loop.
 
-    def __init__(self) -> None:
-        self._clients: dict[Access, SdkClient] = {}
+    Args:
+        credentials_hook: The application's hook that gives a tenant's own credentials, if any.
+    """
+
+    def __init__(self, credentials_hook: CredentialsHook | None = None) -> None:
+        self._credentials_hook = credentials_hook
+        self._chains = CloudChains()
+        self._clients: dict[Sdk, SdkClient] = {}
         self._building = asyncio.Lock()
 
     async def prepare(self, model: Model) -> None:
@@ -39,17 +47,32 @@ class Gateway:
         for candidate in (model, *model.fallbacks):
             if candidate.has_provider:
                 await asyncio.to_thread(cost_of, candidate, Tokens(1, 1))
-                # `send` reports a missing key or a bad URL later, to the run that it affects.
-                with suppress(ModelError):
-                    await self._client(access_to(candidate))
+                await self._client(candidate)
 
-    async def send(self, request: Request, body: bytes, on_text: OnText | None = None) -> Reply:
+    async def account(self, model: Model, tenant: str, region: str | None) -> Account:
+        """Return the account for one attempt. This runs users' code, so hold no lock meanwhile.
+
+        Args:
+            model: The model that is about to be called.
+            tenant: The run's tenant.
+            region: The region that the run is kept in, if any.
+        """
+        return await find_account(self._credentials_hook, model, tenant, region)
+
+    async def send(
+        self,
+        request: Request,
+        body: bytes,
+        on_text: OnText | None = None,
+        account: Account | None = None,
+    ) -> Reply:
         """Send a request once, and return the whole reply.
 
         Args:
             request: The request.
             body: The bytes from `gateway.render`.
             on_text: A function that is given the reply's text as it arrives.
+            account: What `account` returned for the model. By default, the installation's.
 
         Raises:
             ModelError: The attempt failed, for whatever reason.
@@ -57,26 +80,31 @@ class Gateway:
         model = request.model
         if model.api == "scripted":
             raise ModelError("A scripted policy has no provider.", "permanent", may_have_cost=False)
-        access, api = access_to(model), API_FORMATS[model.api]
+        access = await access_to(account or Account(model), self._chains)
+        api = API_FORMATS[model.api]
         with hiding.hiding_in_stream(access.key, on_text) as on_safe_text:
-            reader, headers = api.reader(request, on_safe_text), api.headers(model)
+            reader = api.reader(request, on_safe_text)
             try:
-                client = await self._client(access)
-                async with client.post(api.path, body, headers, model.idle_timeout) as response:
-                    await _read(response, reader)
+                async with self._post(
+                    access, api.path(model), body, api.headers(model)
+                ) as response:
+                    await _read(model, response, reader)
                 return hiding.hide_in_reply(access.key, reader.reply())
             except Exception as error:
                 has_files = any(message.attachments for message in request.messages)
                 failure = failure_from(error, has_files=has_files, has_output=reader.has_output)
             # This is outside `except` so that it is not chained to an error that quotes the key.
-            raise _explained(failure, model, access, reader.tokens)
+            raise self._failed(failure, access, reader.tokens)
 
-    async def embed(self, model: Model, texts: Sequence[str]) -> Embeddings:
+    async def embed(
+        self, model: Model, texts: Sequence[str], account: Account | None = None
+    ) -> Embeddings:
         """Return a vector for each text. Of a long text, only the start is embedded.
 
         Args:
             model: An embedder from `resolve_embedder`.
             texts: Any number of texts. They are sent in batches, once each.
+            account: What `account` returned for the model. By default, the installation's.
 
         Raises:
             ModelError: A batch failed, for whatever reason.
@@ -87,77 +115,81 @@ class Gateway:
                 vectors, count = await asyncio.to_thread(embed_locally, model, batch)
                 parts.append(Embeddings(vectors, Tokens(count, 0)))
             return embedding.joined(parts)
-        access = access_to(model)
+        access = await access_to(account or Account(model), self._chains)
         try:
-            client = await self._client(access)
             for batch in embedding.batches(model, texts):
                 body = embedding.render_batch(model, batch)
-                async with client.post("/embeddings", body, {}, model.idle_timeout) as response:
-                    _refuse_web_page(response)
+                async with self._post(access, "/embeddings", body, {}) as response:
                     parts.append(embedding.read_batch(await response.aread(), batch))
             return embedding.joined(parts)
         except Exception as error:
             failure = failure_from(error)
         failure.may_have_cost |= bool(parts)
-        raise _explained(failure, model, access, embedding.reported_tokens(parts))
+        raise self._failed(failure, access, embedding.reported_tokens(parts))
 
     async def aclose(self) -> None:
         """Close all connections."""
         while self._clients:
             await self._clients.popitem()[1].aclose()
 
-    async def _client(self, access: Access) -> SdkClient:
-        if access not in self._clients:
+    async def _client(self, model: Model) -> SdkClient:
+        if (sdk := sdk_of(model)) not in self._clients:
             async with self._building:
-                if access not in self._clients:
-                    hiding.hide_in_logs(access.key)
-                    self._clients[access] = await asyncio.to_thread(SdkClient, access)
-        return self._clients[access]
+                if sdk not in self._clients:
+                    self._clients[sdk] = await asyncio.to_thread(SdkClient, sdk)
+        return self._clients[sdk]
+
+    @asynccontextmanager
+    async def _post(
+        self, access: Access, path: str, body: bytes, headers: dict[str, str]
+    ) -> AsyncIterator[httpx2.Response]:
+        """Address and authenticate a request in its provider's way, and yield the response."""
+        model, provider = access.model, provider_of(access.model)
+        client, url = await self._client(model), provider.request_url(model, access.url, path)
+        with hiding.hiding_in_logs(access.key, *access.private):
+            if access.credentials:
+                headers = headers | provider.authorization(model, access.credentials, url, body)
+            is_the_sdks_account = provider.takes_sdk_headers and not access.is_tenants
+            headers = client.headers(headers, from_environment=is_the_sdks_account)
+            async with client.post(url, body, headers, model.idle_timeout) as response:
+                if "text/html" in response.headers.get("content-type", ""):
+                    raise ModelError("answered with a web page. Check its base URL", "permanent")
+                yield response
+
+    def _failed(self, failure: ModelError, access: Access, tokens: Tokens | None) -> ModelError:
+        """Return the error for the caller. It names the model and any remedy, and hides the key."""
+        if failure.kind == "denied" and access.is_from_chain:
+            self._chains.forget(access.model.provider)
+        text = hiding.hide(access.key, f"{access.model.label} at {host_of(access.url)} {failure}")
+        for part in access.private:
+            text = text.replace(part, "[tenant's]")
+        text = shorten(text, _LONGEST_EXPLANATION).rstrip(". \n") + "."
+        return ModelError(
+            clean(f"{text} {access.remedy}" if failure.kind == "denied" else text),
+            failure.kind,
+            retry_after=failure.retry_after,
+            tokens=tokens,
+            may_have_cost=failure.may_have_cost,
+        )
 
 
-async def _read(response: httpx2.Response, reader: ReplyReader) -> None:
+async def _read(model: Model, response: httpx2.Response, reader: ReplyReader) -> None:
     """Read a stream or a whole body, as the content type says. Some servers never stream."""
-    _refuse_web_page(response)
-    if "text/event-stream" in response.headers.get("content-type", ""):
-        await _read_events(response, reader)
+    if events := provider_of(model).events(response):
+        await _read_events(events, reader)
     else:
         reader.take_body(read_json(await response.aread()))
     if not reader.complete:
         raise ModelError("ended its reply before it was complete")
 
 
-def _refuse_web_page(response: httpx2.Response) -> None:
-    if "text/html" in response.headers.get("content-type", ""):
-        raise ModelError("answered with a web page. Check its base URL", "permanent")
-
-
-async def _read_events(response: httpx2.Response, reader: ReplyReader) -> None:
+async def _read_events(events: AsyncIterator[str], reader: ReplyReader) -> None:
     try:
-        async for event in httpx2.EventSource(response, max_event_size=None):
-            if event.data.strip() == "[DONE]":
+        async for data in events:
+            if data.strip() == "[DONE]":
                 reader.take_done()
-            elif event.data.strip():
-                reader.take_event(read_json(event.data))
+            elif data.strip():
+                reader.take_event(read_json(data))
     except httpx2.TransportError:
         if not reader.complete:  # Otherwise the reply is whole, and paid for.
             raise
-
-
-def _explained(
-    failure: ModelError, model: Model, access: Access, tokens: Tokens | None
-) -> ModelError:
-    """Return the error for the caller. It names the model and any remedy, and hides the key."""
-    text = hiding.hide(access.key, f"{model.label} at {host_of(access.url)} {failure}")
-    text = shorten(text, _LONGEST_EXPLANATION).rstrip(". \n") + "."
-    if failure.kind == "denied" and access.variable:
-        text += f" Check the key in {access.variable} and its account."
-    elif failure.kind == "denied":
-        fix = "name its variable in `api_key_env`" if model.endpoint else "set the SDK's variable"
-        text += f" No key was sent: {fix}."
-    return ModelError(
-        clean(text),
-        failure.kind,
-        retry_after=failure.retry_after,
-        tokens=tokens,
-        may_have_cost=failure.may_have_cost,
-    )

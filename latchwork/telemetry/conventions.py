@@ -7,7 +7,7 @@ from typing import Any
 
 import httpx2
 
-from latchwork.gateway import Model
+from latchwork.gateway import Account
 from latchwork.gateway.access import url_of
 from latchwork.gateway.model import host_of
 from latchwork.store.rows import CallRow, RunRow, StepRow
@@ -34,7 +34,13 @@ TOKENS = {
 }
 """This maps each kind of token in a step's detail to its name in the conventions."""
 
-_PROVIDERS = {"openai-chat": "openai"}
+_PROVIDERS = {
+    "openai-chat": "openai",
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "gemini": "gcp.gemini",
+    "vertex": "gcp.vertex_ai",
+}
 
 
 def run_name(run: RunRow) -> str:
@@ -64,13 +70,15 @@ def guard_of(step: StepRow) -> str | None:
     return step.name if step.kind == "guard" else step.detail.get("guard")
 
 
-def server_of(model: Model) -> dict[str, Any] | None:
+def server_of(account: Account) -> dict[str, Any] | None:
     """Return the host and port that this worker sends a model's requests to, for a step's detail.
 
     Args:
-        model: The model. One that runs in this process has no server.
+        account: The account, with its model. A model that runs in this process has no server, and
+            an address that a tenant's credentials may have chosen is not stored.
     """
-    if not (model.has_provider and host_of(url_of(model))):
+    model = account.model
+    if account.is_private or not (model.has_provider and host_of(url_of(model))):
         return None
     url = httpx2.URL(url_of(model))
     return {"address": url.host, "port": url.port or (443 if url.scheme == "https" else 80)}

@@ -11,14 +11,17 @@ from tests.provider import APIS, Received
 from tests.provider.rules import refusal_of
 
 texts = st.sampled_from(["", " \n", "Continue.", "\x00\ud800"]) | st.text(max_size=8)
-names = st.sampled_from(["a", "a.b", "a_b", "", "a\n", "é", "x" * 65])
+names = st.sampled_from(["a", "a.b", "a_b", "", "a\n", "é", "x" * 65, "1a", "-" * 64])
 ids = st.sampled_from(["", "a", "b", "c00000001", "a.b", "a b", "i" * 41, "i" * 65])
 arguments = texts | st.sampled_from(
     ["{}", '{"a": 1}', "[1]", '{"a": NaN}', '{"a": 1e999}', '{"a": "\\ud800"}', "[" * 5000]
 )
 menus = st.none() | st.lists(names, max_size=3).map(tuple)
 models = st.builds(
-    Model, api=st.sampled_from(APIS), name=st.just("m"), narrow_menu=st.none() | st.just(True)
+    Model,
+    api=st.sampled_from([*APIS, "gemini"]),
+    name=st.just("m"),
+    narrow_menu=st.none() | st.just(True),
 ) | st.sampled_from(
     [Model(api="chat", name=f"{it}-3", dialect=it) for it in ("mistral", "gemini", "deepseek")]
 )
@@ -38,7 +41,7 @@ quickly = settings(max_examples=150, deadline=None, database=None)
 
 def received(model, instructions, tools, messages, menu):
     body = render(Request(model, instructions, tools, messages, 100, menu))
-    return Received(model.api, body, API_FORMATS[model.api].headers(model))
+    return Received(model.api, body, API_FORMATS[model.api].headers(model), named=model.name)
 
 
 @seed(1)

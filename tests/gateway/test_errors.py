@@ -10,6 +10,7 @@ import pytest
 
 from latchwork import Attachment
 from latchwork.gateway import (
+    Account,
     Model,
     ModelError,
     Tokens,
@@ -18,7 +19,7 @@ from latchwork.gateway import (
     model_for,
     resolve,
 )
-from latchwork.gateway.access import access_to
+from latchwork.gateway.access import CloudChains, access_to
 from latchwork.transcript import Message
 from tests.gateway.asking import ask, failure, stream_of
 from tests.provider import Cut, Fail, Raw, Say, Stall, Use
@@ -278,10 +279,10 @@ async def test_a_missing_or_garbled_key_is_denied(gateway, provider, api, monkey
     assert "marker" not in str(error)
 
 
-@pytest.mark.parametrize("provider_name", ["openai", "anthropic"])
-def test_the_providers_own_endpoint_needs_a_key(provider_name):
+@pytest.mark.parametrize("provider_name", ["openai", "anthropic", "gemini"])
+async def test_the_providers_own_endpoint_needs_a_key(provider_name):
     with pytest.raises(ModelError, match=f"Set {provider_name.upper()}_API_KEY"):
-        access_to(resolve(f"{provider_name}:m"))
+        await access_to(Account(resolve(f"{provider_name}:m")), CloudChains())
 
 
 @pytest.mark.parametrize("spec", ["openai:m", "openai-chat:m", "anthropic:m"])

@@ -22,7 +22,8 @@ function) of the `Received` request. With neither, the request gets a 400. A rep
     Cut(reply), Stall(reply)         a reply that ends early, or pauses half-way
     Raw(body, content_type=...)      recorded bytes
 
-To point something at it (`api` is "responses", "chat" or "messages"):
+To point something at it (`api` is "responses", "chat" or "messages", or a key of `ROUTES` for
+Gemini or a cloud, which needs the fixture `clouds` of `identity`):
 
     provider.alias(api, **fields)    the name of a priced alias with quick retries. It is in a file
                                      that all open mocks share and LATCHWORK_CONFIG names, so
@@ -35,8 +36,20 @@ To point something at it (`api` is "responses", "chat" or "messages"):
 Each has the `sha256` of its body.
 """
 
+from tests.provider.clouds import ROUTES
 from tests.provider.received import Received
 from tests.provider.replies import Cut, Fail, Raw, Say, Stall, Use
 from tests.provider.server import APIS, MockProvider
 
-__all__ = ["APIS", "Cut", "Fail", "MockProvider", "Raw", "Received", "Say", "Stall", "Use"]
+__all__ = [
+    "APIS",
+    "ROUTES",
+    "Cut",
+    "Fail",
+    "MockProvider",
+    "Raw",
+    "Received",
+    "Say",
+    "Stall",
+    "Use",
+]

@@ -9,7 +9,7 @@ class Connection:
         self._http = h11.Connection(h11.SERVER)
 
     async def receive(self):
-        """The next request's path, headers and body, or None once the connection is over."""
+        """The next request's target, headers and body, or None once the connection is over."""
         if self._http.our_state is h11.DONE:
             self._http.start_next_cycle()
         if self._http.our_state is not h11.IDLE:
@@ -20,7 +20,7 @@ class Connection:
                 case h11.NEED_DATA:
                     self._http.receive_data(await self._reader.read(1 << 16))
                 case h11.Request():
-                    path = event.target.decode().partition("?")[0]
+                    path = event.target.decode()
                     headers = {name.decode(): value.decode() for name, value in event.headers}
                 case h11.Data():
                     body += event.data

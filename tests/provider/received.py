@@ -1,4 +1,4 @@
-"""A request that the mock received, in a form that is the same for all three APIs."""
+"""A request that the mock received, in a form that is the same for all the APIs."""
 
 import hashlib
 import json
@@ -20,6 +20,12 @@ class Received:
     api: str
     raw: bytes = field(repr=False)
     headers: dict = field(repr=False)
+    path: str = ""
+    """The request's path, with its query."""
+    route: str = ""
+    """For a request to Gemini or a cloud, its key in `clouds.ROUTES`."""
+    named: str | None = None
+    """The model's name, if the path has it."""
     refusal: str | None = None
     """Why it got a 400 that the test did not ask for."""
     answered: bool = False
@@ -35,25 +41,38 @@ class Received:
 
     @property
     def model(self):
-        return self.body["model"]
+        return self.named or self.body["model"]
+
+    @property
+    def streams(self):
+        return self.body.get("stream") or "stream" in self.path.rpartition("/")[2].lower()
+
+    @property
+    def declarations(self):
+        tools = self.body.get("tools", [])
+        if self.api == "gemini":
+            return [each for tool in tools for each in tool["functionDeclarations"]]
+        return [tool.get("function", tool) for tool in tools]
 
     @property
     def items(self):
         """The conversation in the API's own form, without the instructions."""
         if self.api == "chat":
             return [item for item in self.body["messages"] if item["role"] != "system"]
-        return self.body["input" if self.api == "responses" else "messages"]
+        return self.body[{"responses": "input", "gemini": "contents"}.get(self.api, "messages")]
 
     @property
     def instructions(self):
         if self.api == "chat":
             return "".join(m["content"] for m in self.body["messages"] if m["role"] == "system")
+        if self.api == "gemini":
+            return _text(self.body.get("systemInstruction", {}).get("parts"))
         return _text(self.body.get("instructions") or self.body.get("system"))
 
     @property
     def tools(self):
         """The names of the declared tools."""
-        return [tool.get("function", tool)["name"] for tool in self.body.get("tools", [])]
+        return [tool["name"] for tool in self.declarations]
 
     @property
     def menu(self):
@@ -148,4 +167,19 @@ def _hear_messages(item):
     return heard
 
 
-_HEAR = {"chat": _hear_chat, "responses": _hear_responses, "messages": _hear_messages}
+def _hear_gemini(item):
+    results = [part["functionResponse"] for part in item["parts"] if "functionResponse" in part]
+    if results:
+        return [Heard("tool", *result["response"].values()) for result in results]
+    written = [part["functionCall"] for part in item["parts"] if "functionCall" in part]
+    calls = [(call.get("id"), call["name"], json.dumps(call["args"])) for call in written]
+    said = [part for part in item["parts"] if not part.get("thought")]
+    return [Heard("assistant" if item["role"] == "model" else "user", _text(said), calls)]
+
+
+_HEAR = {
+    "chat": _hear_chat,
+    "responses": _hear_responses,
+    "messages": _hear_messages,
+    "gemini": _hear_gemini,
+}

@@ -2,7 +2,7 @@
 
 import json
 import re
-from base64 import b64decode
+from base64 import b64decode, b64encode
 
 from tests.provider.files import fault_of
 from tests.provider.received import blocks
@@ -15,6 +15,15 @@ OPENAI_ON_FILES = {
     "application": "The file you uploaded is badly formatted or corrupted.",
 }
 ANTHROPIC_ON_FILES = {"image": "Could not process image", "application": "Could not process PDF"}
+GEMINI_ON_FILES = {
+    "image": "Unable to process input image.",
+    "application": "The document has no pages.",
+}
+GEMINI_FIELDS = {
+    *("contents", "systemInstruction", "tools", "toolConfig", "generationConfig"),
+    *("safetySettings", "cachedContent", "labels", "modelArmorConfig"),
+}
+GEMINI_DUMMY_SIGNATURE = b64encode(b"skip_thought_signature_validator").decode()
 
 
 class RefusedError(Exception):
@@ -29,13 +38,16 @@ def refusal_of(request):
         require(len(set(request.tools)) == len(request.tools), "tool names must be unique")
         for name in request.tools:
             check_name(name)
-        for tool in request.body.get("tools", []):
-            schema = tool.get("input_schema") or tool.get("function", tool)["parameters"]
+        for tool in request.declarations:
+            key = {"messages": "input_schema", "gemini": "parametersJsonSchema"}.get(request.api)
+            schema = tool[key or "parameters"]
             require(schema.get("type") == "object", "a tool's schema must be of type object")
             combined = schema.keys() & {"oneOf", "anyOf", "allOf"}
             require(not combined, "a tool's schema may not combine schemas at the top level")
         checks = {"chat": check_chat, "responses": check_responses, "messages": check_messages}
-        checks[request.api](request)
+        (checks | {"gemini": check_generate_content})[request.api](request)
+        if check_cloud := CLOUD_RULES.get(request.route):
+            check_cloud(request)
     except RefusedError as refused:
         return str(refused)
     except (KeyError, TypeError, AttributeError, ValueError) as error:
@@ -177,7 +189,7 @@ def check_responses(request):
             case "function_call_output":
                 check_result(item["call_id"], waiting)
             case "reasoning":
-                sealed = seal(request.model, item["id"], item["summary"])
+                sealed = seal(request.route + request.model, item["id"], item["summary"])
                 require(item.get("encrypted_content") == sealed, "reasoning cannot be verified")
                 require("id" in following, "reasoning came without the item that follows it")
             case "message" if item["role"] == "user":
@@ -249,7 +261,104 @@ def check_tool_changes(request):
     for previous, message in zip(request.items, request.items[1:], strict=False):
         if message["role"] == "system":
             opted_in = TOOL_CHANGES_BETA in request.headers.get("anthropic-beta", "")
+            if request.route == "bedrock-invoke":
+                opted_in = TOOL_CHANGES_BETA in request.body.get("anthropic_beta", [])
             require(opted_in, "tool changes need their beta header")
             require(previous["role"] == "user", "a system message must follow a user message")
             names = {block["tool"]["name"] for block in blocks(message)}
             require(names <= set(request.tools), "a changed tool is not declared")
+
+
+def check_generate_content(request):
+    body, contents = request.body, request.items
+    require(body.keys() <= GEMINI_FIELDS, f"Unknown name in {sorted(body)}: Cannot find field.")
+    for name in request.tools:
+        require(re.match(r"[A-Za-z_]", name), "A name must start with a letter or an underscore")
+    config = body.get("generationConfig", {})
+    if schema := config.get("responseJsonSchema"):
+        require(config.get("responseMimeType") == "application/json", "a schema needs JSON")
+        lacking = re.search(r'"(const|pattern|allOf|minLength|maxLength)":', json.dumps(schema))
+        require(not lacking, "the schema has a keyword that is not supported")
+        early = re.match(r"gemini-[12]\b", request.model)
+        require(not (early and request.tools), "Function calling with JSON output is unsupported")
+    require(contents[0]["role"] == contents[-1]["role"] == "user", "begin and end with a user turn")
+    for before, content in zip([{"parts": []}, *contents], contents, strict=False):
+        require(
+            content["role"] in ("user", "model") and content["parts"], "parts must not be empty"
+        )
+        asked, answered = parts_of(before, "functionCall"), parts_of(content, "functionResponse")
+        same = [(it.get("id"), it["name"]) for it in asked] == [
+            (it.get("id"), it["name"]) for it in answered
+        ]
+        require(same, "the function response parts must match the function call parts")
+        require(all(isinstance(it["response"], dict) for it in answered), "a response is an object")
+        if parts_of(content, "functionCall"):
+            require(before.get("role") == "user", "a function call turn must follow a user turn")
+        check_gemini_parts(request, content["parts"])
+
+
+def parts_of(content, kind):
+    return [part[kind] for part in content["parts"] if kind in part]
+
+
+def check_gemini_parts(request, parts):
+    calls = [part for part in parts if "functionCall" in part]
+    if calls and not re.match(r"gemini-[12]\b", request.model):
+        require("thoughtSignature" in calls[0], "Function call is missing a thought_signature")
+    for part in parts:
+        if call := part.get("functionCall"):
+            check_name(call["name"])
+            require(isinstance(call["args"], dict), "args must be an object")
+        elif file := part.get("inlineData"):
+            check_file(file["mimeType"], file["data"], GEMINI_ON_FILES)
+        elif "functionResponse" not in part:
+            require(part["text"] or "thoughtSignature" in part, "a part must have data")
+        if "thoughtSignature" in part:
+            signed = seal(request.route, request.model, call["name"] if call else part["text"])
+            valid = part["thoughtSignature"] in (signed, GEMINI_DUMMY_SIGNATURE)
+            require(valid, "Corrupted thought signature.")
+
+
+def forbid(request, *fields):
+    for field in fields:
+        require(field not in request.body, f"{field}: Extra inputs are not permitted")
+
+
+def check_bedrock_invoke(request):
+    forbid(request, "model", "stream", "cache_control")
+    require("anthropic_version" in request.body, "anthropic_version: Field required")
+    on_mantle = re.fullmatch(r"anthropic\.[\w-]+(?<!-v\d)", request.model)
+    require(not on_mantle, "Invocation with on-demand throughput isn't supported")
+
+
+def check_bedrock_mantle(request):
+    forbid(request, "anthropic_version")
+    require(request.model.startswith("anthropic."), "The provided model identifier is invalid.")
+    require("format" not in request.body.get("output_config", {}), "output_config.format: Extra")
+    require(not any("strict" in tool for tool in request.declarations), "tools.strict: Extra")
+
+
+def check_vertex_messages(request):
+    forbid(request, "model", "cache_control")
+    require("anthropic_version" in request.body, "anthropic_version: Field required")
+    streams = request.path.endswith(":streamRawPredict")
+    require(streams == bool(request.body.get("stream")), "stream does not match the method")
+
+
+def check_foundry(request):
+    forbid(request, "anthropic_version")
+    require(all(it["role"] != "system" for it in request.items), "Unexpected role 'system'")
+
+
+def check_azure_responses(request):
+    asks = "reasoning.encrypted_content" in request.body.get("include", ())
+    require(not (asks and "gpt-4" in request.model), "Encrypted content is not supported")
+
+
+CLOUD_RULES = {
+    "bedrock-invoke": check_bedrock_invoke,
+    "bedrock-mantle": check_bedrock_mantle,
+    "vertex-messages": check_vertex_messages,
+    "azure-messages": check_foundry,
+    "azure-responses": check_azure_responses,
+}

@@ -12,11 +12,12 @@ import h11
 from latchwork.gateway import resolve
 from tests.provider.aliases import ALIASES, toml_table
 from tests.provider.breaks import find_breaks
+from tests.provider.clouds import ROUTES, alias_fields, denial_of, routed
 from tests.provider.connection import Connection
 from tests.provider.received import Received
 from tests.provider.replies import Cut, Fail, Raw, Stall, as_say
 from tests.provider.rules import refusal_of
-from tests.provider.speech import error_body, error_events, speak
+from tests.provider.speech import error_body, error_events, speak, stream_type
 
 APIS = ("responses", "chat", "messages")
 PATHS = {"/v1/responses": "responses", "/v1/chat/completions": "chat", "/v1/messages": "messages"}
@@ -60,7 +61,7 @@ class MockProvider:
         return find_breaks(request for request in self.requests if not request.refusal)
 
     def endpoint(self, api):
-        return self.url if api == "messages" else f"{self.url}/v1"
+        return self.url if api == "messages" or api in ROUTES else f"{self.url}/v1"
 
     @property
     def environment(self):
@@ -74,8 +75,11 @@ class MockProvider:
     def toml(self, name, api="chat", **fields):
         """A field given as None is left out: `price=None` makes an unpriced model."""
         defaults = {
-            "provider": PROVIDERS[api],
-            "model": f"mock-{api}",
+            **(
+                alias_fields(api)
+                if api in ROUTES
+                else {"provider": PROVIDERS[api], "model": f"mock-{api}"}
+            ),
             "endpoint": self.endpoint(api),
             "context_window": 200_000,
             "price": {"input": 1, "output": 2},
@@ -102,13 +106,16 @@ class MockProvider:
         with suppress(ConnectionError, h11.RemoteProtocolError):
             while received := await connection.receive():
                 path, headers, body = received
-                if path not in PATHS:
+                if api := PATHS.get(path.partition("?")[0]):
+                    request = Received(api, body, headers, path)
+                elif not (request := routed(path, headers, body)):
                     await connection.send_whole(404, b"Not found", "text/plain")
                     continue
-                request = Received(PATHS[path], body, headers)
-                request.refusal = refusal_of(request)
+                denial = denial_of(request)
+                request.refusal = denial or refusal_of(request)
                 self.requests.append(request)
-                await _send(connection, request, await self._reply_to(request))
+                reply = Fail(401, denial) if denial else await self._reply_to(request)
+                await _send(connection, request, reply)
 
     async def _reply_to(self, request):
         if request.refusal:
@@ -127,10 +134,10 @@ class MockProvider:
 async def _send(connection, request, reply):
     match reply:
         case Fail(status, message, code, in_stream=True):
-            events = error_events(request.api, status, message, code)
-            await connection.send_whole(200, b"".join(events), "text/event-stream")
+            events = error_events(request, status, message, code)
+            await connection.send_whole(200, b"".join(events), stream_type(request))
         case Fail(status, message, code, retry_after):
-            body = json.dumps(error_body(request.api, status, message, code)).encode()
+            body = json.dumps(error_body(request, status, message, code)).encode()
             headers = [] if retry_after is None else [("retry-after", str(retry_after))]
             await connection.send_whole(status, body, "application/json", headers)
         case Raw(body, status, content_type, headers):
@@ -154,8 +161,8 @@ async def _send(connection, request, reply):
 async def _begin(connection, request, reply):
     """Send all but the end of a reply, and return that."""
     body, events, closing = speak(request, as_say(reply))
-    if request.body.get("stream"):
-        await connection.begin(200, b"".join(events), "text/event-stream")
+    if request.streams:
+        await connection.begin(200, b"".join(events), stream_type(request))
         return b"".join(closing)
     await connection.begin(200, body[:-10], "application/json")
     return body[-10:]

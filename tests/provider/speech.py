@@ -5,6 +5,9 @@ the reply stopped, so a stream is cut by leaving them out.
 """
 
 import json
+import struct
+import zlib
+from base64 import b64encode
 from uuid import uuid4
 
 from tests.provider.seals import seal
@@ -17,13 +20,25 @@ def speak(request, say):
     tokens = say.input_tokens
     if tokens is None:
         tokens = max(len(request.raw) // 4, say.cached_tokens)
-    voice = {"chat": _chat, "responses": _responses, "messages": _messages}[request.api]
-    body, events, closing = voice(request, say, calls, tokens)
-    return json.dumps(body).encode(), _frames(events), _frames(closing)
+    voices = {"chat": _chat, "responses": _responses, "messages": _messages, "gemini": _gemini}
+    body, events, closing = voices[request.api](request, say, calls, tokens)
+    frames = _aws_frames if request.route == "bedrock-invoke" else _frames
+    return json.dumps(body).encode(), frames(events), frames(closing)
 
 
-def error_body(api, status, message, code):
-    if api != "messages":
+def stream_type(request):
+    is_binary = request.route == "bedrock-invoke"
+    return "application/vnd.amazon.eventstream" if is_binary else "text/event-stream"
+
+
+def error_body(request, status, message, code):
+    if request.route == "bedrock-invoke":
+        return {"message": message}
+    if request.api == "gemini":
+        statuses = {401: "UNAUTHENTICATED", 404: "NOT_FOUND", 429: "RESOURCE_EXHAUSTED"}
+        word = code or statuses.get(status, "INVALID_ARGUMENT" if status < 500 else "UNAVAILABLE")
+        return {"error": {"code": status, "message": message, "status": word}}
+    if request.api != "messages":
         kind = "invalid_request_error" if status < 429 else "server_error"
         return {"error": {"message": message, "type": kind, "code": code}}
     kinds = {401: "authentication_error", 429: "rate_limit_error", 529: "overloaded_error"}
@@ -32,10 +47,15 @@ def error_body(api, status, message, code):
     return {"type": "error", "error": {"type": kind, "message": message, **details}}
 
 
-def error_events(api, status, message, code):
+def error_events(request, status, message, code):
     """The same error, reported inside a stream that has not produced anything."""
-    if api != "responses":
-        return _frames([error_body(api, status, message, code)])
+    if request.route == "bedrock-invoke":
+        kinds = {400: "validationException", 429: "throttlingException"}
+        kind = code or kinds.get(status, "modelStreamErrorException")
+        headers = {":message-type": "exception", ":exception-type": kind}
+        return [_aws_frame(headers, {"message": message})]
+    if request.api != "responses":
+        return _frames([error_body(request, status, message, code)])
     error = {"code": code or "server_error", "message": message}
     failed = {"type": "response.failed", "response": {"status": "failed", "error": error}}
     return _frames([{"type": "response.created", "response": {"status": "in_progress"}}, failed])
@@ -47,6 +67,24 @@ def _frames(events):
         name = f"event: {event['type']}\n" if "type" in event else ""
         frames.append(f"{name}data: {event if event == '[DONE]' else json.dumps(event)}\n\n")
     return [frame.encode() for frame in frames]
+
+
+def _aws_frames(events):
+    headers = {":message-type": "event", ":event-type": "chunk"}
+    wrapped = ({"bytes": b64encode(json.dumps(event).encode()).decode()} for event in events)
+    return [_aws_frame(headers, payload) for payload in wrapped]
+
+
+def _aws_frame(headers, payload):
+    """One message of AWS's event stream: two lengths and a checksum, headers, and a checksum."""
+    head = b"".join(
+        bytes([len(name)]) + name.encode() + struct.pack(">BH", 7, len(value)) + value.encode()
+        for name, value in headers.items()
+    )
+    body = json.dumps(payload).encode()
+    lengths = struct.pack(">II", 16 + len(head) + len(body), len(head))
+    frame = lengths + struct.pack(">I", zlib.crc32(lengths)) + head + body
+    return frame + struct.pack(">I", zlib.crc32(frame))
 
 
 def _new_id(prefix):
@@ -118,7 +156,9 @@ def _responses(request, say, calls, tokens):
 
     if say.thinking is not None:
         item_id, summary = _new_id("rs"), [{"type": "summary_text", "text": say.thinking}]
-        sealed = seal(request.model, item_id, summary)
+        sealed = seal(request.route + request.model, item_id, summary)
+        if request.route and "include" not in request.body:
+            sealed = None
         add({"type": "reasoning", "id": item_id, "summary": summary, "encrypted_content": sealed})
     if say.text or say.stop == "refusal":
         part = {"type": "output_text", "text": say.text, "annotations": []}
@@ -188,6 +228,36 @@ def _messages(request, say, calls, tokens):
         head | stop | {"type": "message", "content": content, "usage": usage | output},
         [start, {"type": "ping"}, *events],
         [{"type": "message_delta", "delta": stop, "usage": output}, {"type": "message_stop"}],
+    )
+
+
+def _gemini(request, say, calls, tokens):
+    def signed(part, content):
+        return part | {"thoughtSignature": seal(request.route, request.model, content)}
+
+    parts = [{"text": say.thinking, "thought": True}] if say.thinking else []
+    parts += [{"text": half} for half in _halves(say.text)]
+    for place, (_, use) in enumerate(calls):
+        given = {} if use.id is None else {"id": use.id}
+        part = {"functionCall": given | {"name": use.name, "args": _input_of(use)}}
+        parts.append(part if place else signed(part, use.name))
+    last = signed({"text": ""}, "") if say.thinking is not None and not calls else {"text": ""}
+    request.issued_ids = []
+
+    reasons = {"done": "STOP", "cut_off": "MAX_TOKENS", "refusal": "SAFETY"}
+    usage = {"promptTokenCount": tokens, "candidatesTokenCount": say.output_tokens}
+    usage |= {"cachedContentTokenCount": say.cached_tokens} if say.cached_tokens else {}
+    head = {"responseId": _new_id("gemini"), "modelVersion": say.version or request.model}
+
+    def chunk(parts, usage, **candidate):
+        content = {"content": {"role": "model", "parts": parts}}
+        return head | {"candidates": [content | candidate], "usageMetadata": usage}
+
+    stop = {"finishReason": reasons.get(say.stop, say.stop)}
+    return (
+        chunk([*parts, last], usage, **stop),
+        [chunk([part], {"promptTokenCount": tokens}) for part in parts],
+        [chunk([last], usage, **stop)],
     )
 
 

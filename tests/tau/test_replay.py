@@ -1,11 +1,14 @@
 """Real GPT-4o conversations, run again over REST. `TAU=all` runs all 100 instead of the sample."""
 
 import asyncio
+import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 
+from tests.provider import Fail
+from tests.provider.identity import clouds, no_metadata_lookups  # noqa: F401
 from tests.tau.recordings import DATA, MUTATING, Recording, load_recordings
 
 EVERYTHING = os.environ.get("TAU") == "all"
@@ -18,6 +21,7 @@ SAMPLE = {
     "task38-trial2": "solved, with text and a call in one message",
     "task4-trial2": "the longest result",
 }
+OTHER_FORMATS_SAMPLE = ("task26-trial2", "task38-trial2", "task4-trial2")
 
 pytestmark = pytest.mark.skipif(not DATA.exists(), reason="../shared/data/tau-airline is absent")
 
@@ -45,6 +49,44 @@ async def test_recorded_conversations_run_again(latchwork, provider, capsys):
     if EVERYTHING:
         with capsys.disabled():
             print(report(replays))
+
+
+@pytest.mark.usefixtures("clouds")
+@pytest.mark.parametrize("route", ["gemini", "bedrock-invoke", "vertex-messages"])
+async def test_the_sample_runs_over_each_other_wire_format(latchwork, provider, route):
+    recordings = {each.id: each for each in load_recordings() if each.id in OTHER_FORMATS_SAMPLE}
+    provider.respond = lambda request: recordings[request.model].reply(request)
+    await latchwork.serve(
+        *(each.agent(provider.alias(route, deployment=each.id)) for each in recordings.values())
+    )
+
+    await asyncio.gather(*(check(latchwork.client, provider, it) for it in recordings.values()))
+
+    assert {request.route for request in provider.requests} == {route}
+
+
+@pytest.mark.usefixtures("clouds")
+async def test_a_conversation_changes_provider_in_mid_thread(latchwork, provider):
+    [recording] = [each for each in load_recordings() if each.id == "task26-trial2"]
+    routes = ["bedrock-invoke", "vertex-gemini", "azure-responses", "bedrock-responses"]
+    turns = sum(message["role"] == "assistant" for message in recording.messages)
+
+    def one_cloud_after_another(request):
+        """Each cloud serves a part of the conversation, and is down for the rest."""
+        if request.route != routes[request.turn * len(routes) // turns]:
+            return Fail(503)
+        return replace(recording.reply(request), thinking=f"Turn {request.turn}.")
+
+    provider.respond = one_cloud_after_another
+    others = [provider.alias(route, retries=0) for route in routes[1:]]
+    await latchwork.serve(recording.agent(provider.alias(routes[0], retries=0, fallbacks=others)))
+
+    replay = await converse(latchwork.client, recording)
+
+    assert {run.status for run in replay.runs} == {"succeeded"}
+    assert recording.executed == recording.calls
+    answered = [request.route for request in provider.requests if request.answered]
+    assert (list(dict.fromkeys(answered)), len(answered)) == (routes, turns)
 
 
 @dataclass
@@ -84,6 +126,10 @@ async def check(client, provider, recording):
     requests = [request for request in provider.requests if request.model == recording.id]
     assert len(requests) == sum(message["role"] == "assistant" for message in recording.messages)
     assert requests[-1].instructions == recording.instructions
+    if requests[-1].api != "chat":
+        heard = [it for it in requests[-1].messages if it.text not in replay.warnings]
+        assert list(map(gist, heard)) == list(map(recorded_gist, recording.messages[:-1]))
+        return replay
     sent = [item for item in requests[-1].items if item["content"] not in replay.warnings]
     assert list(map(comparable, sent)) == [
         {key: value for key, value in message.items() if key != "name"}
@@ -115,6 +161,18 @@ def comparable(item):
     if item["role"] != "tool":
         return item
     return item | {"content": "\n".join(item["content"].split("\n")[1:-1])}
+
+
+def gist(heard):
+    """A message's role, text and calls, in a form that is the same for every API."""
+    calls = [(name, json.loads(arguments)) for _, name, arguments in heard.calls]
+    return heard.role, comparable({"role": heard.role, "content": heard.text})["content"], calls
+
+
+def recorded_gist(message):
+    functions = [call["function"] for call in message.get("tool_calls") or []]
+    calls = [(function["name"], json.loads(function["arguments"])) for function in functions]
+    return message["role"], message["content"] or "", calls
 
 
 def report(replays):

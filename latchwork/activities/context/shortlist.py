@@ -17,7 +17,7 @@ from latchwork.activities.model import metering
 from latchwork.activities.runtime.attempt import Stopped
 from latchwork.activities.runtime.loaded_run import Grant, LoadedRun
 from latchwork.agents.tools.builtins import BUILTINS
-from latchwork.gateway import ModelError, Tokens
+from latchwork.gateway import Account, ModelError, Tokens
 from latchwork.machine.stops import StopReason
 from latchwork.redaction import Redactor
 from latchwork.relevance import ToolIndex, describe
@@ -71,17 +71,21 @@ def rankable_tools(loaded_run: LoadedRun, grant: Grant) -> set[str]:
     return set(permitted(loaded_run, grant)) - BUILTINS.keys()
 
 
-async def tool_index(loaded_run: LoadedRun, *, embedded: bool = False) -> ToolIndex:
+async def tool_index(loaded_run: LoadedRun, embedder: Account | None = None) -> ToolIndex:
     """Return the search index of a run's tools, which a worker builds once for each definition.
 
     Args:
         loaded_run: The run.
-        embedded: Whether the index has embeddings. If it must be built, this run pays for them.
+        embedder: The embedding model's account, if the index is to have embeddings. If it must be
+            built, this run pays for them.
     """
     indexes, pinned = loaded_run.attempt.runtime.indexes, loaded_run.pinned
-    if (key := (loaded_run.run.definition, embedded)) not in indexes:
+    # Vectors from a tenant's own endpoint must not rank the tools of another tenant's runs.
+    owner = f"{embedder.tenant}/" if embedder and embedder.tenant else ""
+    if (key := (owner + loaded_run.run.definition, embedder is not None)) not in indexes:
         specs = [pinned.tools[name].spec for name in pinned.listed]
-        vectors = await _embed(loaded_run, list(map(describe, specs))) if embedded else None
+        texts = list(map(describe, specs))
+        vectors = await _embed(loaded_run, embedder, texts) if embedder else None
         indexes[key] = await asyncio.to_thread(ToolIndex, specs, vectors)
     return indexes[key]
 
@@ -95,9 +99,11 @@ async def _store_shortlist(loaded_run: LoadedRun, grant: Grant) -> list[str]:
     index, vector, how = await tool_index(loaded_run), None, "words"
     if "embedding" in loaded_run.pinned.models:
         try:
-            with_embeddings = await tool_index(loaded_run, embedded=True)
+            gateway, model = loaded_run.attempt.runtime.gateway, loaded_run.model("embedding")
+            embedder = await gateway.account(model, run.tenant, run.region)
+            with_embeddings = await tool_index(loaded_run, embedder)
             redacted = Redactor(loaded_run.pinned.redact, run.salt).text(query)
-            [vector] = await _embed(loaded_run, [redacted])
+            [vector] = await _embed(loaded_run, embedder, [redacted])
             index, how = with_embeddings, "words and embeddings"
         except ModelError:
             how = "words alone, as the embedding model failed"
@@ -118,16 +124,18 @@ async def _store_shortlist(loaded_run: LoadedRun, grant: Grant) -> list[str]:
     return shortlist
 
 
-async def _embed(loaded_run: LoadedRun, texts: list[str]) -> Sequence[Sequence[float]]:
+async def _embed(
+    loaded_run: LoadedRun, account: Account, texts: list[str]
+) -> Sequence[Sequence[float]]:
     """Embed some texts. Like any model call, this is charged to the run and recorded as a step."""
-    attempt, model = loaded_run.attempt, loaded_run.model("embedding")
+    attempt, model = loaded_run.attempt, account.model
     size = sum(len(text.encode()) for text in texts)
     async with attempt.transaction() as tx:
-        reserved = await metering.reserve(tx, loaded_run, "embedding", model, size, 0)
+        reserved = await metering.reserve(tx, loaded_run, "embedding", account, size, 0)
     charge = reserved.charge
     status, text, started = "answer", None, time.monotonic()
     try:
-        embeddings = await attempt.runtime.gateway.embed(model, texts)
+        embeddings = await attempt.runtime.gateway.embed(model, texts, account)
         counted = embeddings.tokens or Tokens(size // 4, 0)
         charge = replace(metering.charge_for(model, counted), estimated=not embeddings.tokens)
         return embeddings.vectors
@@ -138,7 +146,7 @@ async def _embed(loaded_run: LoadedRun, texts: list[str]) -> Sequence[Sequence[f
     finally:
         detail = charge.detail()
         detail.update(stage="embedding", seconds=time.monotonic() - started)
-        detail["server"] = telemetry.server_of(model)
+        detail["server"] = telemetry.server_of(account)
         async with attempt.transaction() as tx:
             reserved.correct(tx, charge)
             tx.step("model", model.label, text, status=status, **detail)

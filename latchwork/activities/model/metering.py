@@ -15,7 +15,7 @@ from latchwork.activities.runtime.attempt import Stopped
 from latchwork.activities.runtime.loaded_run import LoadedRun, out_of_budget
 from latchwork.agents.definition import Stage
 from latchwork.agents.tools.options import Rate
-from latchwork.gateway import Model, Tokens, cost_of
+from latchwork.gateway import Account, Model, Tokens, cost_of
 from latchwork.machine.stops import StopReason
 from latchwork.store.guards import limits
 from latchwork.store.rows import ChargeRow, RunRow, new_id
@@ -127,7 +127,7 @@ async def reserve(
     tx: RunTransaction,
     loaded_run: LoadedRun,
     stage: Stage,
-    model: Model,
+    account: Account,
     input_tokens: int,
     output: int,
 ) -> Reservation:
@@ -137,7 +137,7 @@ async def reserve(
         tx: The run's transaction.
         loaded_run: The run as the attempt read it, which leads to the worker's spending caps.
         stage: What the model is used for.
-        model: The model.
+        account: The model, and whose rate limits at its provider the call counts against.
         input_tokens: An upper bound on the request's tokens.
         output: The most tokens wanted for the reply.
 
@@ -148,7 +148,7 @@ async def reserve(
         Stopped: The budget or a daily cap leaves too little for a useful reply.
         Deferred: A rate limit has no room, or other calls' reservations fill a cap for now.
     """
-    run, budget = tx.run, tx.run.unlent
+    run, budget, model = tx.run, tx.run.unlent, account.model
     room = _OutputLimit(model, input_tokens, output)
     if budget.tokens is not None:
         room.within_tokens(budget.tokens, run.tokens)
@@ -160,7 +160,7 @@ async def reserve(
             raise Deferred(0.25)  # Calls in flight usually cost less than they have reserved.
         room.within_dollars(allowance.cap, allowance.spent, _spend_cap_halt(allowance.whose))
     most = room.worst_case(room.output)
-    await _take_rates(tx, model, most.tokens.total)
+    await _take_rates(tx, account, most.tokens.total)
     return replace(book(tx, stage, model, most), shortfall=room.shortfall)
 
 
@@ -235,14 +235,21 @@ def _spend_cap_halt(whose: str) -> Callable[[str], Stopped]:
     return lambda state: Stopped(StopReason.SPEND_CAP, f"Today, {whose} {state}. {remedy}")
 
 
-async def _take_rates(tx: RunTransaction, model: Model, tokens: int) -> None:
-    """Count the call against the model's limits per minute, or raise `Deferred`."""
+async def _take_rates(tx: RunTransaction, account: Account, tokens: int) -> None:
+    """Count the call against the model's limits per minute, or raise `Deferred`.
+
+    The limits are those of an account at the provider. So a tenant that has its own account is
+    counted apart, and all the others are counted together.
+    """
+    model = account.model
+    # A tenant's own address is left out of the name, since the name is stored.
+    place = f"tenant {account.tenant}" if account.tenant else model.endpoint or model.location
     rates = (
         ("requests", model.requests_per_minute, 1),
         ("tokens", model.tokens_per_minute, tokens),
     )
     claims = [
-        (f"model:{model.label}:{model.endpoint}:{unit}", Rate(limit, 60), amount)
+        (f"model:{model.label}:{place}:{unit}", Rate(limit, 60), amount)
         for unit, limit, amount in rates
         if limit
     ]

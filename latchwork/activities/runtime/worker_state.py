@@ -53,7 +53,8 @@ class Runtime:
         transcripts: A cache of the messages of open runs.
         pages: Counts the pages of PDFs.
         indexes: A cache of search indexes over tools, by the definition's digest and by whether the
-            index holds embeddings.
+            index holds embeddings. One that a tenant's own account embedded has the tenant's name
+            before the digest.
         models: A cache of parsed models, by the definition's digest and the stage.
         recorded_replacement: In a replay, this returns the model that replaced a retired one.
             Otherwise that model is taken from `served`.

@@ -39,7 +39,7 @@ def write(request: Request) -> Json:
         request: The request.
     """
     model, names = request.model, ToolNames(request)
-    body: Json = {"model": model.name}
+    body: Json = {"model": model.wire_name}
     if request.tools:
         body["tools"] = [
             {"type": "function", "function": names.declaration(tool)} for tool in request.tools

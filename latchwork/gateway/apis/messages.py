@@ -61,7 +61,7 @@ def write(request: Request) -> Json:
         request: The request.
     """
     model, names = request.model, ToolNames(request)
-    body: Json = {"model": model.name}
+    body: Json = {"model": model.wire_name}
     if request.tools:
         body["tools"] = [names.declaration(tool, "input_schema") for tool in request.tools]
     if request.instructions.strip():

@@ -1,4 +1,4 @@
-"""What the readers of all three APIs share: collecting a reply, and deciding how it ended."""
+"""What the readers of all the APIs share: collecting a reply, and deciding how it ended."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
@@ -120,7 +120,7 @@ class ReplyReader(ABC):
         # and nor can signed thinking that would be altered when it is cleaned for storage.
         whole = outcome == "calls" or (outcome in ("answer", "continue") and not parsed.calls)
         keeps_native = whole and parsed.native and jsonable(parsed.native) == parsed.native
-        native = Native(model.api, model.name, parsed.native, parsed.prefix_bound)
+        native = Native(model.api, model.signer, parsed.native, parsed.prefix_bound)
         message = Message(
             role="assistant",
             text=clean(parsed.text),

@@ -22,7 +22,7 @@ def write(request: Request) -> Json:
         request: The request.
     """
     model, names = request.model, ToolNames(request)
-    body: Json = {"model": model.name}
+    body: Json = {"model": model.wire_name}
     if request.instructions.strip():
         body["instructions"] = request.instructions
     if request.tools:

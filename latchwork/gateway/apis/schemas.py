@@ -79,9 +79,12 @@ def enforceable_output(request: Request) -> Json | None:
         request: The request.
     """
     model, schema = request.model, request.output_schema
-    # Many compatible servers reject a schema, or stop calling tools when they are given one.
-    wanted = model.api != "chat" if model.structured_output is None else model.structured_output
-    if not wanted or schema is None or schema.get("type") != "object" or "anyOf" in schema:
+    if schema is None or schema.get("type") != "object" or "anyOf" in schema:
+        return None
+    support, wanted = model.support, model.structured_output
+    if support and wanted is None:
+        wanted = support.structured_output
+    if wanted is False or (support and request.tools and not support.schema_with_tools):
         return None
     try:
         closed = _closed(schema, schema.get("$defs", {}), depth=0)

@@ -1,4 +1,4 @@
-"""What the writers of all three APIs share: turning a transcript into turns that any API accepts.
+"""What the writers of all the APIs share: turning a transcript into turns that any API accepts.
 
 A transcript can hold things that providers refuse: blank messages, calls without results, arguments
 that are not JSON, and illegal names or ids. `turns_of` repairs these for the request, and leaves
@@ -26,6 +26,7 @@ from latchwork.transcript import Message, ToolCall, ToolSpec
 _BLANK = "(empty)"
 _NO_RESULT = Message("tool", "No result was recorded for this call.", failed=True)
 _LEGAL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_LEGAL_GEMINI_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 
 class ToolNames:
@@ -38,12 +39,13 @@ class ToolNames:
     """
 
     def __init__(self, request: Request) -> None:
+        self._legal = _LEGAL_GEMINI_NAME if request.model.api == "gemini" else _LEGAL_NAME
         self._wire: dict[str, str] = {}
         self._own: dict[str, str] = {}
         declared = [tool.name for tool in request.tools]
         called = [call.name for message in request.messages for call in message.calls]
         # Declared names that are legal go first, so that no substitute can take one of them.
-        for name in (*filter(_LEGAL_NAME.fullmatch, declared), *declared, *called):
+        for name in (*filter(self._legal.fullmatch, declared), *declared, *called):
             if name not in self._wire:
                 self._wire[name] = wire = self._unused_for(name)
                 self._own[wire] = name
@@ -75,9 +77,11 @@ class ToolNames:
         return {"name": name, "description": tool.description, schema_key: parameters_of(tool)}
 
     def _unused_for(self, name: str) -> str:
-        if _LEGAL_NAME.fullmatch(name) and name not in self._own:
+        if self._legal.fullmatch(name) and name not in self._own:
             return name
         stem = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:57]
+        if stem and not self._legal.fullmatch(stem):
+            stem = f"_{stem}"[:57]
         substitutes = (f"{stem}_{digest([name, attempt])[:6]}" for attempt in count())
         return next(wire for wire in substitutes if wire not in self._own)
 
@@ -236,7 +240,8 @@ def _model_turn(
     ]
     text = "" if calls and not message.text.strip() else _not_blank(message.text)
     native, model = message.native, request.model
-    parts = native.parts if native and (native.api, native.model) == (model.api, model.name) else []
+    is_own = native and (native.api, native.model) == (model.api, model.signer)
+    parts = native.parts if native and is_own else []
     return ModelTurn(text, calls, parts, message.menu)
 
 
