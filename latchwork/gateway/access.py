@@ -35,7 +35,7 @@ class Access:
         remedy: What to do if the provider refuses the credentials.
         credentials: The credentials, or None if none are sent.
         private: What the tenant's account has besides its secret that must not be stored.
-        is_tenants: Whether the account is a tenant's own.
+        tenant: The tenant whose own account it is, or None if it is the installation's.
         is_from_chain: Whether the credentials came from a cloud's chain.
     """
 
@@ -44,7 +44,7 @@ class Access:
     remedy: str
     credentials: ModelCredentials | None = None
     private: tuple[str, ...] = field(default=(), repr=False)
-    is_tenants: bool = False
+    tenant: str | None = None
     is_from_chain: bool = False
 
     @property
@@ -136,7 +136,7 @@ async def access_to(account: Account, chains: CloudChains) -> Access:
 
 
 async def _with_credentials(account: Account, chains: CloudChains) -> Access:
-    model, given = account.model, account.credentials
+    model, given = account.addressed, account.credentials
     provider, url = provider_of(model), url_of(model)
     if host_of(url) is None:
         kind: ErrorKind = "denied" if model.cloud else "permanent"
@@ -144,12 +144,13 @@ async def _with_credentials(account: Account, chains: CloudChains) -> Access:
     private = _private_parts(given, url) if given else ()
     if given and account.tenant:
         remedy = "Check what the model_credentials hook returns for this tenant."
-        return Access(model, url, remedy, given if given.sent_secret else None, private, True)
+        sent = given if given.sent_secret else None
+        return Access(model, url, remedy, sent, private, account.tenant)
     variables = _key_variables(model)
-    for variable, kind in variables.items():
+    for variable, holds in variables.items():
         if key := first_set(variable):
             remedy = f"Check the key in {variable} and its account."
-            return Access(model, url, remedy, _from_variable(model, variable, kind, key), private)
+            return Access(model, url, remedy, _from_variable(model, variable, holds, key), private)
     if model.cloud and not model.api_key_env:
         found = await chains.credentials(model.cloud)
         model = model.model_copy(update={"project": model.project or found.project})
@@ -170,8 +171,8 @@ def _key_variables(model: Model) -> dict[str, str]:
     return {} if model.endpoint else usual
 
 
-def _from_variable(model: Model, variable: str, kind: str, key: str) -> ModelCredentials:
-    secret: dict[str, Any] = {kind: key}
+def _from_variable(model: Model, variable: str, holds: str, key: str) -> ModelCredentials:
+    secret: dict[str, Any] = {holds: key}
     try:
         return ModelCredentials(model.provider, **secret)
     except ValidationError:
@@ -180,7 +181,7 @@ def _from_variable(model: Model, variable: str, kind: str, key: str) -> ModelCre
 
 
 def _private_parts(given: ModelCredentials, url: str) -> tuple[str, ...]:
-    host = httpx2.URL(url).host if given.endpoint else None
+    host = httpx2.URL(url).host if given.endpoint or given.location or given.region else None
     return tuple(filter(None, (given.aws_access_key_id, host, given.project)))
 
 

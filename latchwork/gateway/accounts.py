@@ -8,7 +8,7 @@ tenant that may have its own account never falls back on the installation's.
 import asyncio
 import traceback
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
@@ -34,16 +34,23 @@ class Account:
     """The account through which one attempt reaches its model.
 
     Attributes:
-        model: The model, at the address that this account uses. Its requests are the same bytes.
+        model: The model as it is configured, which decides a request's body and its price.
         tenant: The tenant whose own account it is, or None if it is the installation's.
         credentials: What the hook gave for this model, if anything.
         failure: Why no request may be sent, if none may.
+        moved: The model at the address that the credentials give, if there are credentials.
     """
 
     model: Model
     tenant: str | None = None
     credentials: ModelCredentials | None = None
     failure: ModelError | None = None
+    moved: Model | None = field(default=None, repr=False)
+
+    @property
+    def addressed(self) -> Model:
+        """The model at the address that this account uses."""
+        return self.moved or self.model
 
     @property
     def is_private(self) -> bool:
@@ -104,7 +111,7 @@ async def find_account(
     for credentials in offered:
         if addressed := _addressed(model, credentials, region):
             is_own = credentials.sent_secret or credentials.endpoint
-            return Account(addressed, tenant if is_own else None, credentials)
+            return Account(model, tenant if is_own else None, credentials, moved=addressed)
     where = f" in the region {region!r}" if region else ""
     problem = f"The model_credentials hook gives this tenant no account for {model.label}{where}."
     return failed(problem, "no_account")

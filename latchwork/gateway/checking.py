@@ -19,7 +19,7 @@ from latchwork.gateway.accounts import Account
 from latchwork.gateway.apis import render
 from latchwork.gateway.apis.schemas import enforceable_output
 from latchwork.gateway.catalogue import cost_of
-from latchwork.gateway.exchange import ModelError, OnText, Reply, Request, Tokens
+from latchwork.gateway.exchange import ModelError, Reply, Request, Tokens
 from latchwork.gateway.sending import Gateway
 from latchwork.text import shorten
 from latchwork.transcript import Message, ToolSpec
@@ -76,6 +76,7 @@ class ModelChecker:
     def __init__(self, gateway: Gateway, account: Account) -> None:
         self._gateway, self._account, self._model = gateway, account, account.model
         self._usage: list[Tokens | None] = []
+        self._pieces: list[str] = []
         self._calling: list[Message] = []
 
     async def checks(self) -> AsyncIterator[FeatureCheck]:
@@ -113,9 +114,9 @@ class ModelChecker:
     async def _streaming(self) -> _Verdict:
         if not self._model.stream:
             return "skipped", "`stream` is off"
-        pieces: list[str] = []
         question = Message("user", "Count from 1 to 40, with commas between the numbers.")
-        reply = await self._ask(question, on_text=pieces.append)
+        reply = await self._ask(question)
+        pieces = self._pieces
         if not pieces or "".join(pieces) != reply.message.text:
             return "failed", f"the stream did not add up to the reply, which {_described(reply)}"
         if len(pieces) == 1:
@@ -125,7 +126,7 @@ class ModelChecker:
     async def _tool_call(self) -> _Verdict:
         question = Message("user", "What is the code of the north gate? Use the tool to find out.")
         reply = await self._ask(question, tools=[_GATE_TOOL])
-        if not any("north" in gate for gate in _gates_in(reply)):
+        if not _count_calls(reply):
             return "failed", _described(reply)
         self._calling = [question, reply.message]
         return "ok", _described(reply)
@@ -140,7 +141,7 @@ class ModelChecker:
     async def _parallel_calls(self) -> _Verdict:
         text = "Look up the codes of the east gate and the west gate. Make both calls at once."
         reply = await self._ask(question := Message("user", text), tools=[_GATE_TOOL])
-        if len(_gates_in(reply)) < 2:
+        if _count_calls(reply) < 2:
             return "no", _described(reply)
         # Some servers make parallel calls, and then refuse a conversation that holds them.
         results = [Message("tool", _GATE_CODE, tool=it.name) for it in reply.message.calls]
@@ -210,16 +211,22 @@ class ModelChecker:
         fields = {"instructions": "Be brief.", "tools": ()} | fields
         return Request(self._model, messages=messages, max_output=limit, **fields)
 
-    async def _ask(self, *messages: Message, on_text: OnText | None = None, **fields: Any) -> Reply:
-        """Send a request, and once more if it is turned away for now, as by a rate limit."""
+    async def _ask(self, *messages: Message, **fields: Any) -> Reply:
+        """Send a request. As in a run, it is repeated after a temporary fault, but only once."""
         request = self._request(*messages, **fields)
         try:
-            reply = await self._gateway.send(request, render(request), on_text, self._account)
+            return await self._send(request)
         except ModelError as error:
-            if error.kind != "passing" or error.may_have_cost:
+            if error.kind != "passing":
                 raise
             await asyncio.sleep(min(error.retry_after or self._model.retry_delay, _LONGEST_PAUSE))
-            reply = await self._gateway.send(request, render(request), on_text, self._account)
+            return await self._send(request)
+
+    async def _send(self, request: Request) -> Reply:
+        self._pieces = []
+        reply = await self._gateway.send(
+            request, render(request), self._pieces.append, self._account
+        )
         self._usage.append(reply.tokens)
         return reply
 
@@ -239,10 +246,10 @@ def _json_in(text: str) -> Any:
     return None
 
 
-def _gates_in(reply: Reply) -> list[str]:
-    """Return the argument of each well-formed call of the gate's tool."""
+def _count_calls(reply: Reply) -> int:
+    """Count the well-formed calls of the gate's tool."""
     calls = (_json_in(it.arguments) for it in reply.message.calls if it.name == _GATE_TOOL.name)
-    return [str(arguments["gate"]).lower() for arguments in calls if "gate" in (arguments or ())]
+    return sum("gate" in (arguments or ()) for arguments in calls)
 
 
 def _red_square(side: int = 64) -> bytes:

@@ -4,9 +4,9 @@ Importing an SDK takes seconds, so each is imported only when a model needs it.
 """
 
 import asyncio
+import ssl
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
-from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import TYPE_CHECKING, Any, Literal
 
 import httpx2
@@ -27,41 +27,32 @@ _KEY_HEADERS = {"authorization", "x-api-key"}
 _PLAIN_HEADERS = {"accept", "content-type", "user-agent", "anthropic-version"}
 
 
-def sdk_of(model: Model) -> Sdk:
-    """Return the SDK that posts a model's requests. Only Messages needs one of its own.
-
-    Args:
-        model: The model.
-    """
-    return "anthropic" if model.api == "messages" else "openai"
-
-
 class SdkClient:
     """One SDK client, which retries nothing. Building it blocks, so do that in a thread.
 
-    It has no address and no credentials of its own, and keeps no cookies, so all accounts can share
-    it. It uses the SDK's aiohttp transport, which costs less for each request than the default one.
+    It has no address and no credentials of its own, so it holds no secret between requests. It uses
+    the SDK's aiohttp transport, which costs less for each request than the default one.
 
     Args:
         sdk: Which SDK to use.
+        tls: The context that checks servers' certificates.
     """
 
-    def __init__(self, sdk: Sdk) -> None:
+    def __init__(self, sdk: Sdk, tls: ssl.SSLContext) -> None:
         self._sdk: AsyncOpenAI | AsyncAnthropic
         self._stream_class: Any
         self._omit: Any
         options: dict[str, Any] = {"api_key": _NO_KEY, "base_url": _NO_URL, "max_retries": 0}
-        no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=()))
         if sdk == "openai":
             import openai
 
-            http = openai.DefaultAioHttpClient(cookies=no_cookies)
+            http = openai.DefaultAioHttpClient(verify=tls)
             self._sdk = openai.AsyncOpenAI(http_client=http, **options)
             self._stream_class, self._omit = openai.AsyncStream[object], openai.omit
         else:
             import anthropic
 
-            options["http_client"] = anthropic.DefaultAioHttpClient(cookies=no_cookies)
+            options["http_client"] = anthropic.DefaultAioHttpClient(verify=tls)
             self._sdk = anthropic.AsyncAnthropic(open_telemetry=False, **options)
             self._stream_class, self._omit = anthropic.AsyncStream[object], anthropic.omit
 
@@ -125,3 +116,37 @@ class SdkClient:
     async def aclose(self) -> None:
         """Close the client's connections."""
         await self._sdk.close()
+
+
+class SdkClients:
+    """The SDK clients of one gateway, each built when it is first needed.
+
+    A tenant that has its own account gets its own clients, since a client keeps the cookies that
+    servers set, and has a limited number of connections.
+    """
+
+    def __init__(self) -> None:
+        self._clients: dict[tuple[Sdk, str | None], SdkClient] = {}
+        self._building = asyncio.Lock()
+        self._tls: ssl.SSLContext | None = None
+
+    async def get(self, model: Model, tenant: str | None = None) -> SdkClient:
+        """Return the client that posts a model's requests. Only Messages needs an SDK of its own.
+
+        Args:
+            model: The model.
+            tenant: The tenant whose own account is used, or None for the installation's.
+        """
+        sdk: Sdk = "anthropic" if model.api == "messages" else "openai"
+        if (key := (sdk, tenant)) not in self._clients:
+            async with self._building:
+                if key not in self._clients:
+                    # The trusted certificates are most of a client's memory, so all share them.
+                    self._tls = self._tls or await asyncio.to_thread(httpx2.create_ssl_context)
+                    self._clients[key] = await asyncio.to_thread(SdkClient, sdk, self._tls)
+        return self._clients[key]
+
+    async def aclose(self) -> None:
+        """Close all the clients' connections."""
+        while self._clients:
+            await self._clients.popitem()[1].aclose()

@@ -13,7 +13,7 @@ from latchwork.gateway.accounts import Account, CredentialsHook, find_account
 from latchwork.gateway.apis import API_FORMATS
 from latchwork.gateway.apis.reading import ReplyReader
 from latchwork.gateway.catalogue import cost_of
-from latchwork.gateway.clients import Sdk, SdkClient, sdk_of
+from latchwork.gateway.clients import SdkClients
 from latchwork.gateway.embedding import Embeddings
 from latchwork.gateway.embedding_local import embed_locally
 from latchwork.gateway.exchange import ModelError, OnText, Reply, Request, Tokens
@@ -35,8 +35,7 @@ class Gateway:
     def __init__(self, credentials_hook: CredentialsHook | None = None) -> None:
         self._credentials_hook = credentials_hook
         self._chains = CloudChains()
-        self._clients: dict[Sdk, SdkClient] = {}
-        self._building = asyncio.Lock()
+        self._clients = SdkClients()
 
     async def prepare(self, model: Model) -> None:
         """Do a model's slow imports now, in a thread, so that they do not delay its first call.
@@ -47,7 +46,7 @@ class Gateway:
         for candidate in (model, *model.fallbacks):
             if candidate.has_provider:
                 await asyncio.to_thread(cost_of, candidate, Tokens(1, 1))
-                await self._client(candidate)
+                await self._clients.get(candidate)
 
     async def account(self, model: Model, tenant: str, region: str | None) -> Account:
         """Return the account for one attempt. This runs users' code, so hold no lock meanwhile.
@@ -129,15 +128,7 @@ class Gateway:
 
     async def aclose(self) -> None:
         """Close all connections."""
-        while self._clients:
-            await self._clients.popitem()[1].aclose()
-
-    async def _client(self, model: Model) -> SdkClient:
-        if (sdk := sdk_of(model)) not in self._clients:
-            async with self._building:
-                if sdk not in self._clients:
-                    self._clients[sdk] = await asyncio.to_thread(SdkClient, sdk)
-        return self._clients[sdk]
+        await self._clients.aclose()
 
     @asynccontextmanager
     async def _post(
@@ -145,11 +136,12 @@ class Gateway:
     ) -> AsyncIterator[httpx2.Response]:
         """Address and authenticate a request in its provider's way, and yield the response."""
         model, provider = access.model, provider_of(access.model)
-        client, url = await self._client(model), provider.request_url(model, access.url, path)
+        client = await self._clients.get(model, access.tenant)
+        url = provider.request_url(model, access.url, path)
         with hiding.hiding_in_logs(access.key, *access.private):
             if access.credentials:
                 headers = headers | provider.authorization(model, access.credentials, url, body)
-            is_the_sdks_account = provider.takes_sdk_headers and not access.is_tenants
+            is_the_sdks_account = provider.takes_sdk_headers and not access.tenant
             headers = client.headers(headers, from_environment=is_the_sdks_account)
             async with client.post(url, body, headers, model.idle_timeout) as response:
                 if "text/html" in response.headers.get("content-type", ""):

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from latchwork.cli.app import app
 from latchwork.gateway import Account
 from latchwork.gateway.checking import ModelChecker
-from tests.provider import APIS, ROUTES, Fail, Say, Use
+from tests.provider import APIS, ROUTES, Cut, Fail, Say, Use
 
 pytestmark = pytest.mark.usefixtures("clouds")
 
@@ -57,9 +57,10 @@ async def test_a_weak_model_fails_only_what_an_agent_needs(gateway, provider):
     assert [check for check in CHECKS if found[check] == "no"] == CHECKS[4:8]
 
 
-async def test_a_rate_limit_is_waited_out_once(gateway, provider):
+@pytest.mark.parametrize("fault", [Fail(429), Cut(abruptly=True)])
+async def test_a_temporary_fault_is_retried(gateway, provider, fault):
     provider.respond = able_model
-    provider.queue(Fail(429))
+    provider.queue("Hello.", fault)
     assert set((await statuses(gateway, provider.model("chat"))).values()) == {"ok"}
 
 

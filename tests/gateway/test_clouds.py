@@ -13,7 +13,7 @@ from latchwork.gateway import ConfigError, Model, Tokens, cost_of, resolve, reso
 from latchwork.gateway.access import url_of
 from latchwork.transcript import Message, ToolCall
 from tests.gateway.asking import GOAL, ask, body_of, failure, spec
-from tests.provider import ROUTES, Cut, Fail, Raw, Received, Say, Use
+from tests.provider import ROUTES, Cut, Fail, Raw, Received, Say, Use, server
 from tests.provider.files import pdf, png
 from tests.provider.rules import refusal_of
 
@@ -220,6 +220,22 @@ async def test_azure_takes_the_urls_that_its_portal_shows(gateway, provider, end
         provider.model("azure-responses", endpoint=provider.url + endpoint, deployment="prod"),
     )
     assert (provider.requests[0].path, provider.requests[0].model) == (path or endpoint, "prod")
+
+
+async def test_azure_embeds_at_its_deployment(gateway, provider, monkeypatch):
+    monkeypatch.setitem(server.PATHS, "/openai/deployments/vectors/embeddings", "chat")
+    monkeypatch.setattr(server, "refusal_of", lambda request: None)
+    provider.queue(Raw('{"data": [{"embedding": [0.5]}]}'))
+    fields = {"model": "text-embedding-3-small", "deployment": "vectors"}
+    model = provider.model(
+        "azure-chat", endpoint=f"{provider.url}?api-version=2024-10-21", **fields
+    )
+
+    assert (await gateway.embed(model, ["A cat."])).vectors == [[0.5]]
+    assert (provider.requests[0].model, "dummy-token" in token_in(provider.requests[0])) == (
+        "vectors",
+        True,
+    )
 
 
 async def test_a_compatible_server_keeps_its_api_version(gateway, provider):

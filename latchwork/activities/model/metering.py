@@ -244,7 +244,7 @@ async def _take_rates(tx: RunTransaction, account: Account, tokens: int) -> None
     The limits are those of an account at the provider. So a tenant that has its own account is
     counted apart, and all the others are counted together.
     """
-    model = account.model
+    model = account.addressed
     # A tenant's own address is left out of the name, since the name is stored.
     place = f"tenant {account.tenant}" if account.tenant else model.endpoint or model.location
     rates = (

@@ -8,6 +8,7 @@ import typer
 from latchwork.cli import terminal
 from latchwork.cli.errors import CommandError
 from latchwork.cli.options import AsJson
+from latchwork.names import DEFAULT_TENANT
 
 if TYPE_CHECKING:
     from latchwork.gateway import Model
@@ -25,15 +26,13 @@ def check(
         typer.Argument(metavar="[ALIAS]", help="An alias or a spec. By default, every alias."),
     ] = None,
     region: Annotated[str | None, typer.Option(help="Use the endpoints in this region.")] = None,
-    tenant: Annotated[
-        str, typer.Option(help="Use what the `model_credentials` hook gives this tenant.")
-    ] = "default",
     as_json: AsJson = False,
 ) -> None:
     """Try a model and its fallbacks with a dozen small requests each, which cost a few cents.
 
     Run it with the worker's environment and latchwork.toml. It exits with 1 if a check fails. A
-    feature that shows "no" is one that the model lacks, and that an agent can do without.
+    feature that shows "no" is one that the model lacks, and that an agent can do without. With
+    `--tenant`, it uses what the `model_credentials` hook gives that tenant.
     """
     from latchwork.config import config_path
     from latchwork.gateway import resolve
@@ -45,7 +44,7 @@ def check(
     for main in (resolve(spec).in_region(region) for spec in specs):
         for model in (main.model_copy(update={"fallbacks": ()}), *main.fallbacks):
             models += [] if model in models else [model]
-    results = asyncio.run(_check(models, tenant, region, shows_tables=not as_json))
+    results = asyncio.run(_check(models, region, shows_tables=not as_json))
     if as_json:
         terminal.print_json(results)
     if any(result.status == "failed" for result in results):
@@ -53,16 +52,18 @@ def check(
 
 
 async def _check(
-    models: "list[Model]", tenant: str, region: str | None, *, shows_tables: bool
+    models: "list[Model]", region: str | None, *, shows_tables: bool
 ) -> "list[FeatureCheck]":
     from latchwork.gateway import Gateway
     from latchwork.gateway.accounts import load_hook
     from latchwork.gateway.checking import ModelChecker
     from latchwork.settings import Settings
 
-    if (hook := load_hook(Settings().model_credentials)) is None and tenant != "default":
-        raise CommandError("--tenant needs LATCHWORK_MODEL_CREDENTIALS, which is not set.")
-    gateway, results = Gateway(hook), []
+    settings, results = Settings(), []
+    gateway = Gateway(load_hook(settings.model_credentials))
+    tenant = settings.tenant or DEFAULT_TENANT
+    if settings.tenant and not settings.model_credentials:
+        terminal.warn("LATCHWORK_MODEL_CREDENTIALS is not set, so no tenant has its own account.")
     try:
         for model in models:
             terminal.say(f"Checking {model.label} ...", "dim")
