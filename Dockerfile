@@ -9,7 +9,7 @@ RUN apt-get update && apt-get install --yes --no-install-recommends postgresql-c
     && rm -rf /var/lib/apt/lists/*
 RUN useradd --uid 10001 --create-home latchwork
 
-ARG EXTRAS=evals,mcp,oidc,otel,redaction
+ARG EXTRAS=azure,bedrock,evals,mcp,oidc,otel,redaction,vertex
 WORKDIR /opt/latchwork
 COPY pyproject.toml requirements.lock README.md ./
 COPY latchwork latchwork

@@ -28,6 +28,7 @@ from latchwork.attachment import Attachment
 if TYPE_CHECKING:
     from latchwork.api import create_app
     from latchwork.client import ApiError, Client, SyncClient
+    from latchwork.gateway import ModelCredentials
     from latchwork.settings import Settings
     from latchwork.store.auth.principals import Principal
     from latchwork.worker import Worker
@@ -45,6 +46,7 @@ __all__ = [
     "DeclarationError",
     "Document",
     "Key",
+    "ModelCredentials",
     "Pipeline",
     "PlanAndExecute",
     "Principal",
@@ -73,6 +75,7 @@ _ON_DEMAND = {
     "ApiError": "client",
     "Client": "client",
     "create_app": "api",
+    "ModelCredentials": "gateway",
     "Principal": "store.auth.principals",
     "Settings": "settings",
     "SyncClient": "client",

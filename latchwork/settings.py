@@ -51,6 +51,8 @@ class Settings(BaseSettings):
     """Workers erase the runs that ended longer ago than this. By default, none are."""
     webhooks: bool = True
     """False makes a worker ignore the webhooks in latchwork.toml, as tests and the demo do."""
+    model_credentials: str | None = None
+    """The hook that gives a worker each tenant's own model credentials, as `MODULE:FUNCTION`."""
 
     home: Path = Field(default_factory=lambda: Path.home() / ".latchwork")
     """Where `latchwork dev` keeps its data."""

@@ -75,6 +75,8 @@ def to_seconds(duration: Duration, what: str) -> float:
 
 
 EXTRAS = {
+    "azure": ("azure", "azure.identity"),
+    "bedrock": ("botocore",),
     "embeddings": ("huggingface_hub", "onnxruntime", "tokenizers"),
     "evals": ("yaml",),
     "mcp": ("mcp",),
@@ -82,6 +84,7 @@ EXTRAS = {
     "otel": ("opentelemetry.sdk",),
     "redaction": ("email_validator", "phonenumbers", "stdnum"),
     "testing": ("pytest", "pytest_asyncio"),
+    "vertex": ("google.auth", "requests"),
 }
 """The modules that each extra installs, by the extra's name in pyproject.toml."""
 

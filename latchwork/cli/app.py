@@ -13,6 +13,7 @@ from latchwork.cli.commands import (
     init,
     keys,
     mcp,
+    models,
     operating,
     production,
     reading,
@@ -66,6 +67,7 @@ for panel, commands in _PANELS.items():
 app.add_typer(schedules.app, name="schedules", rich_help_panel="Production")
 app.add_typer(record.audit, name="audit", rich_help_panel="Recorded runs")
 app.add_typer(mcp.app, name="mcp", rich_help_panel="Production")
+app.add_typer(models.app, name="models", rich_help_panel="Evaluate")
 app.add_typer(keys.app, name="keys", rich_help_panel="Production")
 app.add_typer(tenants.app, name="tenants", rich_help_panel="Production")
 app.add_typer(webhooks.app, name="webhooks", rich_help_panel="Production")

@@ -57,12 +57,13 @@ class RecordedGateway(Gateway):
             raise ModelError(entry.text, kind, may_have_cost="estimated" in entry.step.detail)
         return reply_of(self._record, entry)
 
-    async def embed(self, model: Model, texts: Sequence[str]) -> Embeddings:
+    async def embed(self, model: Model, texts: Sequence[str], account: Any = None) -> Embeddings:
         """Return dummy vectors, since `RecordedIndex` gives the ranking that came of the real ones.
 
         Args:
             model: Ignored.
             texts: The texts, each of which gets a vector.
+            account: Ignored.
 
         Raises:
             ModelError: The recorded request failed.

@@ -78,6 +78,7 @@ async def begin(model_call: ModelCall, epoch: Epoch | None = None) -> None:
         Stopped: The budget has no room for the call.
         Deferred: The call must wait, for instance for room in a rate limit.
     """
+    await model_call.find_payer()
     async with claim_turn(model_call.loaded_run) as tx:
         await model_call.reserve(tx)
         if epoch:

@@ -45,6 +45,7 @@ async def classify(loaded_run: LoadedRun, subject: Any, labels: Sequence[str]) -
     while model := model_for(pinned, failures):
         request = Request(model, instructions, (), messages, min(_OUTPUT_TOKENS, model.max_output))
         model_call = ModelCall(loaded_run, "classifying", request, transcript)
+        await model_call.find_payer()
         try:
             async with loaded_run.attempt.transaction() as tx:
                 await model_call.reserve(tx)
@@ -65,7 +66,7 @@ async def classify(loaded_run: LoadedRun, subject: Any, labels: Sequence[str]) -
                 await replace_retired_model(tx, loaded_run, "classifying", "label")
             if loaded_run.model("classifying") != pinned:
                 return await classify(loaded_run, subject, labels)
-        if exhausted or answer.kind not in ("passing", "unknown_model"):
+        if exhausted or answer.kind not in ("passing", "unknown_model", "no_account"):
             raise answer
         await asyncio.sleep(delay_after(pinned, failures, answer))
     raise AssertionError("A model always has a first attempt.")

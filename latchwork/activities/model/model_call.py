@@ -30,7 +30,7 @@ from latchwork.agents.definition import Stage
 from latchwork.agents.errors import WrongAnswer
 from latchwork.agents.hooks import recorder
 from latchwork.agents.scripted import Scripted, Transcript
-from latchwork.gateway import Model, ModelError, Reply, Request, Tokens, render
+from latchwork.gateway import Account, Model, ModelError, Reply, Request, Tokens, render
 from latchwork.machine.stops import StopReason
 from latchwork.redaction import Redactor
 from latchwork.store.db.unit import select
@@ -75,6 +75,7 @@ class ModelCall:
     def __post_init__(self) -> None:
         self._redactor = Redactor(self.loaded_run.pinned.redact, self.loaded_run.run.salt)
         self._wanted_output = self.request.max_output
+        self._payer: Account | None = None
         self._reservation: Reservation | None = None
         self._cached: Reply | None = None
         self._fresh: Reply | None = None
@@ -87,6 +88,17 @@ class ModelCall:
     def shortfall(self) -> Stopped | None:
         """The halt for the ceiling that shortened the reply's limit, if a ceiling did."""
         return self._reservation.shortfall if self._reservation else None
+
+    async def find_payer(self) -> Account:
+        """Return the account that the call goes through. Call this before `reserve`, with no lock.
+
+        It may run the application's hook, and decides whose rate limits the call counts against.
+        """
+        run, gateway = self.loaded_run.run, self.loaded_run.attempt.runtime.gateway
+        self._payer = self._payer or await gateway.account(
+            self.request.model, run.tenant, run.region
+        )
+        return self._payer
 
     async def reserve(self, tx: RunTransaction) -> None:
         """Charge the run the most that the call can cost, or nothing if its reply is cached.
@@ -110,7 +122,7 @@ class ModelCall:
             return
         most = metering.most_input_tokens(model, self.size, self.earlier)
         self._reservation = await metering.reserve(
-            tx, self.loaded_run, self.stage, model, most, wanted
+            tx, self.loaded_run, self.stage, self._payer or Account(model), most, wanted
         )
         if (output := self._reservation.charge.tokens.output) != self.request.max_output:
             self.request = replace(self.request, max_output=output)
@@ -169,8 +181,9 @@ class ModelCall:
                 details["text"] = answer.message.text
                 rest = replace(answer.message, text="")
                 recorder.note("reply", str(tx.run.last_step + 1), [answer.outcome, rest])
-        if not self._cached and (server := telemetry.server_of(self.request.model)):
-            details |= {"server": server, "stream": self.request.model.stream}
+        if not self._cached and self._payer and self.request.model.has_provider:
+            details["server"] = telemetry.server_of(self._payer)
+            details["stream"] = self.request.model.stream
             details["response_id"] = self._fresh and self._fresh.id
         if self._key and self._fresh and (lifetime := self.loaded_run.agent.cache):
             cache_reply(tx, self._key, self._fresh, lifetime)
@@ -191,10 +204,10 @@ class ModelCall:
     async def _send(self) -> Reply:
         """Send the request to the provider, or have the agent's scripted model answer it."""
         if self.request.model.api != "scripted":
-            gateway = self.loaded_run.attempt.runtime.gateway
+            gateway, payer = self.loaded_run.attempt.runtime.gateway, await self.find_payer()
             async with self.live.saving() if self.live else nullcontext() as on_text:
                 return await gateway.send(
-                    self._redacted, self._body, self._redactor.streaming(on_text)
+                    self._redacted, self._body, self._redactor.streaming(on_text), payer
                 )
         agent = self.loaded_run.agent
         try:
@@ -245,6 +258,7 @@ async def ask_if_affordable(model_call: ModelCall) -> ModelAnswer | None:
     Returns:
         The answer, or None if the run is stopping or has no room for the call just now.
     """
+    await model_call.find_payer()
     try:
         async with model_call.loaded_run.attempt.transaction() as tx:
             await model_call.reserve(tx)
@@ -292,7 +306,9 @@ def cache_key(run: RunRow, model: Model, request_digest: str) -> str:
         request_digest: The digest of the request's body.
     """
     owner = [run.principal, run.end_user, run.region]
-    return digest([*owner, model.api, model.endpoint, request_digest])
+    # Some APIs name the model in the path, so the body does not tell two models apart.
+    served = [model.label, model.wire_name, model.endpoint, model.location]
+    return digest([*owner, *served, request_digest])
 
 
 def cache_reply(tx: RunTransaction, key: str, reply: Reply, seconds: float) -> None:
