@@ -55,6 +55,8 @@ class Settings(BaseSettings):
     """False makes a worker ignore the webhooks in latchwork.toml, as tests and the demo do."""
     slack_signing_secret: str | None = Field(default=None, repr=False)
     """The Slack app's signing secret. With it, the API takes decisions from Slack's buttons."""
+    model_credentials: str | None = None
+    """The hook that gives a worker each tenant's own model credentials, as `MODULE:FUNCTION`."""
 
     home: Path = Field(default_factory=lambda: Path.home() / ".latchwork")
     """Where `latchwork dev` keeps its data."""

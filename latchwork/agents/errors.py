@@ -76,6 +76,8 @@ def to_seconds(duration: Duration, what: str) -> float:
 
 
 EXTRAS = {
+    "azure": ("azure", "azure.identity"),
+    "bedrock": ("botocore",),
     "embeddings": ("huggingface_hub", "onnxruntime", "tokenizers"),
     "evals": ("yaml",),
     "mcp": ("mcp",),
@@ -84,6 +86,7 @@ EXTRAS = {
     "redaction": ("email_validator", "phonenumbers", "stdnum"),
     "slack": ("slack_sdk",),
     "testing": ("pytest", "pytest_asyncio"),
+    "vertex": ("google.auth", "requests"),
 }
 """The modules that each extra installs, by the extra's name in pyproject.toml."""
 

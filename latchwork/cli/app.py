@@ -15,6 +15,7 @@ from latchwork.cli.commands import (
     init,
     keys,
     mcp,
+    models,
     operating,
     production,
     reading,
@@ -78,6 +79,7 @@ app.add_typer(schedules.app, name="schedules", rich_help_panel="Production")
 app.add_typer(toolsets.app, name="calls", rich_help_panel="Approve and control runs")
 app.add_typer(record.audit, name="audit", rich_help_panel="Recorded runs")
 app.add_typer(mcp.app, name="mcp", rich_help_panel="Production")
+app.add_typer(models.app, name="models", rich_help_panel="Evaluate")
 app.add_typer(keys.app, name="keys", rich_help_panel="Production")
 app.add_typer(tenants.app, name="tenants", rich_help_panel="Production")
 app.add_typer(webhooks.app, name="webhooks", rich_help_panel="Production")
