@@ -20,8 +20,20 @@ MAX_DEPTH = 32
 """How deep input may be nested. A tool's own values may be twice as deep, and are then cut."""
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
-# This matches control characters other than tab and newline, and marks that reorder or hide text.
+_PICTURE = "[\u2190-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff][\U0001f3fb-\U0001f3ff]?\ufe0f?"
+# A flag is spelt in tag characters, which can hide any text. Only these three flags exist.
+_FLAGS = "|".join(
+    "".join(chr(0xE0000 + ord(letter)) for letter in code) for code in ("gbeng", "gbsct", "gbwls")
+)
+EMOJI = (
+    f"(?P<emoji>[0-9#*]\ufe0f\u20e3|\U0001f3f4(?:{_FLAGS})\U000e007f"
+    f"|{_PICTURE}(?:\u200d{_PICTURE})*)"
+)
+"""A pattern for one emoji, in the group `emoji`. Its invisible parts disguise nothing."""
+# After emoji, this matches control characters other than tab and newline, and marks that reorder or
+# hide text.
 _INVISIBLE = re.compile(
+    f"{EMOJI}|"
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff"
     "\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0d\uffa0"
     "\U000e0000-\U000e01ef]"
@@ -46,7 +58,9 @@ def visible(text: str) -> str:
     Args:
         text: Any text.
     """
-    return _INVISIBLE.sub(lambda found: found[0].encode("unicode_escape").decode(), clean(text))
+    return _INVISIBLE.sub(
+        lambda found: found["emoji"] or found[0].encode("unicode_escape").decode(), clean(text)
+    )
 
 
 def shorten(text: str, limit: int) -> str:

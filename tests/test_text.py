@@ -37,6 +37,15 @@ def test_visible_spells_out_what_could_disguise_text():
     assert visible("\x1b[2J\r\u202e\x9b\té\n") == "\\x1b[2J\\r\\u202e\\x9b\té\n"
 
 
+def test_visible_leaves_emoji_alone_but_not_what_hides_behind_one():
+    wales = "🏴\U000e0067\U000e0062\U000e0077\U000e006c\U000e0073\U000e007f"
+    emoji = f"#\ufe0f\u20e3 ⚠\ufe0f 🏳\ufe0f\u200d🌈 👍🏽 🇫🇷 {wales}"
+
+    assert visible(emoji) == emoji
+    assert visible(f"{wales}\U000e0041") == f"{wales}\\U000e0041"
+    assert visible("1\ufe0f ❤\ufe0f\ufe0f") == "1\\ufe0f ❤\ufe0f\\ufe0f"
+
+
 def test_shorten():
     assert (shorten("abcd", 4), shorten("abcde", 4)) == ("abcd", "abc…")
 

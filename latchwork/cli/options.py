@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Annotated, Any
 
 import typer
@@ -48,6 +49,27 @@ BudgetOption = Annotated[
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The API's port. 0 picks a free one.")]
 LimitOption = Annotated[int, typer.Option(min=1, help="List at most this many.")]
+
+
+def _parse_time(text: str) -> datetime:
+    """Parse an ISO 8601 time. Without a zone it is local, like the times that commands print."""
+    try:
+        return datetime.fromisoformat(text).astimezone()
+    except (ValueError, OverflowError):
+        raise typer.BadParameter("write a time such as 2026-03-01 or '2026-03-01 14:30'.") from None
+
+
+Since = Annotated[
+    datetime | None,
+    typer.Option(
+        parser=_parse_time,
+        metavar="TIME",
+        help="Only from this time on, such as `2026-03-01 14:30`. Without a zone it is local.",
+    ),
+]
+Until = Annotated[
+    datetime | None, typer.Option(parser=_parse_time, metavar="TIME", help="Only before this time.")
+]
 
 
 def split_commas(lists: Iterable[str] | None) -> list[str]:

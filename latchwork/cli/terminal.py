@@ -7,6 +7,7 @@ make control characters visible. Neither console interprets Rich's markup.
 
 import json
 import logging
+import re
 import sys
 import termios
 from collections.abc import Callable, Iterable, Sequence
@@ -16,7 +17,7 @@ from typing import Any, TypeVar
 from rich.console import Console
 from rich.text import Text
 
-from latchwork.text import jsonable, visible
+from latchwork.text import EMOJI, jsonable, visible
 
 T = TypeVar("T")
 
@@ -26,6 +27,7 @@ err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr
 """Standard error, for progress, prompts and errors."""
 
 _UNWRAPPED = 1_000_000  # Output to a pipe gets this width, so that its lines are not wrapped.
+_NOT_ASCII = re.compile(f"{EMOJI}|[^ -~]")
 _QUOTE_MARGIN = "│ "
 _STATUS_STYLES = {
     **dict.fromkeys(("succeeded", "approved"), "green"),
@@ -53,8 +55,11 @@ def exact(text: str, style: str = "") -> Text:
         text: Text from any source.
         style: A Rich style.
     """
-    escaped = (each if each.isprintable() else ascii(each)[1:-1] for each in text)
-    return plain("".join(escaped), style)
+
+    def escaped(found: re.Match[str]) -> str:
+        return found[0] if found["emoji"] or found[0].isprintable() else ascii(found[0])[1:-1]
+
+    return plain(_NOT_ASCII.sub(escaped, text), style)
 
 
 def status(name: str) -> Text:
@@ -75,13 +80,14 @@ def literal(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def timestamp(time: datetime) -> str:
-    """Format a time in the local time zone, to the minute.
+def timestamp(time: datetime, *, seconds: bool = False) -> str:
+    """Format a time in the local time zone.
 
     Args:
         time: A time with a time zone.
+        seconds: Give it to the second, as a record of events needs, and not to the minute.
     """
-    return f"{time.astimezone():%Y-%m-%d %H:%M}"
+    return f"{time.astimezone():%Y-%m-%d %H:%M{':%S' if seconds else ''}}"
 
 
 def dollars(cost: float | None) -> str:

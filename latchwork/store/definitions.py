@@ -9,6 +9,7 @@ definition and the task queue that serves it.
 """
 
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 
 from latchwork.agents.definition import Definition
 from latchwork.agents.errors import DeclarationError
@@ -81,6 +82,61 @@ async def published(db: Queryable) -> dict[str, Definition]:
     """
     records = await db.fetch("select definition from agents order by name")
     return {digest: await get(db, digest) for (digest,) in records}
+
+
+async def sub_agents(db: Queryable, agent: Definition) -> list[Definition]:
+    """Return the deployed definitions of a published agent's sub-agents, at any depth.
+
+    A sub-agent need not be published, so it is looked up in its application's last deploy.
+
+    Args:
+        db: The database.
+        agent: The published agent.
+    """
+    sql = """select deploys.agents::json from deploys join agents using (task_queue)
+             where name = $1 order by number desc limit 1"""
+    digests = await db.fetchval(sql, agent.name) or {}
+    digests.pop(agent.name, None)
+    family = [agent]
+    for member in family:  # The loop also visits the members that it appends.
+        for tool in member.tools.values():
+            if digest := digests.pop(tool.agent, None):
+                family.append(await get(db, digest))
+    return family[1:]
+
+
+async def tool_names(db: Queryable) -> list[str]:
+    """Return the sorted names of the tools of the published agents and of their sub-agents.
+
+    Args:
+        db: The database.
+    """
+    agents = list((await published(db)).values())
+    agents += [each for agent in agents for each in await sub_agents(db, agent)]
+    return sorted({name for agent in agents for name in agent.listed})
+
+
+async def versions(db: Queryable, agent: str, limit: int) -> list[tuple[datetime, Definition]]:
+    """Return the deploys that changed a published agent's definition, newest first.
+
+    Args:
+        db: The database.
+        agent: The agent's name.
+        limit: The most deploys to return.
+
+    Returns:
+        The time of each deploy, and the definition that it made current.
+    """
+    records = await db.fetch(
+        """select deployed_at, digest from (
+               select number, deployed_at, deploys.agents->>name as digest,
+                      lag(deploys.agents->>name) over (order by number) as before
+               from deploys join agents using (task_queue) where name = $1) as history
+           where digest is not null and digest is distinct from before
+           order by number desc limit $2""",
+        *(agent, limit),
+    )
+    return [(deployed_at, await get(db, digest)) for deployed_at, digest in records]
 
 
 async def publish(connection: Connection, task_queue: str, agents: Mapping[str, str]) -> None:

@@ -8,7 +8,8 @@ The *viewer* is the principal who is signed in, and a `Visit` is one request by 
 `pages.py`, which renders pages and handles forms, and then read `agents.py` for a small example.
 
 - `app.py` assembles the console, and `signing_in.py` identifies the viewer.
-- `inbox.py`, `runs.py`, `agents.py` and `trends.py` serve the four sections of the menu.
+- `inbox.py`, `finding.py`, `agents.py` and `trends.py` serve the four sections of the menu.
+- `runs.py` and `threads.py` serve one run and one thread. `versions.py` compares an agent's.
 - `steering.py`, `timeline.py` and `drawings.py` serve the forms, steps and diagrams of a run's
   page.
 - `fields.py` builds forms from JSON Schemas, and `formats.py` has the templates' filters.

@@ -2,17 +2,20 @@
 
 import secrets
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from fastapi import APIRouter, Response
 
 from latchwork import views
-from latchwork.api.console import fields
+from latchwork.api.console import drawings, fields, versions
 from latchwork.api.console.pages import FormError, FormValues, Visit
 from latchwork.api.console.signing_in import CurrentVisit
 from latchwork.api.routes import runs, service
 from latchwork.api.routes.parameters import Id
+from latchwork.store import definitions
+from latchwork.store.auth.principals import DEBUG
 from latchwork.store.errors import NotFound
+from latchwork.store.guards import pauses
 from latchwork.store.runs.starting import NewRun
 
 router = APIRouter()
@@ -20,9 +23,19 @@ router = APIRouter()
 
 @router.get("/agents")
 async def list_agents(visit: CurrentVisit) -> Response:
-    """Show the agents that workers have published."""
-    page = await service.list_agents(visit.viewer, visit.backend)
-    return await visit.page("agents.html", agents=page.items)
+    """Show the agents that workers have published, and every paused tool."""
+    return await _list_page(visit)
+
+
+@router.post("/tools/resume")
+async def resume_tool(visit: CurrentVisit) -> Response:
+    """Resume the tool that the form names, which no agent need have any longer."""
+
+    async def act(submitted: FormValues) -> str:
+        await service.resume_tool(submitted.get("tool", ""), visit.viewer, visit.backend)
+        return "/agents"
+
+    return await visit.submit("resume", act, partial(_list_page, visit))
 
 
 @router.get("/agents/{name}")
@@ -67,12 +80,40 @@ async def pause_or_resume_tool(
     return await visit.submit(switch, act, partial(_page, visit, name))
 
 
+async def _list_page(visit: Visit, form_error: FormError | None = None) -> Response:
+    return await visit.page(
+        "agents.html",
+        form_error,
+        agents=(await service.list_agents(visit.viewer, visit.backend)).items,
+        paused=await pauses.paused(visit.pool),
+        served=await definitions.tool_names(visit.pool),
+    )
+
+
+async def _details(visit: Visit, agent: views.AgentInfo) -> dict[str, Any]:
+    """Return the variables of `agent/details.html`."""
+    definition = await definitions.get(visit.pool, agent.version)
+    return {
+        "family": [definition, *await definitions.sub_agents(visit.pool, definition)],
+        "drawing": definition.graph and drawings.draw_pipeline(definition.graph),
+        "paused": await pauses.paused(visit.pool),
+        "versions": await versions.history(visit.pool, agent.name),
+        # A definition holds the instructions and the models' addresses.
+        "shows_values": visit.viewer.can(DEBUG),
+    }
+
+
 async def _page(visit: Visit, name: str, form_error: FormError | None = None) -> Response:
     agent = await _agent(visit, name)
     # This is the idempotency key, so that a form that is sent twice starts one run.
     once = f"console-{secrets.token_hex(16)}"
     return await visit.page(
-        "agent.html", form_error, agent=agent, fields=_input_fields(agent), once=once
+        "agent.html",
+        form_error,
+        agent=agent,
+        fields=_input_fields(agent),
+        once=once,
+        **await _details(visit, agent),
     )
 
 

@@ -2,15 +2,18 @@
 
 The state machine has a fixed layout, and its arrows come from the machine's own table. A pipeline's
 stages are stacked in one column, which suits any graph: an arrow that skips ahead curves out to the
-right, and one that goes back curves out to the left. `templates/run/progress.html` draws both.
+right, and one that goes back curves out to the left. The templates draw what is laid out here.
 """
 
+import json
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from latchwork.agents.definition import END, Graph
-from latchwork.machine.call import IN_DOUBT
+from latchwork.machine.call import IN_DOUBT, CallStatus
 from latchwork.machine.run import RUN_TRANSITIONS, Phase, RunStatus
+from latchwork.store.rows import RunRow
 from latchwork.views import Run
 
 Point = tuple[float, float]
@@ -111,6 +114,44 @@ class PipelineDrawing:
     boxes: list[Box]
     arrows: list[tuple[str, str]]
     """For each arrow, the name of the stage that it leaves and its SVG path."""
+
+
+def stage_of(
+    graph: Graph, run: RunRow, results: Sequence[tuple[CallStatus, str | None]]
+) -> str | None:
+    """Return the stage that a pipeline's run is in or stopped in, or None if its rows do not tell.
+
+    The memo names a stage that calls tools until the stage after it has finished. So once those
+    calls have their results, the edge is followed here as the worker follows it.
+
+    Args:
+        graph: The pipeline's graph.
+        run: The run.
+        results: The status and the result of each call of the stage that the memo names.
+    """
+    if run.status is RunStatus.SUCCEEDED:
+        return END
+    if run.erased_at:
+        return None
+    for name in graph.nodes:
+        if (run.stop_detail or "").startswith((f"Stage {name!r} ", f"The agent's stage {name} ")):
+            return name
+    memo = run.memo or {}
+    stage: str = memo.get("stage", graph.start)
+    if "turn" not in memo or any(result is None for _, result in results):
+        return stage
+    node = graph.nodes[stage]
+    if any(status is not CallStatus.SUCCEEDED for status, _ in results):
+        if run.cancel_reason:
+            return stage
+        # An `each` stage survives failed items or not, which depends on the state's class.
+        return None if node.kind == "each" and node.into else node.otherwise or stage
+    if node.on is None:
+        return node.edges[""]
+    if node.on != node.into:
+        return node.edges.get(json.dumps(memo["state"].get(node.on)))
+    values = [form for _, text in results for form in (text, json.dumps(text))]
+    return next((target for value, target in node.edges.items() if value in values), None)
 
 
 def draw_pipeline(graph: Graph) -> PipelineDrawing:

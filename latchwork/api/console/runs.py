@@ -1,14 +1,15 @@
-"""The list of runs, and the page of one run with its live updates.
+"""The page of one run, with its live updates.
 
 A run's page is a timeline of steps, surrounded by *panels* such as the header and the budget. While
 the run is open, `run.js` listens to `stream_events`. When that reports a change, the script fetches
-`show_updates`, appends the new steps and replaces the panels.
+`show_updates`, appends the new steps and replaces the panels. The stream does not report what
+happens in other runs, so while a child or an undo is open the script also fetches at intervals.
 """
 
 from collections.abc import AsyncIterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from temporalio.envconfig import ClientConfig
 
@@ -19,23 +20,18 @@ from latchwork.api.console.pages import FormError, Visit, render
 from latchwork.api.console.signing_in import CurrentVisit, SignedOut, identify_viewer
 from latchwork.api.routes.parameters import Cursor, Id, StepNumber
 from latchwork.api.streams.reader import StreamPosition
-from latchwork.machine.run import RunStatus
 from latchwork.settings import Settings
 from latchwork.store import definitions
 from latchwork.store.auth import access
 from latchwork.store.errors import RequestError
-from latchwork.store.queries import console_queries, listings, usage
+from latchwork.store.queries import console_queries, listings, resources
 from latchwork.store.rows import RunRow
 from latchwork.store.runs import reviews
 
 router = APIRouter()
 
-RUNS_PER_PAGE = 30
 CEILINGS = ("steps", "tool_calls", "tokens", "cost", "seconds")
-
-Blank = Literal[""]
-"""What the filter form sends for a choice that is not set."""
-SearchText = Annotated[str, Query(max_length=200, pattern=r"^[^\x00-\x1f]*$")]
+RESOURCES_SHOWN = 20
 
 
 async def _visible_run(id: Id, visit: CurrentVisit) -> RunRow:
@@ -43,32 +39,6 @@ async def _visible_run(id: Id, visit: CurrentVisit) -> RunRow:
 
 
 ShownRun = Annotated[RunRow, Depends(_visible_run)]
-
-
-@router.get("/runs")
-async def list_runs(
-    visit: CurrentVisit,
-    status: RunStatus | Blank = "",
-    review: reviews.ReviewVerdict | Blank = "",
-    agent: SearchText = "",
-    user: SearchText = "",
-    thread: SearchText = "",
-    cursor: Cursor = None,
-) -> Response:
-    """Show the runs that the viewer may see and that match the filters, newest first."""
-    chosen = {"status": status, "review": review, "agent": agent, "user": user, "thread": thread}
-    columns = {"user": "end_user", "review": reviews.VERDICT}
-    filters = {columns.get(name, name): value.strip() or None for name, value in chosen.items()}
-    page = await listings.runs(visit.pool, visit.viewer, filters, cursor, RUNS_PER_PAGE)
-    return await visit.page(
-        "runs.html",
-        page=page,
-        costs=await usage.own_costs(visit.pool, [run.id for run in page.items]),
-        chosen=chosen,
-        cursor=cursor,
-        statuses=list(RunStatus),
-        verdicts=list(reviews.ReviewVerdict),
-    )
 
 
 @router.get("/runs/{id}")
@@ -154,8 +124,15 @@ async def _panel_values(visit: Visit, id: str) -> dict[str, Any]:
     run = await listings.run(pool, viewer, id)
     row = await access.run_row(pool, viewer, id)
     pending = await listings.approvals(pool, viewer, {"run": id, "status": "pending"}, None, 100)
+    definition = await definitions.get(pool, row.definition)
+    graph = None if row.undoes else definition.graph
+    stage = graph and drawings.stage_of(graph, row, await console_queries.stage_results(pool, row))
     return {
         "run": run,
+        "labels": (await console_queries.labels(pool, viewer, [id]))[id],
+        "undone": await console_queries.undone_calls(pool, id),
+        "resources": await resources.of_run(pool, viewer, id, RESOURCES_SHOWN),
+        "stage": stage,
         "row": row,
         "pending": pending.items,
         "children": await console_queries.children(pool, viewer, id),
@@ -164,7 +141,7 @@ async def _panel_values(visit: Visit, id: str) -> dict[str, Any]:
         "may_steer": viewer.controls(run.principal),
         "why_not_settle": await console_queries.calls_in_doubt(pool, viewer, row),
         "ceilings": CEILINGS,
-        "definition": await definitions.get(pool, row.definition),
+        "definition": definition,
         "drawings": drawings,
         "phase": drawings.phase_of(run, stopping=row.cancel_reason is not None),
         "temporal": _temporal_link(visit.request.app.state.settings, id),

@@ -3,18 +3,19 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
 from latchwork.api.console.signing_in import CurrentVisit
+from latchwork.api.routes.parameters import KeyCursor
 from latchwork.store.db import clock
 from latchwork.store.queries import console_queries, listings, usage
 
 router = APIRouter()
 
-INCIDENTS_SHOWN = 10
+INCIDENTS_PER_PAGE = 25
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Chart:
 
 @router.get("/trends")
 async def show_trends(
-    visit: CurrentVisit, days: Annotated[int, Query(ge=2, le=366)] = 30
+    visit: CurrentVisit, days: Annotated[int, Query(ge=2, le=366)] = 30, cursor: KeyCursor = None
 ) -> Response:
     """Show the spending and the incidents of the last `days` days."""
     pool, viewer = visit.pool, visit.viewer
@@ -60,11 +61,15 @@ async def show_trends(
         spend = Chart.of(period, costs, min_top=0.02)
         by_agent = await usage.report(pool, viewer, ["agent"], period[0])
     incidents = await console_queries.incidents_by_day(pool, viewer, period[0])
+    since = datetime.combine(period[0], time(), UTC)
+    page = await listings.incidents(pool, viewer, cursor, INCIDENTS_PER_PAGE, since)
     return await visit.page(
         "trends.html",
         days=days,
         spend=spend,
         by_agent=sorted(by_agent, key=lambda row: -row.known_cost),
         incidents=Chart.of(period, incidents, min_top=2),
-        latest=(await listings.incidents(pool, viewer, None, INCIDENTS_SHOWN)).items,
+        page=page,
+        cursor=cursor,
+        labels=await console_queries.labels(pool, viewer, [each.run for each in page.items]),
     )

@@ -7,6 +7,7 @@ from fastapi import Path, Query, Request, Response
 from fastapi.routing import APIRoute
 
 from latchwork.decimals import read_json
+from latchwork.store.queries.search import RunSearch
 
 _TEXT = r"^[^\x00-\x1f]+$"
 _CURSOR = "The `next` of the previous page."
@@ -18,6 +19,13 @@ KeyCursor = Annotated[str | None, Query(pattern=r"^[0-9]{1,17}-[!-~]{1,200}$", d
 """The cursor of a list that is sorted by two values, such as a time and an id."""
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most items on one page.")]
 StepNumber = Annotated[int, Path(ge=1, lt=2**31)]
+
+
+class RunQuery(RunSearch):
+    """A search for runs, and the page that is wanted."""
+
+    cursor: Cursor = None
+    limit: Limit = 50
 
 
 class ExactRoute(APIRoute):

@@ -1,9 +1,9 @@
-"""Routes about the service as a whole: its agents and tools, incidents, usage and health."""
+"""Routes about the service as a whole: its agents and tools, its reports and its health."""
 
 from datetime import date
 from typing import Annotated
 
-from fastapi import APIRouter, HTTPException, Query
+from fastapi import APIRouter, HTTPException, Path, Query
 
 from latchwork import views
 from latchwork.api.auth.callers import Caller
@@ -12,7 +12,8 @@ from latchwork.api.routes.parameters import Id, KeyCursor, Limit
 from latchwork.gateway import Model
 from latchwork.store import definitions
 from latchwork.store.guards import pauses
-from latchwork.store.queries import listings, usage
+from latchwork.store.queries import listings, resources, usage
+from latchwork.store.queries.search import Moment, Phrase
 from latchwork.text import clean
 
 router = APIRouter()
@@ -65,6 +66,25 @@ async def list_incidents(
 ) -> views.Page[views.Incident]:
     """List halts, failures, overruns, expired approvals and skipped firings, newest first."""
     return await listings.incidents(backend.pool, caller, cursor, limit)
+
+
+@router.get("/resources/{name:path}/timeline", tags=["reports"])
+async def get_timeline(
+    name: Annotated[Phrase, Path(description="The whole name, such as `order:7`.")],
+    caller: Caller,
+    backend: Services,
+    since: Annotated[Moment | None, Query(description="At or after. UTC if no zone.")] = None,
+    until: Annotated[Moment | None, Query(description="Before. UTC if no zone.")] = None,
+    cursor: KeyCursor = None,
+    limit: Limit = 200,
+) -> views.Page[views.ResourceEvent]:
+    """List every call on a resource with its decisions and its outcome, newest first.
+
+    It covers the runs that the caller may see. An erased run no longer names its resources.
+    """
+    return await resources.timeline(
+        backend.pool, caller, name, since=since, until=until, cursor=cursor, limit=limit
+    )
 
 
 @router.get("/usage", tags=["reports"])

@@ -1,46 +1,76 @@
-"""The commands that only read: `runs`, `show`, `approvals` and `agents`."""
+"""The commands that only read: `runs`, `timeline`, `show`, `approvals` and `agents`."""
 
-from typing import Annotated
+from collections.abc import AsyncIterator
+from typing import Annotated, TypeVar
 
 import typer
 
 from latchwork.cli import terminal
 from latchwork.cli.connections import with_client
 from latchwork.cli.errors import CommandError
-from latchwork.cli.options import AsJson, LimitOption, RunId, describe_schema
+from latchwork.cli.options import AsJson, LimitOption, RunId, Since, Until, describe_schema
 from latchwork.cli.render.endings import exit_for, follow_and_report, print_summary
 from latchwork.cli.render.prompts import print_approval
-from latchwork.cli.render.steps import print_step
+from latchwork.cli.render.steps import as_call, print_step
 from latchwork.cli.terminal import exact, out, print_json, print_listing
 from latchwork.client import Client
 from latchwork.machine.run import RunStatus
 from latchwork.text import as_text, shorten
-from latchwork.views import Run
+from latchwork.views import ResourceEvent, Run
+
+T = TypeVar("T")
+
+_PartOfName = Annotated[
+    str | None, typer.Option(metavar="PART", help="Part of that name, in any letter case.")
+]
 
 
 def runs(
     status: Annotated[RunStatus | None, typer.Option(help="Only runs with this status.")] = None,
     agent: Annotated[str | None, typer.Option(help="Only runs of this agent.")] = None,
+    principal: Annotated[str | None, typer.Option(help="Only runs that it started.")] = None,
     thread: Annotated[str | None, typer.Option(help="Only runs in this conversation.")] = None,
+    thread_contains: _PartOfName = None,
+    user: Annotated[str | None, typer.Option(help="Only runs for this end user.")] = None,
+    user_contains: _PartOfName = None,
+    since: Since = None,
+    until: Until = None,
+    text: Annotated[
+        str | None,
+        typer.Option(help="Part of a run's input, messages, arguments, results or output."),
+    ] = None,
+    metadata: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY[=VALUE]", help="Only runs with this metadata. Repeatable."),
+    ] = None,
+    resource: Annotated[str | None, typer.Option(help="Only runs with a call on it.")] = None,
     limit: LimitOption = 20,
     as_json: AsJson = False,
 ) -> None:
-    """List runs, newest first."""
+    """List or find runs, newest first."""
+    pairs = [pair.partition("=") for pair in metadata or ()]
 
-    async def newest(client: Client) -> list[Run]:
-        found: list[Run] = []
-        async for run in client.runs(status=status, agent=agent, thread=thread):
-            if len(found) == limit:
-                terminal.say(f"These are the newest {limit}. --limit shows more.", "dim")
-                break
-            found.append(run)
-        return found
+    def matching(client: Client) -> AsyncIterator[Run]:
+        return client.runs(
+            status=status,
+            agent=agent,
+            principal=principal,
+            thread=thread,
+            thread_contains=thread_contains,
+            user=user,
+            user_contains=user_contains,
+            since=since,
+            until=until,
+            text=text,
+            metadata={key: value if equals else None for key, equals, value in pairs},
+            resource=resource,
+        )
 
     print_listing(
-        with_client(newest),
+        with_client(lambda client: _newest(matching(client), limit)),
         {
             "run": lambda run: run.id,
-            "agent": lambda run: run.agent,
+            "agent": lambda run: run.agent + (f" (child of {run.parent})" if run.parent else ""),
             "status": lambda run: (
                 terminal.status(run.status) + (", unserved" if run.unserved else "")
             ),
@@ -50,6 +80,50 @@ def runs(
         "No runs.",
         as_json,
     )
+
+
+def timeline(
+    resource: Annotated[
+        str, typer.Argument(metavar="RESOURCE", help="The resource's name, such as `order:7`.")
+    ],
+    since: Since = None,
+    until: Until = None,
+    limit: LimitOption = 200,
+    as_json: AsJson = False,
+) -> None:
+    """List every call on a resource, with its decisions and its outcome, oldest first."""
+    events = with_client(
+        lambda client: _newest(client.timeline(resource, since=since, until=until), limit)
+    )
+    print_listing(
+        events[::-1],
+        {
+            "at": lambda it: terminal.timestamp(it.at, seconds=True),
+            "run": lambda it: it.run,
+            "event": lambda it: it.event + (" (dry run)" if it.dry_run else ""),
+            "by": lambda it: it.by or "",
+            "what": _describe,
+        },
+        "Nothing happened to it in that time.",
+        as_json,
+    )
+
+
+def _describe(event: ResourceEvent) -> str:
+    said = event.reason if event.approval else event.text
+    call = as_call(event.tool, event.arguments)
+    return f"{call}: {shorten(' '.join(said.split()), 200)}" if said else call
+
+
+async def _newest(items: AsyncIterator[T], limit: int) -> list[T]:
+    """Return the start of a list that is newest first, and say if there is more."""
+    found: list[T] = []
+    async for item in items:
+        if len(found) == limit:
+            terminal.say(f"These are the newest {limit}. --limit shows more.", "dim")
+            break
+        found.append(item)
+    return found
 
 
 def show(

@@ -195,7 +195,7 @@ def show_chain(
     rows = (
         (
             str(entry.number),
-            terminal.timestamp(entry.at),
+            terminal.timestamp(entry.at, seconds=True),
             entry.event,
             entry.actor or "",
             " ".join(f"{name}={terminal.literal(value)}" for name, value in entry.detail.items()),

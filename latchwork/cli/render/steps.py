@@ -25,7 +25,7 @@ def print_step(step: Step, *, whole: bool = False, console: Console = terminal.e
 
     Args:
         step: The step.
-        whole: Print long texts and any traceback in full. By default, texts are shortened.
+        whole: Print its time and any traceback, and long texts in full.
         console: Where to print.
     """
     lead = Text.assemble(
@@ -66,4 +66,6 @@ def _headline(step: Step, whole: bool) -> Text:
             parts.append(exact(f"{label} {value}"))
     if step.seconds is not None and step.seconds >= 0.1:
         parts.append(Text(f"{step.seconds:.1f} s", "dim"))
+    if whole:
+        parts.append(Text(f"at {terminal.timestamp(step.created_at, seconds=True)}", "dim"))
     return Text(" ").join(parts)

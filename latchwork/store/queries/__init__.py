@@ -12,6 +12,8 @@ Start with `listings`.
 | module | job |
 |---|---|
 | `listings` | Lists runs, steps, approvals, threads and incidents, and makes pages. |
+| `search` | Turns a search for runs into SQL. |
+| `resources`, `threads` | Read a resource's timeline and a thread's conversation, across runs. |
 | `disclosure` | Removes the parts of a run that a particular reader must not see. |
 | `inbox` | Lists everything that waits for one person. |
 | `console_queries` | Reads what else the console shows beside a run or an approval. |

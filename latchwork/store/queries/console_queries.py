@@ -18,6 +18,21 @@ from latchwork.store.queries.listings import INCIDENTS
 from latchwork.store.rows import CallRow, RunRow
 from latchwork.store.runs import steering
 
+# This selects how far the run `shown` has been undone, counting the mutations of its children as
+# its own. It selects nothing if nobody asked for an undo.
+_UNDO_STATE = """
+    with recursive family as (
+        select shown.id union all select child.id from runs as child, family
+        where child.parent = family.id)
+    select case when bool_or(undo.status in ('running', 'waiting', 'halted')) then 'being undone'
+        else (select case when count(*) filter (where not undone) = 0 then 'undone'
+                          when bool_or(undone) then 'partly undone' else 'not undone' end
+              from calls join family on calls.run = family.id
+              where effect <> 'read' and child is null and started_at is not null
+              and status in ('succeeded', 'unknown', 'unconfirmed')) end
+    from runs as undo where undo.undoes = shown.id having count(*) > 0
+"""
+
 
 class DerivedRun(BaseModel):
     """A run that was started from another. Its `relation` is "child", "fork" or "undo"."""
@@ -26,6 +41,19 @@ class DerivedRun(BaseModel):
     agent: str
     status: str
     relation: str
+
+
+class RunLabels(BaseModel):
+    """What a page must say of a run beside its status, so as to give a true picture."""
+
+    relation: str | None
+    """Whether it is a "child", a "fork" or an "undo" of another run, which is its source."""
+    source: str | None
+    """The source's id. It is None, like the next two, if the reader may not see that run."""
+    source_agent: str | None
+    source_input: Any
+    undo: str | None
+    """If someone asked to undo it: "being undone", "undone", "partly undone" or "not undone"."""
 
 
 class EarlierCall(BaseModel):
@@ -93,6 +121,58 @@ async def children(db: Queryable, principal: Principal, run_id: str) -> list[Der
         *(principal.name, list(principal.permissions), run_id),
     )
     return [DerivedRun(**record) for record in records]
+
+
+async def labels(db: Queryable, principal: Principal, ids: list[str]) -> dict[str, RunLabels]:
+    """Return the labels of some runs, by their ids.
+
+    Args:
+        db: The database.
+        principal: The reader.
+        ids: Runs that the reader may see.
+    """
+    records = await db.fetch(
+        f"""select shown.id, runs.id as source, runs.agent as source_agent,
+                   runs.input as source_input, ({_UNDO_STATE}) as undo,
+                   case when shown.undoes is not null then 'undo'
+                        when shown.parent is not null then 'child'
+                        when shown.forked_from is not null then 'fork' end as relation
+            from runs as shown left join runs
+            on runs.id = coalesce(shown.undoes, shown.parent, shown.forked_from) and {SEES_RUN}
+            where shown.id = any($3)""",
+        *(principal.name, list(principal.permissions), ids),
+    )
+    return {record["id"]: RunLabels(**record) for record in records}
+
+
+async def undone_calls(db: Queryable, run_id: str) -> set[str]:
+    """Return the labels of a run's calls that an undo has reversed.
+
+    Args:
+        db: The database.
+        run_id: A run that the reader may see.
+    """
+    sql = "select turn || '.' || position from calls where run = $1 and undone"
+    return {label for (label,) in await db.fetch(sql, run_id)}
+
+
+async def stage_results(db: Queryable, run: RunRow) -> list[tuple[CallStatus, str | None]]:
+    """Return the status and the result of each call of the stage that a pipeline's memo names.
+
+    Args:
+        db: The database.
+        run: A run that the reader may see.
+
+    Returns:
+        Nothing if that stage has made no calls. A result is None until the call has one.
+    """
+    records = await db.fetch(
+        """select status, body->>'text' from calls
+           left join messages on (messages.run, messages.number) = (calls.run, calls.message)
+           where calls.run = $1 and turn = $2""",
+        *(run.id, (run.memo or {}).get("turn")),
+    )
+    return [(CallStatus(status), result) for status, result in records]
 
 
 async def calls_before(

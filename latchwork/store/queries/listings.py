@@ -13,6 +13,7 @@ from latchwork.store.db.database import Queryable
 from latchwork.store.db.unit import build
 from latchwork.store.errors import NotFound
 from latchwork.store.queries.disclosure import Disclosure
+from latchwork.store.queries.search import RunSearch
 from latchwork.store.rows import RunRow
 from latchwork.store.transaction import IS_UNUSED_APPROVAL
 from latchwork.store.workers.presence import UNSERVED
@@ -39,7 +40,7 @@ INCIDENTS = """(
 ) as incidents"""
 
 # This condition holds for the steps that the end user sees as part of the conversation.
-_IN_CONVERSATION = """(kind in ('input', 'question') or steps.status = 'aside'
+IN_CONVERSATION = """(kind in ('input', 'question') or steps.status = 'aside'
     or (kind in ('model', 'code') and steps.message is not null and steps.status <> 'rejected')
     or (kind, name, steps.status) = ('run', 'gave_up', 'failed'))"""
 
@@ -48,7 +49,7 @@ STEPS = f"""
     select steps.number, steps.turn, kind, name, steps.status, detail, seconds, created_at,
            coalesce(text, concat_ws(e'\\n', body->>'note', body->>'text')) as text,
            steps.turn || '.' || steps.position as call, arguments,
-           case when signature <> '' then effect end as effect, {_IN_CONVERSATION} as said
+           case when signature <> '' then effect end as effect, {IN_CONVERSATION} as said
     from steps left join calls using (run, turn, position)
     left join messages on (messages.run, messages.number) = (steps.run, steps.message)
     where steps.run = $1
@@ -101,20 +102,21 @@ async def run(db: Queryable, principal: Principal, run_id: str) -> views.Run:
 
 
 async def runs(
-    db: Queryable, principal: Principal, filters: dict[str, Any], before: int | None, limit: int
+    db: Queryable, principal: Principal, search: RunSearch, before: int | None, limit: int
 ) -> views.Page[views.Run]:
     """Return a page of runs, newest first.
 
     Args:
         db: The database.
         principal: The reader.
-        filters: The value that each column must have. A value of None is ignored. The keys go into
-            the SQL as they are, so they must not come from a request.
+        search: The conditions that the runs must meet.
         before: The cursor, which is a run's number, or None for the first page.
         limit: The size of a page.
     """
-    conditions = {f"{column} =": value for column, value in filters.items()}
-    records = await _listing(db, principal, _RUNS, conditions | {"number <": before}, "desc", limit)
+    before = 2**62 if before is None else before
+    values: list[Any] = [principal.name, list(principal.permissions), before, limit + 1]
+    sql = f"{_RUNS} and number < $3 {search.as_sql(values)} order by number desc limit $4"
+    records = await db.fetch(sql, *values)
     return page_of(records, limit, _run_view)
 
 
@@ -141,7 +143,9 @@ async def approvals(
     Args:
         db: The database.
         principal: The reader.
-        filters: As for `runs`. A filter on `run` also matches its child runs, at any depth.
+        filters: The value that each column must have. A value of None is ignored, and a filter on
+            `run` also matches its child runs, at any depth. The keys go into the SQL as they are,
+            so they must not come from a request.
         after: The cursor, which is an approval's number, or None for the first page.
         limit: The size of a page.
     """
@@ -210,7 +214,7 @@ async def thread_messages(
                    coalesce(text, body->>'text') as text
             from runs join steps on steps.run = runs.id
             left join messages on (messages.run, messages.number) = (steps.run, steps.message)
-            where {own} and not dry_run and {_IN_CONVERSATION}
+            where {own} and not dry_run and {IN_CONVERSATION}
             and coalesce(text, body->>'text') <> ''
             and (runs.number, lpad(steps.number::text, 10, '0')) > ($4, $5)
             order by runs.number, steps.number limit $6""",
@@ -225,7 +229,11 @@ async def thread_messages(
 
 
 async def incidents(
-    db: Queryable, principal: Principal, cursor: str | None, limit: int
+    db: Queryable,
+    principal: Principal,
+    cursor: str | None,
+    limit: int,
+    since: datetime = _EPOCH,
 ) -> views.Page[views.Incident]:
     """Return a page of the incidents in the runs that a principal may see, newest first.
 
@@ -234,6 +242,7 @@ async def incidents(
         principal: The reader.
         cursor: The `next` of the page before, or None for the first page.
         limit: The size of a page.
+        since: Leave out the incidents before this time.
     """
     records = await db.fetch(
         f"""select incidents.id, run, agent, reason,
@@ -246,8 +255,8 @@ async def incidents(
                    end is true as open
             from {INCIDENTS} left join calls using (run, turn, position) join runs on runs.id = run
             where {SEES_RUN} and ($3::timestamptz is null or (happened_at, incidents.id) < ($3, $4))
-            order by happened_at desc, incidents.id desc limit $5""",
-        *(principal.name, list(principal.permissions), *key_of(cursor), limit + 1),
+            and happened_at >= $6 order by happened_at desc, incidents.id desc limit $5""",
+        *(principal.name, list(principal.permissions), *key_of(cursor), limit + 1, since),
     )
     return page_of(
         records,

@@ -5,7 +5,7 @@ import re
 from playwright.async_api import expect
 
 from latchwork import ask_user, use
-from latchwork.api.console import drawings, inbox, runs, timeline
+from latchwork.api.console import drawings, finding, inbox, timeline
 from latchwork.machine.run import Phase
 from tests.api.console.desk import REQUEST, Desk
 from tests.api.console.test_inbox import button
@@ -146,7 +146,7 @@ async def test_a_pipeline_is_drawn_and_leads_to_its_child(latchwork, http_for):
     for shown in ("It is now at settle.", "fails → sort", f"/approvals/{approval.id}"):
         assert shown in text
     assert f'/runs/{approval.run}">billing' in text
-    assert f'/runs/{run.id}">Part of' in (await root.get(f"/runs/{approval.run}")).text
+    assert f'/runs/{run.id}">tickets: ' in (await root.get(f"/runs/{approval.run}")).text
 
 
 async def test_keys_step_through_turns_across_pages(latchwork, page_for, monkeypatch):
@@ -199,7 +199,7 @@ async def test_a_form_sent_twice_starts_one_run_and_only_an_admin_pauses(latchwo
 
 
 async def test_lists_are_filtered_and_paged(latchwork, http_for, monkeypatch):
-    monkeypatch.setattr(runs, "RUNS_PER_PAGE", 2)
+    monkeypatch.setattr(finding, "RUNS_PER_PAGE", 2)
     monkeypatch.setattr(inbox, "ITEMS_PER_PAGE", 2)
     agent, root = Desk().halting(), await http_for("root", "admin")
     ids = [(await latchwork.run(agent, "Go", user=user)).id for user in ("al", "al", "bo", "al")]

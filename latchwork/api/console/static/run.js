@@ -129,4 +129,8 @@ function listen() {
 }
 
 listen();
+// The stream tells only of this run. What an open child or undo does has to be fetched.
+setInterval(() => {
+  if (draft && !document.hidden && document.querySelector("[data-follows-others]")) catchUp();
+}, 2000);
 document.addEventListener("visibilitychange", listen);

@@ -1,0 +1,110 @@
+"""The conditions by which runs are found.
+
+Whether a run matches tells the searcher something about its content. So a condition only looks at
+what that searcher could also read in the run.
+"""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, Field
+
+from latchwork.machine.run import RunStatus
+from latchwork.store.auth.access import OWN_OR_ADMIN
+from latchwork.store.runs import reviews
+from latchwork.store.runs.starting import Name
+
+
+def _in_utc(moment: datetime) -> datetime:
+    try:
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except OverflowError:
+        raise ValueError("the time is out of range") from None
+
+
+Moment = Annotated[datetime, AfterValidator(_in_utc)]
+"""A time from a request. Without a time zone it is taken as UTC."""
+Phrase = Annotated[str, Field(min_length=1, max_length=2000, pattern=r"^[^\x00]+$")]
+"""Text from a request that is compared with stored text, such as a resource's name."""
+
+IS_ON_RESOURCE = f"""(left(calls.resource, 200) = left({{0}}, 200) and calls.resource = {{0}}
+    and ({OWN_OR_ADMIN}))"""
+"""SQL for whether a row of `calls` is on the resource whose parameter replaces `{0}`.
+
+Only the start of a name is indexed, since a name can be of any length.
+"""
+
+# A summary is left out because it retells runs that the searcher may not see. So is a step's
+# detail, which can hold a traceback.
+_MENTIONS = """(runs.id = {0} or strpos(lower(output::text), lower({0})) > 0 or exists (
+    select from steps
+    left join messages on (messages.run, messages.number) = (steps.run, steps.message)
+    where steps.run = runs.id and detail->>'stage' is distinct from 'summarising'
+    and strpos(lower(coalesce(text, body->>'text')), lower({0})) > 0) or exists (
+    select from calls where run = runs.id and strpos(lower(arguments::text), lower({0})) > 0))"""
+
+# This has the SQL for each field of a search. `{0}` stands for the field's parameter.
+_CONDITIONS = {
+    "status": "status = {0}",
+    "agent": "agent = {0}",
+    "principal": "principal = {0}",
+    "thread": "thread = {0}",
+    "user": "end_user = {0}",
+    "thread_contains": "strpos(lower(thread), lower({0})) > 0",
+    "user_contains": "strpos(lower(end_user), lower({0})) > 0",
+    "since": "created_at >= {0}",
+    "until": "created_at < {0}",
+    "text": _MENTIONS,
+    "resource": f"exists (select from calls where run = runs.id and {IS_ON_RESOURCE})",
+    "review": f"{reviews.VERDICT} = {{0}}",
+}
+
+
+class RunSearch(BaseModel):
+    """Which runs to list. A run must meet every condition that is given."""
+
+    status: RunStatus | None = None
+    agent: Name | None = None
+    principal: Name | None = Field(None, description="Who started the run.")
+    thread: Name | None = Field(None, description="The thread's exact name.")
+    user: Name | None = Field(None, description="The end user's exact name.")
+    thread_contains: Name | None = Field(None, description="Part of that name, in any letter case.")
+    user_contains: Name | None = Field(None, description="Part of that name, in any letter case.")
+    since: Moment | None = Field(None, description="Started at or after it. UTC if it has no zone.")
+    until: Moment | None = Field(None, description="Started before it. UTC if it has no zone.")
+    text: Phrase | None = Field(
+        None,
+        description="The run's id, or part of its input, messages, arguments, results or output, "
+        "in any letter case.",
+    )
+    metadata: list[Phrase] = Field(
+        default_factory=list,
+        max_length=20,
+        description="`KEY=VALUE`, or `KEY` for any value. Repeat it for several.",
+    )
+    resource: Phrase | None = Field(None, description="The resource of one of the run's calls.")
+    review: reviews.ReviewVerdict | None = Field(None, description="A reviewer's verdict.")
+
+    def as_sql(self, values: list[Any]) -> str:
+        """Return the conditions on a row of `runs`, each with an `and` before it.
+
+        Args:
+            values: The query's parameters so far, starting with the two that `access` describes.
+                Those of the conditions are appended.
+        """
+
+        def parameter(value: Any) -> str:
+            values.append(value)
+            return f"${len(values)}"
+
+        conditions = [
+            sql.replace("{0}", parameter(value))
+            for name, sql in _CONDITIONS.items()
+            if (value := getattr(self, name)) is not None
+        ]
+        for pair in self.metadata:
+            key, equals, value = pair.partition("=")
+            name = f"{parameter(key)}::text"
+            test = f"= {parameter(value)}" if equals else "is not null"
+            conditions.append(f"({OWN_OR_ADMIN}) and metadata->>{name} {test}")
+        return "".join(f" and {condition}" for condition in conditions)
