@@ -33,7 +33,7 @@ async def continue_thread(id: Id, visit: CurrentVisit) -> Response:
 
     async def act(submitted: FormValues) -> str:
         viewer, text, once = visit.viewer, submitted.get("text", ""), submitted.get("once")
-        if once and await starting.run_with_key(visit.pool, viewer.name, once):
+        if once and await starting.run_with_key(visit.pool, viewer.id, once):
             return f"/threads/{id}#end"  # The form was sent twice.
         member = await access.run_row(visit.pool, viewer, id)
         last = (await threads.runs(visit.pool, viewer, member, None, 1)).items[0].run
@@ -50,7 +50,7 @@ async def continue_thread(id: Id, visit: CurrentVisit) -> Response:
 
 async def _next_run(visit: Visit, last: RunRow, text: str) -> starting.NewRun:
     """Return the request for a run that is like the thread's last, with another input."""
-    if last.principal != visit.viewer.name:
+    if last.principal != visit.viewer.id:
         raise Forbidden(f"Only {last.principal}, whose thread this is, can start its next run.")
     was_narrowed = last.tools != (await definitions.get(visit.pool, last.definition)).listed
     return starting.NewRun(
@@ -84,6 +84,6 @@ async def _page(
         definition=await definitions.get(pool, run.definition),
         labels=await console_queries.labels(pool, viewer, [each.run.id for each in page.items]),
         may_steer=viewer.controls(run.principal),
-        is_own=viewer.name == run.principal,
+        is_own=viewer.id == run.principal,
         once=f"console-{secrets.token_hex(16)}",
     )

@@ -114,7 +114,7 @@ async def runs(
         limit: The size of a page.
     """
     before = 2**62 if before is None else before
-    values: list[Any] = [principal.name, list(principal.permissions), before, limit + 1]
+    values: list[Any] = [principal.id, list(principal.permissions), before, limit + 1]
     sql = f"{_RUNS} and number < $3 {search.as_sql(values)} order by number desc limit $4"
     records = await db.fetch(sql, *values)
     return page_of(records, limit, _run_view)
@@ -205,7 +205,7 @@ async def thread_messages(
     """
     principal.require("run", "Reading a thread")
     own = "principal = $1 and end_user is not distinct from $2 and thread = $3"
-    key = (principal.name, user, thread)
+    key = (principal.id, user, thread)
     if not await db.fetchval(f"select true from runs where {own} limit 1", *key):
         raise NotFound(f"There is no thread {thread!r}" + (f" for user {user!r}." if user else "."))
     records = await db.fetch(
@@ -256,7 +256,7 @@ async def incidents(
             from {INCIDENTS} left join calls using (run, turn, position) join runs on runs.id = run
             where {SEES_RUN} and ($3::timestamptz is null or (happened_at, incidents.id) < ($3, $4))
             and happened_at >= $6 order by happened_at desc, incidents.id desc limit $5""",
-        *(principal.name, list(principal.permissions), *key_of(cursor), limit + 1, since),
+        *(principal.id, list(principal.permissions), *key_of(cursor), limit + 1, since),
     )
     return page_of(
         records,
@@ -320,7 +320,7 @@ async def _listing(
     limit: int,
 ) -> list[Any]:
     """Fetch the records for a page. Each key of `conditions` is a column and an operator."""
-    values: list[Any] = [principal.name, list(principal.permissions)]
+    values: list[Any] = [principal.id, list(principal.permissions)]
     for condition, value in conditions.items():
         if value is not None:
             values.append(value)

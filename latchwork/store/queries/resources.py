@@ -73,7 +73,7 @@ async def timeline(
     Raises:
         NotFound: No call that the principal may see is on that resource.
     """
-    asked = (principal.name, list(principal.permissions), resource)
+    asked = (principal.id, list(principal.permissions), resource)
     if not await db.fetchval(f"select exists (select from {_CALLS})", *asked):
         raise NotFound(
             f"There is no call on the resource {resource!r}. Give its whole name as the tool's "
@@ -112,6 +112,6 @@ async def of_run(db: Queryable, principal: Principal, run_id: str, limit: int) -
         f"""select distinct resource from calls join runs on runs.id = calls.run
             where run = $3 and {IS_ON_RESOURCE.replace("{0}", "resource")}
             order by resource limit $4""",
-        *(principal.name, list(principal.permissions), run_id, limit),
+        *(principal.id, list(principal.permissions), run_id, limit),
     )
     return [name for (name,) in records]

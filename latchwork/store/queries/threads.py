@@ -66,7 +66,7 @@ async def runs(
             from runs where {SEES_RUN} and not dry_run
             and principal = $3 and end_user is not distinct from $4 and thread = $5
             and ($6::bigint is null or number < $6) order by number desc limit $7""",
-        *(principal.name, list(principal.permissions)),
+        *(principal.id, list(principal.permissions)),
         *(member.principal, member.end_user, member.thread, before, limit + 1),
     )
     return page_of(
