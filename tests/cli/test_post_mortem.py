@@ -4,7 +4,7 @@ import asyncio
 import re
 
 from latchwork.cli.hosting.api_server import serving_api
-from latchwork.store.auth import principals
+from latchwork.store.auth import keys
 from tests.support.plans import plan
 from tests.support.shop import Shop, refund
 
@@ -16,7 +16,7 @@ async def test_a_post_mortem(latchwork, shell):
     other = await latchwork.run(agent, plan())
     run = await latchwork.run(agent, plan(refund(420)), user="Ada", metadata={"ticket": "a=7"})
     await run.reject("No \x1b[2J 👩\u200d🚒")
-    key = await principals.create((await latchwork.backend()).pool, "operator", ["admin"])
+    key = await keys.create((await latchwork.backend()).pool, "operator", ["admin"])
     local = run.created_at.astimezone().replace(tzinfo=None)
     lines = (
         "runs --user-contains AD --metadata ticket=a=7 --metadata ticket --resource order:A "

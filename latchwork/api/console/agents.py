@@ -27,7 +27,7 @@ async def list_agents(visit: CurrentVisit) -> Response:
     return await _list_page(visit)
 
 
-@router.post("/tools/resume")
+@router.post("/agents")
 async def resume_tool(visit: CurrentVisit) -> Response:
     """Resume the tool that the form names, which no agent need have any longer."""
 

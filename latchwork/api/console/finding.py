@@ -8,6 +8,8 @@ from pydantic import model_validator
 from latchwork.api.console.signing_in import CurrentVisit
 from latchwork.api.routes.parameters import KeyCursor, RunQuery
 from latchwork.machine.run import RunStatus
+from latchwork.store.auth import tenants
+from latchwork.store.db import tenancy
 from latchwork.store.errors import NotFound
 from latchwork.store.queries import console_queries, listings, resources, usage
 from latchwork.store.queries.search import RunSearch
@@ -32,7 +34,7 @@ class RunsForm(RunQuery):
 
 
 class TimelineForm(RunsForm):
-    """The timeline's form. It uses `resource`, `since` and `until`."""
+    """The timeline's form. It uses `resource`, `tenant`, `since` and `until`."""
 
     before: KeyCursor = None
 
@@ -49,6 +51,7 @@ async def list_runs(visit: CurrentVisit, form: Annotated[RunsForm, Query()]) -> 
         labels=await console_queries.labels(visit.pool, visit.viewer, ids),
         chosen=_chosen(form),
         cursor=form.cursor,
+        has_tenants=await console_queries.sees_tenants(visit.pool, visit.viewer),
         statuses=list(RunStatus),
         verdicts=list(reviews.ReviewVerdict),
     )
@@ -57,20 +60,28 @@ async def list_runs(visit: CurrentVisit, form: Annotated[RunsForm, Query()]) -> 
 @router.get("/timeline")
 async def show_timeline(visit: CurrentVisit, form: Annotated[TimelineForm, Query()]) -> Response:
     """Show the latest events of a resource, in the order in which they happened."""
-    page, problem = None, None
+    viewer, page, problem = visit.viewer, None, None
     if form.resource:
         try:
-            page = await resources.timeline(
-                *(visit.pool, visit.viewer, form.resource),
-                since=form.since,
-                until=form.until,
-                cursor=form.before,
-                limit=EVENTS_PER_PAGE,
-            )
+            # A name is unique only within a tenant, so even the installation's admin reads one's.
+            tenant = await tenants.admit(visit.pool, viewer, form.tenant or viewer.tenant)
+            with tenancy.within(tenant):
+                page = await resources.timeline(
+                    *(visit.pool, viewer, form.resource),
+                    since=form.since,
+                    until=form.until,
+                    cursor=form.before,
+                    limit=EVENTS_PER_PAGE,
+                )
         except NotFound as error:
             problem = str(error)
     return await visit.page(
-        "resource.html", page=page, problem=problem, chosen=_chosen(form), before=form.before
+        "resource.html",
+        page=page,
+        problem=problem,
+        chosen=_chosen(form),
+        before=form.before,
+        has_tenants=await console_queries.sees_tenants(visit.pool, viewer),
     )
 
 

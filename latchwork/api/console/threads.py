@@ -27,7 +27,7 @@ async def show_thread(id: Id, visit: CurrentVisit, cursor: Cursor = None) -> Res
     return await _page(visit, id, cursor=cursor)
 
 
-@router.post("/threads/{id}")
+@router.post("/threads/{id}/continue")
 async def continue_thread(id: Id, visit: CurrentVisit) -> Response:
     """Send a message to the thread's open run or, if it has none, start its next run."""
 
@@ -82,7 +82,9 @@ async def _page(
         questions=(await listings.run(pool, viewer, run.id)).questions,
         pending=(await listings.approvals(pool, viewer, pending, None, 100)).items,
         definition=await definitions.get(pool, run.definition),
-        labels=await console_queries.labels(pool, viewer, [each.run.id for each in page.items]),
+        labels=await console_queries.labels(
+            pool, viewer, [each.run.id for each in page.items + last]
+        ),
         may_steer=viewer.controls(run.principal),
         is_own=viewer.id == run.principal,
         once=f"console-{secrets.token_hex(16)}",

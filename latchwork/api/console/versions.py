@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from typing import Any
 
 from latchwork.agents.definition import Definition
@@ -46,16 +46,17 @@ async def history(db: Queryable, agent: str) -> list[AgentVersion]:
     """
     found = await definitions.versions(db, agent, VERSIONS_SHOWN + 1)
     data = [_as_declared(definition) for _, definition in found]
+    changes = [list(_compare([], old, new)) for new, old in pairwise(data)]
     return [
-        AgentVersion(definition.digest, deployed_at, old and list(_compare([], old, new)))
-        for (deployed_at, definition), new, old in zip_longest(found, data, data[1:])
-    ][:VERSIONS_SHOWN]
+        AgentVersion(definition.digest, deployed_at, changed)
+        for (deployed_at, definition), changed in zip_longest(found[:VERSIONS_SHOWN], changes)
+    ]
 
 
 def _as_declared(definition: Definition) -> dict[str, Any]:
     """Return a definition as data, with each option where its author would look for it."""
     data = definition.model_dump(mode="json")
-    outline = data.pop("outline")
+    outline: dict[str, Any] = data.pop("outline")
     for name, tool in outline.pop("tools", {}).items():
         data["tools"][name] |= tool["options"] | {"hooks": tool["hooks"]}
     return outline | data

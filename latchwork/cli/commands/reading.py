@@ -15,6 +15,7 @@ from latchwork.cli.render.steps import as_call, print_step
 from latchwork.cli.terminal import exact, out, print_json, print_listing
 from latchwork.client import Client
 from latchwork.machine.run import RunStatus
+from latchwork.names import DEFAULT_TENANT
 from latchwork.text import as_text, shorten
 from latchwork.views import ResourceEvent, Run
 
@@ -70,7 +71,7 @@ def runs(
         with_client(lambda client: _newest(matching(client), limit)),
         {
             "run": lambda run: run.id,
-            "agent": lambda run: run.agent + (f" (child of {run.parent})" if run.parent else ""),
+            "agent": _agent_of,
             "status": lambda run: (
                 terminal.status(run.status) + (", unserved" if run.unserved else "")
             ),
@@ -80,6 +81,12 @@ def runs(
         "No runs.",
         as_json,
     )
+
+
+def _agent_of(run: Run) -> str:
+    notes = [f"tenant {run.tenant}"] if run.tenant != DEFAULT_TENANT else []
+    notes += [f"child of {run.parent}"] if run.parent else []
+    return f"{run.agent} ({', '.join(notes)})" if notes else run.agent
 
 
 def timeline(
@@ -169,8 +176,8 @@ async def _show_run(client: Client, run_id: str, follow: bool, as_json: bool) ->
     if as_json:
         print_json({**dict(run), "steps": steps})
         return
-    for name in ("agent", "principal", "user", "thread", "metadata", "trace_id"):
-        if value := getattr(run, name):
+    for name in ("agent", "tenant", "principal", "user", "thread", "metadata", "trace_id"):
+        if (value := getattr(run, name)) and (name, value) != ("tenant", DEFAULT_TENANT):
             out.print(exact(f"{name:<12}", "dim"), exact(as_text(value)))
     out.print()
     for step in steps:

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from latchwork import feedback, views
 from latchwork.agents.definition import ToolDefinition
 from latchwork.machine.call import CallStatus, Effect
+from latchwork.names import DEFAULT_TENANT
 from latchwork.store import definitions
 from latchwork.store.auth.access import SEES_RUN
 from latchwork.store.auth.principals import Principal
@@ -46,6 +47,8 @@ class DerivedRun(BaseModel):
 class RunLabels(BaseModel):
     """What a page must say of a run beside its status, so as to give a true picture."""
 
+    tenant: str | None
+    """Its tenant, unless that is the default one."""
     relation: str | None
     """Whether it is a "child", a "fork" or an "undo" of another run, which is its source."""
     source: str | None
@@ -132,7 +135,8 @@ async def labels(db: Queryable, principal: Principal, ids: list[str]) -> dict[st
         ids: Runs that the reader may see.
     """
     records = await db.fetch(
-        f"""select shown.id, runs.id as source, runs.agent as source_agent,
+        f"""select shown.id, nullif(shown.tenant, $4) as tenant,
+                   runs.id as source, runs.agent as source_agent,
                    runs.input as source_input, ({_UNDO_STATE}) as undo,
                    case when shown.undoes is not null then 'undo'
                         when shown.parent is not null then 'child'
@@ -140,9 +144,20 @@ async def labels(db: Queryable, principal: Principal, ids: list[str]) -> dict[st
             from runs as shown left join runs
             on runs.id = coalesce(shown.undoes, shown.parent, shown.forked_from) and {SEES_RUN}
             where shown.id = any($3)""",
-        *(principal.id, list(principal.permissions), ids),
+        *(principal.id, list(principal.permissions), ids, DEFAULT_TENANT),
     )
     return {record["id"]: RunLabels(**record) for record in records}
+
+
+async def sees_tenants(db: Queryable, principal: Principal) -> bool:
+    """Return whether a principal's lists can mix tenants, so that a form should offer the choice.
+
+    Args:
+        db: The database.
+        principal: The reader.
+    """
+    sql = "select exists (select from latchwork.tenants)"
+    return principal.is_installation_admin and bool(await db.fetchval(sql))
 
 
 async def undone_calls(db: Queryable, run_id: str) -> set[str]:

@@ -62,7 +62,7 @@ async def timeline(
     """Return a page of what happened to a resource in the runs that one may see, newest first.
 
     Args:
-        db: The database.
+        db: The database, kept to one tenant.
         principal: The reader.
         resource: The resource's whole name, such as `order:7`.
         since: Leave out what happened before this time.

@@ -28,10 +28,13 @@ Phrase = Annotated[str, Field(min_length=1, max_length=2000, pattern=r"^[^\x00]+
 """Text from a request that is compared with stored text, such as a resource's name."""
 
 IS_ON_RESOURCE = f"""(left(calls.resource, 200) = left({{0}}, 200) and calls.resource = {{0}}
-    and ({OWN_OR_ADMIN}))"""
+    and ({OWN_OR_ADMIN} or not exists (
+        select from definitions where digest = calls.definition
+        and body->'outline'->'tools'->calls.tool->'options'->>'resource' ~ 'metadata|deps')))"""
 """SQL for whether a row of `calls` is on the resource whose parameter replaces `{0}`.
 
-Only the start of a name is indexed, since a name can be of any length.
+Only the start of a name is indexed, since a name can be of any length. A name that is built from
+`call.metadata` or `call.deps` can hold what is private, so only the run's owner and admins find it.
 """
 
 # A summary is left out because it retells runs that the searcher may not see. So is a step's
@@ -46,6 +49,7 @@ _MENTIONS = """(runs.id = {0} or strpos(lower(output::text), lower({0})) > 0 or 
 # This has the SQL for each field of a search. `{0}` stands for the field's parameter.
 _CONDITIONS = {
     "status": "status = {0}",
+    "tenant": "tenant = {0}",
     "agent": "agent = {0}",
     "principal": "principal = {0}",
     "thread": "thread = {0}",
@@ -64,6 +68,7 @@ class RunSearch(BaseModel):
     """Which runs to list. A run must meet every condition that is given."""
 
     status: RunStatus | None = None
+    tenant: Name | None = Field(None, description="For the installation's admin, who sees all.")
     agent: Name | None = None
     principal: Name | None = Field(None, description="Who started the run.")
     thread: Name | None = Field(None, description="The thread's exact name.")

@@ -1,7 +1,8 @@
 """Reads a thread as one conversation, for the console.
 
-A thread's name is unique only together with its principal and its end user. So a thread is named
-here by any one of its runs, which has all three.
+A thread's name is unique only together with its tenant, its principal and its end user. So a
+thread is named here by any one of its runs. A request that names a run is kept to that run's
+tenant.
 """
 
 from dataclasses import dataclass

@@ -8,10 +8,23 @@ import re
 from pathlib import Path
 from typing import Literal
 
+import httpx2
 from playwright.async_api import expect
 from pydantic import BaseModel
 
-from latchwork import END, Agent, Budget, Pipeline, Route, Scripted, ask_user, stage, tool, use
+from latchwork import (
+    END,
+    Agent,
+    Budget,
+    Client,
+    Pipeline,
+    Route,
+    Scripted,
+    ask_user,
+    stage,
+    tool,
+    use,
+)
 from latchwork.api.console import finding, threads, trends
 from tests.api.console.desk import REQUEST, Desk
 from tests.api.streams.wire import key_of
@@ -264,9 +277,9 @@ async def test_only_its_owner_continues_a_thread_and_only_once(latchwork, http_f
     run = await latchwork.client.wait(started.headers["location"].rpartition("/")[2])
     path, form = f"/threads/{run.id}", {"text": "Again.", "once": "k"}
 
-    assert [(await bo.get(path)).status_code, (await bo.post(path, data=form)).status_code] == [
-        404
-    ] * 2
+    assert (await bo.get(path)).status_code == 404
+    path += "/continue"
+    assert (await bo.post(path, data=form)).status_code == 404
     refused = await (await http_for("root", "admin")).post(path, data=form)
     assert (refused.status_code, "Not sent: Again." in refused.text) == (403, True)
     assert [(await olga.post(path, data=form)).status_code for _ in range(2)] == [303, 303]
@@ -284,6 +297,46 @@ async def test_a_thread_with_a_typed_input_goes_on_in_the_agents_form(latchwork,
 
     await expect(page.get_by_label("Thread")).to_have_value("Q1")
     await expect(page.get_by_label("End user")).to_have_value("ada")
+
+
+async def test_tenants_threads_and_resources_stay_apart(latchwork, site, page_for):
+    agent = Shop().agent
+    await latchwork.run(agent, plan(refund(1)), thread="t")
+    async with Client(
+        "http://latchwork.test",
+        key_of(latchwork.client),
+        tenant=(await latchwork.client.create_tenant("acme")).name,
+        transport=httpx2.ASGITransport(latchwork.app),
+    ) as in_acme:
+        theirs = await latchwork.run(agent, plan(refund(2)), thread="t", client=in_acme)
+    page = await opened(page_for, "runs?resource=order:A")
+    amounts = page.locator(".step .call bdi:last-of-type")
+
+    await expect(page.locator("tbody tr")).to_have_count(2)
+    await expect(page.locator("[data-is=tenant]")).to_have_text(["tenant acme"])
+    await fits(page, "runs-tenants")
+    await link(page, "A resource's timeline").click()
+    await expect(amounts).to_have_text(["1"])
+    await page.goto(f"/console/runs/{theirs.id}")
+    await expect(page.locator("#header")).to_contain_text("tenant acme")
+    await link(page, "order:A").click()
+    await expect(amounts).to_have_text(["2"])
+    await link(page, "List those runs").click()
+    await expect(page.locator("tbody tr")).to_have_count(1)
+    await page.get_by_role("link", name="t", exact=True).click()
+    await expect(page.locator(".sent .text")).to_have_text([theirs.input])
+
+    outsider = await latchwork.client_for("eve", "admin", tenant="evil")
+    await page.request.post(
+        "/console/sign-in", form={"key": key_of(outsider)}, headers={"Origin": site.url}
+    )
+    for path in (
+        "timeline?resource=order:A&tenant=acme",
+        "runs?tenant=acme",
+        f"threads/{theirs.id}",
+    ):
+        text = await (await page.request.get(f"/console/{path}")).text()
+        assert "start_refund" not in text, path
 
 
 def team(instructions, **options):

@@ -7,7 +7,7 @@ import pytest
 from latchwork import Agent, ApiError, Scripted
 from tests.api.routes.problems import problem
 from tests.support.plans import plan
-from tests.support.shop import break_down, refund
+from tests.support.shop import Shop, break_down, refund
 
 
 async def found(client, **conditions):
@@ -127,3 +127,26 @@ async def test_a_timeline_has_every_call_decision_and_outcome(latchwork, shop):
 async def test_a_timeline_is_empty_outside_its_period(latchwork, shop):
     await latchwork.run(shop.agent, plan(refund(5)))
     assert [it async for it in latchwork.client.timeline("order:A", until=datetime.min)] == []
+
+
+async def test_searches_and_timelines_stay_inside_a_tenant(latchwork, shop):
+    acme = await latchwork.client_for("ann", "admin", tenant="acme")
+    ours = await latchwork.run(shop.agent, plan(refund(5)))
+    theirs = await latchwork.run(shop.agent, plan(refund(6)), client=acme)
+
+    for client, run in ((latchwork.client, ours), (acme, theirs)):
+        assert {event.run async for event in client.timeline("order:A")} == {run.id}
+    assert await found(acme, text="receipt") == await found(acme, resource="order:A") == [theirs.id]
+    assert await found(latchwork.client, resource="order:A") == [theirs.id, ours.id]
+
+
+async def test_an_approver_cannot_guess_private_metadata(latchwork):
+    agent = Shop(resource="account:{call.metadata.iban}").agent
+    run = await latchwork.run(agent, plan(refund(420)), metadata={"iban": "DE89"})
+    ann = await latchwork.client_for("ann", "approve")
+
+    for guess in ({"resource": "account:DE89"}, {"metadata": {"iban": "DE89"}}):
+        assert (await found(latchwork.client, **guess), await found(ann, **guess)) == ([run.id], [])
+    assert (await found(ann), await found(ann, text="DE89")) == ([run.id], [])
+    with pytest.raises(ApiError, match="no call on the resource"):
+        await anext(ann.timeline("account:DE89"))
