@@ -20,7 +20,7 @@ from latchwork.store.rows import CallRow, RunRow
 from latchwork.store.runs import steering
 
 # This selects how far the run `shown` has been undone, counting the mutations of its children as
-# its own. It selects nothing if nobody asked for an undo.
+# its own. It selects nothing if no undo has touched the run.
 _UNDO_STATE = """
     with recursive family as (
         select shown.id union all select child.id from runs as child, family
@@ -31,7 +31,8 @@ _UNDO_STATE = """
               from calls join family on calls.run = family.id
               where effect <> 'read' and child is null and started_at is not null
               and status in ('succeeded', 'unknown', 'unconfirmed')) end
-    from runs as undo where undo.undoes = shown.id having count(*) > 0
+    from runs as undo where undo.undoes = shown.id
+    having count(*) > 0 or exists (select from calls where run = shown.id and undone)
 """
 
 

@@ -7,6 +7,7 @@ import os
 import re
 from pathlib import Path
 from typing import Literal
+from urllib.parse import quote
 
 import httpx2
 from playwright.async_api import expect
@@ -337,6 +338,21 @@ async def test_tenants_threads_and_resources_stay_apart(latchwork, site, page_fo
     ):
         text = await (await page.request.get(f"/console/{path}")).text()
         assert "start_refund" not in text, path
+
+
+async def test_text_stays_text_in_threads_timelines_and_searches(latchwork, page_for):
+    hostile = '"><b id=planted>\u202e'
+    run = await latchwork.run(
+        Shop().agent, plan(refund(420, hostile)), thread=hostile, user=hostile
+    )
+    await run.reject(hostile)
+    page = await page_for("root", "admin")
+
+    for path in (f"threads/{run.id}?", "timeline?resource=order:", "runs?text="):
+        await page.goto(f"/console/{path}{quote(hostile)}")
+        shown = await page.locator("main").text_content()
+        assert ("id=planted>\\u202e" in shown, "\u202e" in shown) == (True, False), path
+        await expect(page.locator("#planted")).to_have_count(0)
 
 
 def team(instructions, **options):
