@@ -172,6 +172,28 @@ class ThreadMessage(BaseModel):
     run: str
 
 
+class ResourceEvent(BaseModel):
+    """One thing that happened to a call on a resource."""
+
+    at: datetime
+    event: str = Field(
+        description="`call.proposed`, `call.started`, or one of the call's steps, such as "
+        "`approval.approved`, `guard.overrun` or `call.succeeded`."
+    )
+    by: str | None = Field(description="Who decided or settled it, or whose run proposed the call.")
+    run: str
+    agent: str
+    principal: str
+    user: str | None
+    dry_run: bool
+    call: str
+    tool: str
+    arguments: dict[str, Any] = Field(description="The call's arguments at that time.")
+    text: str | None = Field(description="The first 1,000 characters of a summary or a result.")
+    reason: str | None = Field(description="The reason that an approver gave.")
+    approval: str | None
+
+
 class AuditEntry(BaseModel):
     """One entry in the audit log. Its hash covers the entry before it in its chain."""
 

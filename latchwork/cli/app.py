@@ -41,6 +41,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
     "Inspect": [
         reading.runs,
         reading.show,
+        reading.timeline,
         reading.approvals,
         reading.agents,
         operating.incidents,

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from typing import Any
 from urllib.parse import quote
 
@@ -19,7 +19,7 @@ from latchwork.client.connection import (
 from latchwork.events import Event, View
 from latchwork.machine.run import RunStatus
 from latchwork.steps import AnyStep, Step
-from latchwork.text import jsonable
+from latchwork.text import as_text, jsonable
 from latchwork.views import (
     AgentInfo,
     Approval,
@@ -27,6 +27,7 @@ from latchwork.views import (
     Erasure,
     Incident,
     Page,
+    ResourceEvent,
     Run,
     Schedule,
     SentRequest,
@@ -163,16 +164,61 @@ class Client(Administration):
         return streaming.follow(self.http, path, str(after), view, patience)
 
     def runs(
-        self, *, status: str | None = None, agent: str | None = None, thread: str | None = None
+        self,
+        *,
+        status: str | None = None,
+        agent: str | None = None,
+        principal: str | None = None,
+        thread: str | None = None,
+        user: str | None = None,
+        thread_contains: str | None = None,
+        user_contains: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        text: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        resource: str | None = None,
+        review: str | None = None,
     ) -> AsyncIterator[Run]:
-        """Yield the runs that the caller may see, newest first.
+        """Yield the runs that the caller may see and that meet every condition, newest first.
 
         Args:
             status: Only runs with this status, such as `"waiting"`.
             agent: Only this agent's runs.
-            thread: Only runs on this thread.
+            principal: Only the runs that this principal started.
+            thread: Only runs on a thread of this name.
+            user: Only runs for this end user.
+            thread_contains: Part of the thread's name, in any letter case.
+            user_contains: Part of the end user's name, in any letter case.
+            since: Only runs that started at or after this time. Without a time zone it is UTC.
+            until: Only runs that started before this time.
+            text: A run's id, or part of its input, messages, arguments, results or output, in any
+                letter case.
+            metadata: The value that each of these keys must have. None stands for any value.
+            resource: Only runs with a call on this resource, such as `"order:7"`.
+            review: Only runs with this verdict: `"accepted"` or `"flagged"`.
         """
-        return self._pages(Page[Run], "/v1/runs", status=status, agent=agent, thread=thread)
+        pairs = [k if v is None else f"{k}={as_text(v)}" for k, v in (metadata or {}).items()]
+        query = given(status=status, agent=agent, principal=principal, thread=thread, user=user)
+        query |= given(thread_contains=thread_contains, user_contains=user_contains, text=text)
+        query |= given(since=since, until=until, resource=resource, review=review)
+        return self._pages(Page[Run], "/v1/runs", metadata=pairs, **query)
+
+    def timeline(
+        self, resource: str, *, since: datetime | None = None, until: datetime | None = None
+    ) -> AsyncIterator[ResourceEvent]:
+        """Yield every call on a resource with its decisions and its outcome, newest first.
+
+        Args:
+            resource: The resource's whole name, such as `"order:7"`.
+            since: Only what happened at or after this time. Without a time zone it is UTC.
+            until: Only what happened before this time.
+
+        Raises:
+            ApiError: With status 404 if the caller may see no call on that resource.
+        """
+        path = path_of("resources", resource, "timeline")
+        return self._pages(Page[ResourceEvent], path, since=since, until=until)
 
     async def steps(self, run: str, *, after: int = 0) -> list[Step]:
         """Return the steps of a run's record, in order.

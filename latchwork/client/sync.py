@@ -126,6 +126,7 @@ class SyncClient:
     wait = _blocking(Client.wait)
     stream = _iterating(Client.stream)
     runs = _iterating(Client.runs)
+    timeline = _iterating(Client.timeline)
     steps = _blocking(Client.steps)
     cancel = _blocking(Client.cancel)
     resume = _blocking(Client.resume)

@@ -13,7 +13,7 @@ from latchwork.transcript import Message
 
 # Only these keys of a step's detail are compared. The others hold wording, timing, tracebacks, ids
 # and prices, which may all differ.
-_COMPARED = ("stage", "guard", "ceiling", "decided_by", "votes", "tools", "summary", "score")
+_COMPARED = ("stage", "guard", "ceiling", "decided_by", "votes", "tools", "score")
 # These built-in tools answer with a sentence of ours.
 _ACKNOWLEDGING_TOOLS = ("give_up", "discard_result")
 # These guards only make a call wait, which depends on other runs and on the clock.
@@ -44,6 +44,7 @@ _FIRST_NOTES = {
     Cause.REJECTED: r"An earlier .* was rejected in this thread, so no rule applies\.",
 }
 _FIRST_WORKER_FAULT = "The worker failed repeatedly ("
+_EMOJI_ESCAPE = re.compile(r"\\ufe0f|\\U000e00[67][0-9a-f]")
 _FIRST_NEEDS_PERSON = " It would first need a person's approval."
 
 
@@ -154,11 +155,13 @@ class TraceEntry:
         """
         step, message, approval = self.step, self.message, self.approval
         text = message.text if message else step.text or ""
+        text = _with_emoji(text) or "" if step.kind == "approval" else text
         return {
             "kind": step.kind,
             "name": step.name,
             "status": step.status,
             **{name: step.detail.get(name) for name in _COMPARED},
+            "summary": _with_emoji(step.detail.get("summary")),
             "cause": self.cause,
             "needs_person": _needs_person(step, message),
             "text": "" if self.is_our_text or step.status == "unused" else text,
@@ -214,3 +217,8 @@ def _needs_person(step: StepRow, result: Message | None) -> bool | None:
     if step.detail.get("guard") != "dry_run" or result is None:
         return None
     return bool(step.detail.get("needs_person", result.note.endswith(_FIRST_NEEDS_PERSON)))
+
+
+def _with_emoji(summary: str | None) -> str | None:
+    """Take out of a summary the escapes that earlier releases put into keycaps and flags."""
+    return summary and _EMOJI_ESCAPE.sub(lambda found: chr(int(found[0][2:], 16)), summary)

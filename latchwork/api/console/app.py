@@ -7,7 +7,16 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from latchwork.api import problems
-from latchwork.api.console import agents, inbox, runs, signing_in, steering, trends
+from latchwork.api.console import (
+    agents,
+    finding,
+    inbox,
+    runs,
+    signing_in,
+    steering,
+    threads,
+    trends,
+)
 from latchwork.api.console.pages import render
 from latchwork.api.public_url import is_same_origin
 from latchwork.settings import Settings
@@ -15,6 +24,7 @@ from latchwork.store.errors import Forbidden
 
 PATH = "/console"
 ROUTERS = [module.router for module in (signing_in, inbox, runs, steering, agents, trends)]
+ROUTERS += [finding.router, threads.router]
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "

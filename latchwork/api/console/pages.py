@@ -129,7 +129,7 @@ def address(request: Request, path: str, **query: Any) -> str:
         path: The page's path within the console.
         **query: Query parameters. Those that are None or empty are left out.
     """
-    given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
+    given = urlencode({name: it for name, it in query.items() if it not in (None, "")}, doseq=True)
     return f"{quote(request.scope['root_path'])}{path}{'?' if given else ''}{given}"
 
 

@@ -9,7 +9,15 @@ from latchwork import views
 from latchwork.agents.budget import Budget
 from latchwork.api.auth.callers import Caller
 from latchwork.api.backend import Services
-from latchwork.api.routes.parameters import Cursor, ExactRoute, Filter, Id, KeyCursor, Limit
+from latchwork.api.routes.parameters import (
+    Cursor,
+    ExactRoute,
+    Filter,
+    Id,
+    KeyCursor,
+    Limit,
+    RunQuery,
+)
 from latchwork.machine.run import RunStatus
 from latchwork.steps import AnyStep
 from latchwork.store.guards import worker_liveness
@@ -53,18 +61,14 @@ async def start_run(
 
 @router.get("/runs")
 async def list_runs(
-    caller: Caller,
-    backend: Services,
-    status: RunStatus | None = None,
-    agent: Filter = None,
-    thread: Filter = None,
-    user: Filter = None,
-    cursor: Cursor = None,
-    limit: Limit = 50,
+    caller: Caller, backend: Services, query: Annotated[RunQuery, Query()]
 ) -> views.Page[views.Run]:
-    """List the runs that the caller may see, newest first."""
-    filters = {"status": status, "agent": agent, "thread": thread, "end_user": user}
-    return await listings.runs(backend.pool, caller, filters, cursor, limit)
+    """List the runs that the caller may see, newest first.
+
+    A run must meet every condition that is given. A condition looks only at what the caller may
+    read in that run.
+    """
+    return await listings.runs(backend.pool, caller, query, query.cursor, query.limit)
 
 
 @router.get("/runs/{id}")

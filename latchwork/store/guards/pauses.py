@@ -23,11 +23,10 @@ async def pause(database: Database, principal: Principal, tool: str) -> None:
 
     Raises:
         Forbidden: The principal is not an admin.
-        NotFound: No published agent has such a tool.
+        NotFound: No published agent or sub-agent has such a tool.
     """
     principal.require("admin", "Pausing a tool")
-    agents = (await definitions.published(database.pool)).values()
-    if tool not in (names := sorted({name for agent in agents for name in agent.listed})):
+    if tool not in (names := await definitions.tool_names(database.pool)):
         raise NotFound(f"No agent has a tool named {tool!r}. {suggest(tool, names)}")
     sql = "insert into paused_tools values ($1, $2) on conflict do nothing returning true"
     async with database.transaction() as connection:
