@@ -47,6 +47,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
     "Inspect": [
         reading.runs,
         reading.show,
+        reading.timeline,
         reading.approvals,
         attachments.attachments,
         reading.agents,
