@@ -1,20 +1,23 @@
 """Assembles the console. It is a separate FastAPI app, so that its errors are pages, not JSON."""
 
+from urllib.parse import quote
+
 from fastapi import Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 from starlette.datastructures import MutableHeaders
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from latchwork.api import problems
-from latchwork.api.console import agents, inbox, runs, signing_in, steering, trends
-from latchwork.api.console.pages import render
+from latchwork.api.console import agents, approvals, inbox, runs, signing_in, steering, trends
+from latchwork.api.console.pages import address, render
 from latchwork.api.public_url import is_same_origin
 from latchwork.settings import Settings
 from latchwork.store.errors import Forbidden
 
 PATH = "/console"
-ROUTERS = [module.router for module in (signing_in, inbox, runs, steering, agents, trends)]
+ROUTERS = [each.router for each in (signing_in, inbox, approvals, runs, steering, agents, trends)]
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -84,6 +87,7 @@ def install(api: FastAPI, settings: Settings) -> None:
 
     for path in ("/", PATH):
         api.add_route(path, _to_inbox, include_in_schema=False)
+    api.add_exception_handler(404, _missing_outside)
     api.mount(PATH, SecurityHeaders(console))
 
 
@@ -91,9 +95,32 @@ async def _to_inbox(request: Request) -> Response:
     return RedirectResponse(f"{request.scope.get('root_path', '')}{PATH}/")
 
 
+async def _missing_outside(request: Request, error: Exception) -> Response:
+    """Give a browser a page for a mistyped address outside the console. Programs get JSON."""
+    root = request.scope.get("root_path", "")
+    is_api = request.scope["path"].removeprefix(root).startswith("/v1/")
+    if is_api or "text/html" not in request.headers.get("accept", ""):
+        return await problems.respond(request, error)
+    page = await _error_page(Request({**request.scope, "root_path": root + PATH}), error)
+    page.headers.update(HEADERS)
+    return page
+
+
 async def _error_page(request: Request, error: Exception) -> Response:
     problem, headers = problems.describe(error)
-    page = render(request, "error.html", problem.status, title=problem.title, why=problem.detail)
-    if seconds := headers.get("Retry-After"):
-        page.headers["Retry-After"] = seconds
+    # A form posts to its page's path plus one segment, so dropping that leads back to the page.
+    path = request.scope["path"].removeprefix(request.scope["root_path"])
+    form_page = address(request, quote(path.rpartition("/")[0]) or "/")
+    form_page += f"?{request.url.query}".removesuffix("?")
+    if problem.status == 405 and request.method == "GET":  # A form's address was opened again.
+        return RedirectResponse(form_page, 303)
+    why = problem.detail
+    if isinstance(error, RequestValidationError):
+        why = f"Part of this address is not valid ({why})."
+    elif why == "Not Found":
+        why = "There is no page at this address."
+    back = form_page if request.method == "POST" and problem.status != 404 else None
+    page = render(request, "error.html", problem.status, problem=problem, why=why, back=back)
+    # Besides `Retry-After`, a host's `authenticate` hook may send a `Location` or a challenge.
+    page.headers.update(headers)
     return page

@@ -1,62 +1,59 @@
-"""The inbox, which lists what is waiting for the viewer, and the page that decides an approval."""
+"""The inbox, which lists what is waiting for the viewer.
 
-import asyncio
-from dataclasses import dataclass
-from functools import partial
-from typing import Literal
+While it is open, `inbox.js` fetches it again and again, naming the items that it has as `shown`.
+The answer has only the items that are new, and says which of the others no longer wait.
+"""
 
-from fastapi import APIRouter, Response
+from typing import Annotated
 
-from latchwork import views
-from latchwork.api.console import fields
-from latchwork.api.console.pages import FormError, FormValues, Visit
+from fastapi import APIRouter, Query, Response
+from pydantic import Field
+
+from latchwork.api.console.approvals import InboxPlace, card_of
+from latchwork.api.console.pages import Visit
 from latchwork.api.console.signing_in import CurrentVisit
-from latchwork.api.routes import approvals
-from latchwork.api.routes.parameters import Id, KeyCursor
-from latchwork.store.auth import access
-from latchwork.store.errors import Invalid, NotFound
-from latchwork.store.queries import console_queries, inbox, listings
-from latchwork.store.rows import RunRow
+from latchwork.store.queries import inbox
 
 router = APIRouter()
 
 ITEMS_PER_PAGE = 20
-CHECKS_SHOWN = 8
-OUTCOME_WAIT_SECONDS = 5
-"""How long approving waits for the call to start or be refused, so the next page can say which."""
 
 
-@dataclass(frozen=True)
-class ApprovalCard:
-    """Everything that someone needs to see in order to decide an approval."""
+class InboxRequest(InboxPlace, frozen=True):
+    """The query of the inbox's address."""
 
-    approval: views.Approval
-    run: RunRow | None
-    """None if the viewer may not see the run, as when a rule decided the approval."""
-    checks: list[console_queries.EarlierCall]
-    """The calls that the agent made before this one."""
-    fields: list[fields.FormField]
-    """The fields of the form that edits the call's arguments."""
-    effect: str | None
-    """The tool's effect class."""
+    shown: list[Annotated[str, Field(pattern=r"^[!-~]{1,200}$")]] = Field([], max_length=300)
+    """The items that an open page has, each as `KIND:ID`."""
 
 
 @router.get("/")
-async def show_inbox(
-    visit: CurrentVisit, kind: inbox.InboxKind | None = None, cursor: KeyCursor = None
-) -> Response:
-    """Show what is waiting for the viewer, of one kind or of all kinds."""
+async def show_inbox(visit: CurrentVisit, place: Annotated[InboxRequest, Query()]) -> Response:
+    """Show what is waiting for the viewer and matches the filters, of one kind or of all kinds."""
+    pool, viewer = visit.pool, visit.viewer
+    matches = await inbox.counts(pool, viewer, place)
     pages = {
-        each: await inbox.items(visit.pool, visit.viewer, each, cursor, ITEMS_PER_PAGE)
-        for each, waiting in (await inbox.counts(visit.pool, visit.viewer)).items()
-        if waiting and kind in (None, each)
+        kind: await inbox.items(pool, viewer, kind, place, place.cursor, ITEMS_PER_PAGE)
+        for kind, number in matches.items()
+        if number and place.kind in (None, kind)
     }
-    listed = {each: page.items for each, page in pages.items()}
-    if cursor and not any(listed.values()):  # Items may still wait on an earlier page.
-        return visit.redirect(f"/?kind={kind}" if kind else "/")
-    more = {each: page.next for each, page in pages.items() if page.next}
-    cards = [await _card(visit, item.id) for item in listed.get("approval", ())]
-    return await visit.page("inbox.html", listed=listed, cards=cards, kind=kind, more=more)
+    if place.cursor and not place.shown and not any(page.items for page in pages.values()):
+        return visit.redirect(place.link("/", cursor=None))  # Items may wait on an earlier page.
+    listed = {
+        kind: [item for item in page.items if f"{kind}:{item.id}" not in place.shown]
+        for kind, page in pages.items()
+    }
+    return await visit.page(
+        "inbox.html",
+        waiting=None if place.narrows else matches,
+        place=place,
+        matches=matches,
+        listed=listed,
+        cards=[await card_of(visit, item.id) for item in listed.get("approval", ())],
+        more={kind: page.next for kind, page in pages.items() if page.next},
+        gone=await _gone(visit, list(matches), place.shown),
+        tallies={} if place.shown else await inbox.tallies(pool, viewer, place),
+        first_step=None if any(matches.values()) else await inbox.first_step(pool),
+    )
 
 
 @router.get("/waiting")
@@ -65,58 +62,11 @@ async def count_waiting(visit: CurrentVisit) -> int | str:
     return inbox.stated(sum((await inbox.counts(visit.pool, visit.viewer)).values()))
 
 
-@router.get("/approvals/{id}")
-async def show_approval(id: Id, visit: CurrentVisit) -> Response:
-    """Show an approval, and what has become of its call."""
-    return await _page(visit, id)
-
-
-@router.post("/approvals/{id}/{decision}")
-async def decide(
-    id: Id, decision: Literal["approve", "edit", "reject"], visit: CurrentVisit
-) -> Response:
-    """Approve, edit or reject an approval, and show the result."""
-
-    async def act(submitted: FormValues) -> str:
-        reason = submitted.get("reason", "").strip() or None
-        if decision == "reject":
-            if reason is None:
-                raise Invalid("Give a reason, so that the agent knows what to do next.")
-            rejection = approvals.Rejection(reason=reason)
-            await approvals.reject(id, visit.viewer, visit.backend, rejection)
-            return f"/approvals/{id}"
-        edited = None
-        if decision == "edit":
-            edited = fields.read_object((await _card(visit, id)).fields, submitted)
-        consent = approvals.Consent(arguments=edited, reason=reason)
-        decided = await approvals.approve(id, visit.viewer, visit.backend, consent)
-        async with visit.backend.streams.interruptible(OUTCOME_WAIT_SECONDS):
-            while (await console_queries.call_after_approval(visit.pool, decided)).is_being_checked:
-                await asyncio.sleep(0.1)
-        if decided.decided_by or decided.status != "stale":
-            return f"/approvals/{id}"
-        # If several people must approve, an edit moves the editor's vote to a new request.
-        return (
-            f"/approvals/{(await console_queries.call_after_approval(visit.pool, decided)).latest}"
-        )
-
-    return await visit.submit(decision, act, partial(_page, visit, id))
-
-
-async def _page(visit: Visit, id: str, form_error: FormError | None = None) -> Response:
-    card = await _card(visit, id)
-    outcome = await console_queries.call_after_approval(visit.pool, card.approval)
-    return await visit.page("approval.html", form_error, card=card, outcome=outcome)
-
-
-async def _card(visit: Visit, id: str) -> ApprovalCard:
-    pool, viewer = visit.pool, visit.viewer
-    approval = await listings.approval(pool, viewer, id)
-    try:
-        run = await access.run_row(pool, viewer, approval.run)
-    except NotFound:
-        return ApprovalCard(approval, None, [], [], None)
-    tool = await console_queries.tool_of(pool, approval)
-    checks = await console_queries.calls_before(pool, viewer, approval, CHECKS_SHOWN)
-    editable = fields.of_object(tool.parameters, approval.arguments)
-    return ApprovalCard(approval, run, checks, editable, tool.effect)
+async def _gone(visit: Visit, kinds: list[inbox.InboxKind], shown: list[str]) -> set[str]:
+    """Return those of a page's items that no longer wait for the viewer."""
+    gone: set[str] = set()
+    for kind in kinds:
+        if ids := {each.partition(":")[2] for each in shown if each.startswith(f"{kind}:")}:
+            left = await inbox.still_waiting(visit.pool, visit.viewer, kind, ids)
+            gone.update(f"{kind}:{id}" for id in ids - left)
+    return gone

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from latchwork.agents.values.parameters import InvalidValue
 from latchwork.api import problems
 from latchwork.api.backend import Backend
-from latchwork.api.console import formats
+from latchwork.api.console import edits, formats
 from latchwork.store.auth.principals import Principal
 from latchwork.store.db.database import Queryable
 from latchwork.store.errors import RequestError
@@ -30,6 +30,11 @@ _templates = jinja2.Environment(
     auto_reload=False,
 )
 _templates.filters.update(formats.FILTERS)
+_templates.globals["differences"] = edits.differences
+
+MOST_FIELDS = 20_000
+ACCEPTED_COOKIE = "latchwork_accepted"
+"""Tells `drafts.js` that the form which was just sent took effect, so that its draft can go."""
 
 FormValues = Mapping[str, str]
 """What a person entered in a form, by the name of each field."""
@@ -42,7 +47,7 @@ class FormError:
     Attributes:
         form: Which of the page's forms it was.
         status: The HTTP status of the response.
-        why: The message for the viewer.
+        why: The message for the viewer. It is empty if the form only asked for other rows.
         submitted: What the viewer entered.
     """
 
@@ -68,16 +73,22 @@ class Visit:
         return self.backend.pool
 
     async def page(
-        self, template: str, form_error: FormError | None = None, **values: Any
+        self,
+        template: str,
+        form_error: FormError | None = None,
+        *,
+        waiting: Mapping[inbox.InboxKind, int] | None = None,
+        **values: Any,
     ) -> Response:
         """Render a whole page, whose menu shows how much is waiting in the viewer's inbox.
 
         Args:
             template: The template's file name.
             form_error: The error to show, if the page is the response to a form that was refused.
+            waiting: The inbox's counts, if the caller has already read them.
             **values: The template's variables.
         """
-        waiting = await inbox.counts(self.pool, self.viewer)
+        waiting = waiting or await inbox.counts(self.pool, self.viewer)
         status = form_error.status if form_error else 200
         return render(
             self.request,
@@ -95,7 +106,10 @@ class Visit:
         Args:
             path: The page's path within the console.
         """
-        return RedirectResponse(address(self.request, path), 303)
+        response = RedirectResponse(address(self.request, path), 303)
+        if self.request.method == "POST":
+            response.set_cookie(ACCEPTED_COOKIE, "1", max_age=60, path=address(self.request, ""))
+        return response
 
     async def submit(
         self,
@@ -110,8 +124,12 @@ class Visit:
             act: Does what the form asks, and returns the path to redirect to.
             show_again: Renders the form's page with an error.
         """
-        sent = await self.request.form(max_files=0)
+        sent = await self.request.form(max_files=0, max_fields=MOST_FIELDS)
         submitted = {name: str(value).replace("\r\n", "\n") for name, value in sent.items()}
+        # A button that adds or removes a row sends `rows`, as a field's key and its new rows.
+        if "rows" in submitted:
+            key, _, rows = submitted["rows"].partition("=")
+            return await show_again(FormError(form, 200, "", submitted | {key: rows}))
         try:
             return self.redirect(await act(submitted))
         except RequestError as error:

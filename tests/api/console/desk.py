@@ -1,8 +1,11 @@
 """A billing agent whose runs stop in each of the ways that need a person."""
 
+from datetime import date, datetime
+from decimal import Decimal
+from enum import StrEnum
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from latchwork import (
     END,
@@ -128,3 +131,50 @@ class Report(BaseModel):
     weeks: int
     tone: Literal["plain", "formal"] = "plain"
     teams: list[str] = []
+
+
+class Speed(StrEnum):
+    STANDARD = "standard"
+    EXPRESS = "express"
+
+
+class Address(BaseModel):
+    street: str
+    city: str = "Leeds"
+
+
+class Line(BaseModel):
+    item: str
+    quantity: int = Field(1, ge=1)
+
+
+class Order(BaseModel):
+    """An input with a field of each kind."""
+
+    amount: Decimal = Field(gt=0, description="In dollars.")
+    due: date
+    speed: Speed | None = None
+    gift: bool = False
+    pick_up: datetime | None = None
+    ship_to: Address
+    bill_to: Address | None = None
+    lines: list[Line] = Field(min_length=1)
+    labels: dict[str, int] = {}
+
+
+def ordering():
+    return Agent("orders", Scripted(["Ordered."]), input=Order)
+
+
+def mailing(sent, body):
+    """Return an agent that asks to send a letter, and appends what is sent to `sent`."""
+
+    @tool.irreversible(summary="Write to {to}")
+    def send_letter(to: str, body: str, address: Address, copies: list[str]) -> str:
+        """Post a letter."""
+        sent.append((body, address.city, copies))
+        return "Posted."
+
+    letter = {"body": body, "address": {"street": "1 Mill Lane"}, "copies": ["legal", "sales"]}
+    moves = [use("send_letter", to="Acme Corp", **letter), "Sent."]
+    return Agent("letters", Scripted(moves), tools=[send_letter])

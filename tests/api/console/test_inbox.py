@@ -33,7 +33,7 @@ async def test_approve_and_approve_again_once_the_facts_have_changed(latchwork, 
 
     desk.refunded_before = 100
     await button(page, "Approve").click()
-    await expect(page.locator(".warn[role=status]")).to_contain_text(
+    await expect(page.get_by_role("status")).to_contain_text(
         "Your approval did not take effect. The facts changed"
     )
     await page.get_by_role("link", name="See the new request").click()
@@ -53,8 +53,8 @@ async def test_an_edit_survives_a_slip_and_leaves_the_other_arguments_alone(latc
     await page.get_by_text("Edit…").click()
     await expect(button(page, "Approve")).to_be_hidden()
     for slip, complaint in {
-        "lots": "Write amount as a number",
-        "1.5": "do not fit refund",
+        "lots": "Enter only a number",
+        "1.5": "Enter a whole number",
         "900": "That is more than was charged",
     }.items():
         await page.get_by_label("Amount").fill(slip)
@@ -97,6 +97,8 @@ async def test_the_page_says_when_an_approval_did_not_start_its_call(latchwork, 
     raised = await ann.post(f"{second}/edit", data={"field.amount": "900"}, follow_redirects=True)
 
     assert (blank.status_code, "Give a reason" in blank.text) == (422, True)
+    while "has not started yet" in refused.text + raised.text:  # The page's script would do this.
+        refused, raised = await ann.get(first), await ann.get(second)
     assert "Order A is not refundable" in refused.text
     assert "is for someone with the permission <code>finance" in raised.text
     for page in (refused, raised):
@@ -108,6 +110,7 @@ async def test_a_rejection_reaches_the_model_and_whoever_lost_the_race_is_told(l
     desk = Desk()
     run, ann = await at_the_inbox(latchwork, page_for, desk.refunding())
     bob = await page_for("bob", "approve")
+    await bob.route(re.compile("shown="), lambda update: update.abort())  # His page stays behind.
     await bob.goto("/console")
 
     await ann.get_by_text("Reject…").click()
@@ -115,8 +118,9 @@ async def test_a_rejection_reaches_the_model_and_whoever_lost_the_race_is_told(l
     await button(ann, "Reject").click()
     await expect(ann.get_by_role("status")).to_contain_text("You rejected this")
     await button(bob, "Approve").click()
-    for told in ("ann already rejected this", "not recorded", "The bank has reversed it."):
-        await expect(bob.get_by_role("alert")).to_contain_text(told)
+    await expect(bob.get_by_role("alert")).to_contain_text("not recorded")
+    for told in ("ann already rejected this", "The bank has reversed it."):
+        await expect(bob.get_by_role("status")).to_contain_text(told)
     await run.wait()
     assert "The bank has reversed it." in (await run.results())[-1]
     assert desk.refunds == []
@@ -130,6 +134,7 @@ async def test_two_people_are_needed_and_an_edit_starts_again(latchwork, http_fo
     voted = await ann.post(f"/approvals/{first.id}/approve", follow_redirects=True)
     assert "1 of 2 approvals: ann" in voted.text
     assert "It now needs someone else" in voted.text
+    assert [(await each.get("/waiting")).json() for each in (ann, bob)] == [0, 1]
 
     form = {"field.amount": "300"}
     edited = await bob.post(f"/approvals/{first.id}/edit", data=form, follow_redirects=True)

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from tests.api.console.desk import REQUEST, Desk
+from tests.api.console.desk import REQUEST, Desk, mailing, ordering
 from tests.provider import Say, Use
 
 OVERFLOW = "document.documentElement.scrollWidth - document.documentElement.clientWidth"
@@ -61,6 +61,50 @@ async def test_every_page_fits(latchwork, provider, page_for):
             await photograph(page, Path(folder) / name)
         await page.evaluate(UNFOLD)
         assert await page.evaluate(OVERFLOW) == 0, name
+
+
+LETTER = (
+    "Dear Acme Corp,\n\nWe charged your card twice for invoice 8871, and we are sorry. The second "
+    "charge will be back in your account by Friday.\n\nhttps://pay.example.com/" + "r" * 90
+)
+SMALL_TARGETS = """[...document.querySelectorAll(
+    'button:not(.unseen), .button, summary, select, textarea, .tick, nav a, :not(.tick) > input')]
+    .filter(each => each.checkVisibility() && each.getBoundingClientRect().height < 44)
+    .map(each => each.outerHTML.slice(0, 80))"""
+
+
+async def test_an_approvers_pages_suit_fingers_large_text_and_long_names(latchwork, page_for):
+    letters, billing, name = mailing([], LETTER), Desk(quorum=2).refunding(), "auth0|" + "7f" * 60
+    await latchwork.serve(letters, billing, ordering())
+    runs = [await latchwork.run(each, REQUEST, user=name) for each in (letters, billing, letters)]
+    letter, refund, edited = [(await run.approvals())[0] for run in runs]
+    edit = {"body": LETTER.replace("Friday", "Monday"), "copies": ["sales"]}
+    await latchwork.client.approve(edited.id, arguments=edited.arguments | edit)
+    await runs[2].wait()
+    page = await page_for("a" * 60, "admin", viewport={"width": 375, "height": 700})
+    for stem, path in {
+        "inbox-filtered": "?user=auth0",
+        "edit": f"approvals/{letter.id}?open=edit",
+        "edited": f"approvals/{edited.id}",
+        "selection": f"selection?id={letter.id}&id={refund.id}&id={edited.id}",
+        "start": "agents/orders",
+    }.items():
+        await page.goto(f"/console/{path}")
+        if stem == "inbox-filtered":
+            await page.get_by_role("checkbox", name="Select: Write").check()
+        if stem == "start":
+            for press in ("Add to lines", "Start"):
+                async with page.expect_navigation():
+                    await page.get_by_role("button", name=press, exact=True).click()
+        if folder := os.environ.get("SCREENSHOTS"):
+            await photograph(page, Path(folder) / stem)
+        await page.evaluate(UNFOLD)
+        assert await page.evaluate(SMALL_TARGETS) == [], stem
+        await page.evaluate("document.documentElement.style.fontSize = '200%'")
+        if folder:
+            await page.locator("#shortcuts").evaluate_all("all => all.map(it => it.remove())")
+            await page.screenshot(path=Path(folder) / f"{stem}-large.png", full_page=True)
+        assert await page.evaluate(OVERFLOW) == 0, stem
 
 
 async def photograph(page, stem):

@@ -1,6 +1,8 @@
 // The script of every page. It shows relative times, keeps the inbox's count current and prevents
 // double submissions. All forms and links work without it.
 
+import "./drafts.js";
+
 const HOUR = 3600;
 // For each unit: its length, and the shortest time that is shown in it, both in seconds.
 const UNITS = { day: [24 * HOUR, 48 * HOUR], hour: [HOUR, 2 * HOUR], minute: [60, 60] };
@@ -10,25 +12,29 @@ export function showTimes() {
   for (const time of document.querySelectorAll("time")) {
     const seconds = (new Date(time.dateTime) - Date.now()) / 1000;
     const found = Object.entries(UNITS).find(([, [, from]]) => Math.abs(seconds) >= from);
-    time.textContent = found
+    const text = found
       ? relative.format(Math.round(seconds / found[1][0]), found[0])
       : time.closest(".deadline") ? "within a minute" : "just now";
+    if (time.textContent !== text) time.textContent = text;
     time.classList.toggle("soon", seconds < HOUR);
   }
 }
 
-// Updates the count in the menu. An empty inbox is reloaded. Any other only gets a notice, because
-// the viewer may be about to press a button, and it must not become another approval's button.
+// Fetches something in the background. If that fails, it returns null, and the page says that it
+// may be out of date.
+export async function fetchQuietly(address) {
+  const response = await fetch(address, { redirect: "manual" }).catch(() => null);
+  const isSignedOut = response?.type === "opaqueredirect";
+  document.getElementById("signed-out").hidden = !isSignedOut;
+  document.getElementById("offline").hidden = isSignedOut || Boolean(response?.ok);
+  return response?.ok ? response.text().catch(() => null) : null;
+}
+
 async function countWaiting() {
   const count = document.getElementById("waiting");
   if (!count || document.hidden) return;
-  const response = await fetch(count.dataset.source, { redirect: "manual" }).catch(() => null);
-  if (!response?.ok) return;
-  const waiting = String((await response.json()) || "");
-  if (waiting === count.textContent) return;
-  count.textContent = waiting;
-  if (document.getElementById("nothing")) location.reload();
-  else document.getElementById("outdated")?.removeAttribute("hidden");
+  const answer = await fetchQuietly(count.dataset.source);
+  if (answer !== null) count.textContent = JSON.parse(answer) || "";
 }
 
 function catchUp() {

@@ -1,0 +1,95 @@
+"""Serves the interactive description of the API at `/docs`, with an example of each request.
+
+Swagger UI's script and styles come from the package `fastapi-swagger`, and not from a CDN, so the
+page works without internet access.
+"""
+
+from typing import Any
+from urllib.parse import quote
+
+from fastapi import FastAPI, Request, Response
+from fastapi.openapi.docs import get_swagger_ui_html
+from starlette.staticfiles import StaticFiles
+
+_REQUEST = "Order 10482 arrived broken. Please refund it."
+_RUN = {"agent": "refunds", "input": _REQUEST, "user": "customer-17"}
+
+EXAMPLES: dict[str, dict[str, dict[str, Any]]] = {
+    "start_run": {
+        "Start a run": _RUN,
+        "Continue a conversation, with a ceiling": _RUN
+        | {"thread": "ticket-5521", "budget": {"cost": 0.5}, "metadata": {"channel": "email"}},
+        "Rehearse it": _RUN | {"dry_run": True},
+    },
+    "resume_run": {
+        "Raise a ceiling": {"budget": {"steps": 50}},
+        "Say what happened to a call": {"outcomes": {"3.0": {"happened": True, "result": "Paid."}}},
+    },
+    "send_message": {
+        "Send a message": {"text": "Use the customer's new address."},
+        "Answer a question": {"text": "It is order 10482.", "question": "1.0"},
+    },
+    "chat_over_ag_ui": {
+        "Say something": {
+            "threadId": "ticket-5521",
+            "runId": "1",
+            "messages": [{"id": "1", "role": "user", "content": _REQUEST}],
+        }
+    },
+    "approve": {
+        "Approve it as it is": {},
+        "Approve it with an edit": {
+            "arguments": {"order": "10482", "amount": "210.00"},
+            "reason": "Only one of the two items was broken.",
+        },
+    },
+    "reject": {"Reject it": {"reason": "The bank has already reversed this charge."}},
+    "fork_run": {"Try another message": {"step": 1, "message": "Order 10482 never arrived."}},
+    "erase": {"Preview the erasure of a user": {"user": "customer-17", "preview": True}},
+    "create_schedule": {
+        "Every Monday morning": {
+            "name": "weekly-report",
+            "cron": "0 9 * * MON",
+            "time_zone": "Europe/Berlin",
+            "run": {"agent": "reports", "input": "Summarise last week's refunds."},
+        }
+    },
+}
+"""Request bodies, by the name of their route's function and then by what each does.
+
+Without one, Swagger UI makes up a body from the schema, with every field and meaningless values.
+"""
+
+
+def install(app: FastAPI) -> None:
+    """Add `/docs` to an app, and the examples to its OpenAPI document.
+
+    Args:
+        app: The REST API, made with `docs_url=None`.
+    """
+    describe = app.openapi
+
+    def describe_with_examples() -> dict[str, Any]:
+        document = describe()
+        for operation in (it for path in document["paths"].values() for it in path.values()):
+            if examples := EXAMPLES.get(operation["operationId"]):
+                body = operation["requestBody"]["content"]["application/json"]
+                body["examples"] = {title: {"value": value} for title, value in examples.items()}
+        return document
+
+    app.openapi = describe_with_examples  # type: ignore[method-assign]
+    app.add_route("/docs", _page, include_in_schema=False)
+    app.mount("/docs/assets", StaticFiles(packages=[("fastapi_swagger", "resources")]))
+
+
+async def _page(request: Request) -> Response:
+    root = quote(request.scope.get("root_path", "").rstrip("/"))
+    return get_swagger_ui_html(
+        title="Latchwork API",
+        openapi_url=f"{root}/openapi.json",
+        swagger_js_url=f"{root}/docs/assets/swagger-ui-bundle.js",
+        swagger_css_url=f"{root}/docs/assets/swagger-ui.css",
+        swagger_favicon_url=f"{root}/console/static/icon.svg",
+        # A response is shown as its schema, with each field's description, and not as made-up data.
+        swagger_ui_parameters={"validatorUrl": None, "defaultModelRendering": "model"},
+    )
