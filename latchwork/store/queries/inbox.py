@@ -33,7 +33,7 @@ _CALLS = """
 _APPROVES_CALL = """exists (select from approvals where permission = any($2)
     and (run, turn, position) = (calls.run, calls.turn, calls.position))"""
 
-# Each query selects the `_COLUMNS`, in order, for the principal whose name is $1 and
+# Each query selects the `_COLUMNS`, in order, for the principal whose id is $1 and
 # whose permissions are $2. The most urgent kind comes first.
 _WAITING: dict[InboxKind, str] = {
     "approval": """
@@ -255,7 +255,7 @@ def _source(kind: InboxKind) -> str:
 
 def _conditions(principal: Principal, matching: InboxFilter) -> tuple[str, list[Any]]:
     """Return a `where` clause for `_source`, and the values of all the query's parameters."""
-    values: list[Any] = [principal.name, list(principal.permissions)]
+    values: list[Any] = [principal.id, list(principal.permissions)]
 
     def given(value: Any) -> str:
         values.append(value)
