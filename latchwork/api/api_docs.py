@@ -54,11 +54,42 @@ EXAMPLES: dict[str, dict[str, dict[str, Any]]] = {
             "run": {"agent": "reports", "input": "Summarise last week's refunds."},
         }
     },
+    "create_tenant": {"Create a tenant": {"name": "acme", "monthly_cap": "500"}},
+    "set_tenant_caps": {"Cap its spending": {"daily_cap": "50", "monthly_cap": "500"}},
+    "create_key": {"A key for an approver": {"name": "ann", "permissions": ["approve"]}},
+    "rotate_key": {"Keep the old key for an hour": {"overlap": 3600}},
 }
 """Request bodies, by the name of their route's function and then by what each does.
 
 Without one, Swagger UI makes up a body from the schema, with every field and meaningless values.
 """
+
+_COMMON = {"agent": "refunds", "tenant": "default", "created_at": "2027-03-31T09:30:00Z"}
+RESPONSES: dict[str, dict[str, Any]] = {
+    "Run": {
+        "id": "run_5c0e7d21a9b34f68d1e2",
+        **_COMMON,
+        **_RUN,
+        "principal": "backend",
+        "status": "succeeded",
+        "output": "I have refunded $420 for order 10482.",
+        "usage": {"steps": 3, "tool_calls": 2, "tokens": 2140, "cost": 0.012, "seconds": 4.1},
+        "open_calls": [],
+    },
+    "Approval": {
+        "id": "apr_9c5475312bf9d81dfd18",
+        **_COMMON,
+        "run": "run_5c0e7d21a9b34f68d1e2",
+        "status": "pending",
+        "summary": "Refund $420 for order 10482",
+        "tool": "start_refund",
+        "arguments": {"order": "10482", "amount": "420.00"},
+        "facts": {"paid": "420.00", "refunded": "0.00"},
+        "permission": "approve",
+        "expires_at": "2027-04-07T09:30:00Z",
+    },
+}
+"""The main fields of the objects that most routes return, by the name of their schema."""
 
 
 def install(app: FastAPI) -> None:
@@ -75,6 +106,8 @@ def install(app: FastAPI) -> None:
             if examples := EXAMPLES.get(operation["operationId"]):
                 body = operation["requestBody"]["content"]["application/json"]
                 body["examples"] = {title: {"value": value} for title, value in examples.items()}
+        for name, example in RESPONSES.items():
+            document["components"]["schemas"][name]["examples"] = [example]
         return document
 
     app.openapi = describe_with_examples  # type: ignore[method-assign]
@@ -90,6 +123,5 @@ async def _page(request: Request) -> Response:
         swagger_js_url=f"{root}/docs/assets/swagger-ui-bundle.js",
         swagger_css_url=f"{root}/docs/assets/swagger-ui.css",
         swagger_favicon_url=f"{root}/console/static/icon.svg",
-        # A response is shown as its schema, with each field's description, and not as made-up data.
-        swagger_ui_parameters={"validatorUrl": None, "defaultModelRendering": "model"},
+        swagger_ui_parameters={"validatorUrl": None},
     )

@@ -15,7 +15,8 @@ from latchwork.api.console.pages import FormError, FormValues, Visit
 from latchwork.api.console.signing_in import CurrentVisit
 from latchwork.api.routes import approvals
 from latchwork.api.routes.parameters import Id, KeyCursor
-from latchwork.store.auth import access
+from latchwork.store.auth import access, tenants
+from latchwork.store.db import tenancy
 from latchwork.store.errors import Conflict, Invalid, NotFound, RequestError
 from latchwork.store.queries import console_queries, inbox, listings
 from latchwork.store.rows import RunRow
@@ -153,10 +154,11 @@ async def decide_selection(
         rejection = _rejection(submitted) if decision == "reject" else None
         for id in chosen:
             try:
-                if rejection:
-                    await approvals.reject(id, visit.viewer, visit.backend, rejection)
-                else:
-                    await approvals.approve(id, visit.viewer, visit.backend)
+                with tenancy.within(await tenants.holding(visit.pool, visit.viewer, id)):
+                    if rejection:
+                        await approvals.reject(id, visit.viewer, visit.backend, rejection)
+                    else:
+                        await approvals.approve(id, visit.viewer, visit.backend)
             except RequestError as error:
                 refusals[id] = str(error)
         if refusals:
@@ -186,9 +188,9 @@ async def card_of(visit: Visit, id: str) -> ApprovalCard:
     obstacle: Literal["permission", "barred", "voted"] | None = None
     if not viewer.can(approval.permission):
         obstacle = "permission"
-    elif viewer.name in approval.barred:
+    elif viewer.id in approval.barred:
         obstacle = "barred"
-    elif viewer.name in approval.votes:
+    elif viewer.id in approval.votes:
         obstacle = "voted"
     try:
         run = await access.run_row(pool, viewer, approval.run)
@@ -208,13 +210,15 @@ async def _page(
     unfolded: str | None = None,
 ) -> Response:
     card = await card_of(visit, id)
+    with visit.across_inbox():
+        following = await inbox.approval_after(visit.pool, visit.viewer, place, card.approval)
     return await visit.page(
         "approval.html",
         form_error,
         card=card,
         place=place,
         unfolded=form_error.form if form_error else unfolded,
-        following=await inbox.approval_after(visit.pool, visit.viewer, place, card.approval),
+        following=following,
     )
 
 
@@ -224,7 +228,8 @@ async def _selection_page(
     cards, missing = [], []
     for id in _ids(place):
         try:
-            cards.append(await card_of(visit, id))
+            with visit.across_inbox():
+                cards.append(await card_of(visit, id))
         except NotFound:
             missing.append(id)
     return await visit.page(

@@ -1,6 +1,7 @@
 """Renders the console's pages, and handles the forms that they send."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,6 +17,7 @@ from latchwork.api import problems
 from latchwork.api.backend import Backend
 from latchwork.api.console import edits, formats
 from latchwork.store.auth.principals import Principal
+from latchwork.store.db import tenancy
 from latchwork.store.db.database import Queryable
 from latchwork.store.errors import RequestError
 from latchwork.store.queries import inbox
@@ -72,6 +74,21 @@ class Visit:
         """The database's connection pool."""
         return self.backend.pool
 
+    def across_inbox(self) -> AbstractContextManager[None]:
+        """Let a block read all that the viewer's inbox lists, whichever tenant the page is in.
+
+        For the installation's admin that is every tenant. For anyone else nothing changes.
+        """
+        return tenancy.everywhere() if self.viewer.is_installation_admin else nullcontext()
+
+    def is_foreign(self, tenant: str) -> bool:
+        """Return whether a page must name a tenant, which it never does to someone who has one.
+
+        Args:
+            tenant: The tenant of something that the page shows.
+        """
+        return tenant != self.viewer.tenant
+
     async def page(
         self,
         template: str,
@@ -88,7 +105,8 @@ class Visit:
             waiting: The inbox's counts, if the caller has already read them.
             **values: The template's variables.
         """
-        waiting = waiting or await inbox.counts(self.pool, self.viewer)
+        with self.across_inbox():
+            waiting = waiting or await inbox.counts(self.pool, self.viewer)
         status = form_error.status if form_error else 200
         return render(
             self.request,

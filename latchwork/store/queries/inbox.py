@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field
 
 from latchwork import views
+from latchwork.names import DEFAULT_TENANT
 from latchwork.store.auth.access import OWN_OR_ADMIN, SEES_RUN
 from latchwork.store.auth.principals import Principal
 from latchwork.store.db.database import Queryable
@@ -25,10 +26,10 @@ InboxKind = Literal["approval", "unknown", "overrun", "question", "halted", "rev
 MOST_COUNTED = 1000
 """Counting stops here, because every page of the console shows the counts and must stay quick."""
 
-_COLUMNS = 'id, run, agent, "user", input, since, name, text'
+_COLUMNS = 'id, run, agent, "user", input, since, name, text, tenant'
 _CALLS = """
     select id || '/' || calls.turn || '.' || position, id, agent, end_user, input, {since}, tool,
-           {text}
+           {text}, runs.tenant
     from calls join runs on runs.id = calls.run where"""
 _APPROVES_CALL = """exists (select from approvals where permission = any($2)
     and (run, turn, position) = (calls.run, calls.turn, calls.position))"""
@@ -37,7 +38,8 @@ _APPROVES_CALL = """exists (select from approvals where permission = any($2)
 # whose permissions are $2. The most urgent kind comes first.
 _WAITING: dict[InboxKind, str] = {
     "approval": """
-        select approvals.id, run, agent, end_user, input, approvals.created_at, tool, summary
+        select approvals.id, run, agent, end_user, input, approvals.created_at, tool, summary,
+               runs.tenant
         from approvals join runs on runs.id = approvals.run
         where approvals.status = 'pending' and $2 && array[permission, 'admin']
         and $1 <> all(barred) and $1 <> all(votes)""",
@@ -50,16 +52,16 @@ _WAITING: dict[InboxKind, str] = {
     + f" ({OWN_OR_ADMIN}) and calls.status = 'awaiting' and wait = 'question'",
     "halted": f"""
         select id, id, agent, end_user, input, status_since, coalesce(stop_reason, status),
-               stop_detail
+               stop_detail, tenant
         from runs where status = 'halted' and stop_reason is distinct from 'unknown_outcome'
         and ({OWN_OR_ADMIN})""",
     "review": f"""
         select id, id, agent, end_user, input, status_since, status,
-               coalesce(stop_detail, output #>> '{{}}')
+               coalesce(stop_detail, output #>> '{{}}'), runs.tenant
         from reviews join runs on runs.id = reviews.run
         where verdict is null and status in ('succeeded', 'failed', 'cancelled')
-        and $2 && array['{reviews.PERMISSION}', 'admin'] and end_user is distinct from $1
-        and {SEES_RUN}""",
+        and $2 && array['{reviews.PERMISSION}', 'admin'] and {SEES_RUN}
+        and concat(nullif(runs.tenant, '{DEFAULT_TENANT}') || '/', end_user) <> $1""",
 }
 
 
@@ -77,9 +79,12 @@ class InboxItem(BaseModel):
     """The tool's name, the reason for a halt, or the status with which the run ended."""
     text: str | None
     """What to show of it, such as an approval's summary, a call's arguments or a question."""
+    tenant: str
 
 
 _Text = Annotated[str, Field(max_length=1000, pattern=r"^[^\x00-\x1f]*$")]
+_CHOICES = {"agent": "waiting.agent", "tool": "called.tool", "tenant": "waiting.tenant"}
+"""The filters that offer a choice, each with the column that must equal it."""
 _WITHIN = {"hour": timedelta(hours=1), "day": timedelta(days=1)}
 _SEARCHED = """concat_ws(' ', waiting.id, waiting.run, waiting.agent, waiting."user",
     waiting.name, waiting.text, waiting.input::jsonb, asked.arguments::jsonb, asked.facts::jsonb)"""
@@ -92,6 +97,7 @@ class InboxFilter(BaseModel, frozen=True):
     """Words that an item must all contain, in any case. ", " separates alternatives."""
     agent: _Text = ""
     tool: _Text = ""
+    tenant: _Text = ""
     user: _Text = ""
     """Part of the end user's name, in any case."""
     expires: Literal["", "hour", "day"] = ""
@@ -101,7 +107,7 @@ class InboxFilter(BaseModel, frozen=True):
     @property
     def narrows(self) -> bool:
         """Whether it can leave an item out."""
-        return bool(self.q or self.agent or self.tool or self.user or self.expires)
+        return bool(self.q or self.agent or self.tool or self.tenant or self.user or self.expires)
 
 
 EVERYTHING = InboxFilter()
@@ -147,11 +153,11 @@ async def tallies(
         principal: The person.
         matching: The present filters. Only those that offer no choice are applied.
     """
-    found: dict[str, Counter[str]] = {"agent": Counter(), "tool": Counter()}
+    found = {name: Counter[str]() for name in _CHOICES}
     where, values = _conditions(principal, matching.model_copy(update=dict.fromkeys(found, "")))
+    columns = ", ".join(_CHOICES.values())
     everything = " union all ".join(
-        f"(select agent, called.tool from {_source(kind)} {where} limit {MOST_COUNTED})"
-        for kind in _WAITING
+        f"(select {columns} from {_source(kind)} {where} limit {MOST_COUNTED})" for kind in _WAITING
     )
     names = ", ".join(found)
     sql = f"select {names}, count(*) from ({everything}) as it group by {names}"
@@ -270,10 +276,9 @@ def _conditions(principal: Principal, matching: InboxFilter) -> tuple[str, list[
         matches = " or ".join(f"searched ilike all({each})" for each in alternatives)
         # `offset 0` has the text put together once, and not once for each alternative.
         conditions.append(f"(select {matches} from (select {_SEARCHED} offset 0) as it (searched))")
-    if matching.agent:
-        conditions.append(f"waiting.agent = {given(matching.agent)}")
-    if matching.tool:
-        conditions.append(f"called.tool = {given(matching.tool)}")
+    for name, column in _CHOICES.items():
+        if chosen := getattr(matching, name):
+            conditions.append(f"{column} = {given(chosen)}")
     if user := matching.user.strip():
         conditions.append(f'waiting."user" ilike {given(containing(user))}')
     if matching.expires:

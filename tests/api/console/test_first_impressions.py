@@ -3,6 +3,7 @@
 import jsonschema
 from playwright.async_api import expect
 
+from latchwork.api.api_docs import RESPONSES
 from tests.api.console.desk import REQUEST, SENTENCE, Desk
 from tests.api.console.test_inbox import button
 
@@ -13,6 +14,7 @@ async def test_the_api_is_described_without_the_internet(new_page, site):
     await page.goto("/docs")
     await page.get_by_text("Start Run", exact=True).click()
     await expect(page.locator(".body-param__example")).to_contain_text("arrived broken")
+    await expect(page.locator(".response .example").first).to_contain_text("I have refunded")
     assert [url for url in fetched if not url.startswith((site.url, "data:"))] == []
 
 
@@ -25,6 +27,9 @@ async def test_every_request_body_has_an_example_that_fits(latchwork):
             schema = body["schema"] | {"components": document["components"]}
             for example in body["examples"].values():
                 jsonschema.validate(example["value"], schema)
+    for name, example in RESPONSES.items():
+        schema = document["components"]["schemas"][name] | {"components": document["components"]}
+        jsonschema.validate(example, schema | {"required": [], "additionalProperties": False})
 
 
 async def test_an_empty_console_says_what_to_do_next(latchwork, page_for):

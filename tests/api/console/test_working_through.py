@@ -9,6 +9,8 @@ from playwright.async_api import expect
 from latchwork.api.console import inbox
 from tests.api.console.desk import REQUEST, SENTENCE, Desk
 from tests.api.console.test_inbox import PHONE, button
+from tests.api.streams.wire import key_of
+from tests.api.test_disclosure import console_of
 from tests.support.plans import plan
 from tests.support.shop import Shop, break_down, refund
 
@@ -66,8 +68,7 @@ async def test_only_what_one_can_decide_is_in_ones_inbox(latchwork, http_for):
     await latchwork.run(Desk().refunding(), REQUEST, client=owner, user="carol")
     viewers = {"carol": await http_for("carol", "approve"), "ann": await http_for("ann", "approve")}
     viewers["owner"] = await http_for()
-    key = owner.http.headers["authorization"].removeprefix("Bearer ")
-    await viewers["owner"].post("/sign-in", data={"key": key})
+    await viewers["owner"].post("/sign-in", data={"key": key_of(owner)})
 
     for name, http in viewers.items():
         assert (SENTENCE in (await http.get("/")).text) == (name == "ann"), name
@@ -212,3 +213,38 @@ async def test_the_page_follows_an_approved_call_to_its_outcome(latchwork, page_
     released.set()
     await status.get_by_role("link", name="See the new request").click()
     await expect(page.get_by_role("heading", level=1)).to_contain_text("Bea Example")
+
+
+async def test_only_the_installations_admin_works_across_tenants(latchwork, http_for):
+    shop, root, boss = Shop(), await http_for("root", "admin"), await http_for()
+    [home] = await asking_for(latchwork, shop, "A")
+    assert "tenant" not in (await root.get("/")).text.lower()
+    client = await latchwork.client_for("boss", "admin", tenant="acme")
+    await boss.post("/sign-in", data={"key": key_of(client)})
+    first, second = await asking_for(latchwork, shop, "B", "C", client=client)
+
+    async def listed(http, path):
+        return re.findall(r'data-item="approval:(\w+)', (await http.get(path)).text)
+
+    assert await listed(root, "/") == [home, first, second]
+    assert await listed(root, "/?tenant=acme") == await listed(boss, "/") == [first, second]
+    assert await listed(boss, "/?tenant=default") == []
+    assert ">acme (2)<" in (await root.get("/")).text
+    last = (await root.get(f"/approvals/{second}")).text
+    assert all(shown in last for shown in ("tenant acme", f'{home}" data-key="n"', '/waiting">3<'))
+
+    both = {"params": {"id": [home, first]}, "data": {"open": f"{home} {first}", "reason": "No."}}
+    assert "recorded for 1 of 2" in (await boss.post("/selection/reject", **both)).text
+    assert "You rejected this" in (await boss.get(f"/approvals/{first}")).text
+    for path in ("/", f"/approvals/{first}", f"/selection?id={second}"):
+        assert "tenant" not in (await boss.get(path)).text.lower(), path
+    both = {"params": {"id": [home, second]}, "data": {"open": f"{home} {second}"}}
+    assert (await root.post("/selection/approve", **both)).status_code == 303
+    assert await listed(root, "/") == []
+
+
+async def test_nobody_is_asked_to_review_a_run_that_acted_for_them(latchwork):
+    carol = await latchwork.client_for("carol", "run", "approve", tenant="acme")
+    await latchwork.run(Desk().reviewed(), REQUEST, client=carol, user="carol")
+    async with console_of(latchwork, carol) as http:
+        assert (await http.get("/waiting")).json() == 0
