@@ -126,7 +126,7 @@ class Visit:
         """
         response = RedirectResponse(address(self.request, path), 303)
         if self.request.method == "POST":
-            response.set_cookie(ACCEPTED_COOKIE, "1", max_age=60, path=address(self.request, ""))
+            response.set_cookie(ACCEPTED_COOKIE, "1", max_age=60, path=address(self.request, "/"))
         return response
 
     async def submit(

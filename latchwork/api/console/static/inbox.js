@@ -6,7 +6,7 @@ import { fetchQuietly, showTimes } from "./page.js";
 
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 const inbox = document.getElementById("inbox");
-const MOST_SHOWN = 150;
+const MOST_SHOWN = 125; // Their ids must fit in an address.
 
 // Live updates
 
