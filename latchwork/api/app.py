@@ -9,7 +9,7 @@ from fastapi import FastAPI, Request
 from pydantic import AnyHttpUrl
 
 from latchwork.agents.errors import require_extra
-from latchwork.api import console, problems
+from latchwork.api import api_docs, console, problems
 from latchwork.api.agui import routes as agui
 from latchwork.api.auth.callers import Authenticate, TenantScope, identify
 from latchwork.api.backend import Connections
@@ -55,6 +55,7 @@ def create_app(
         summary="Start runs of agents, decide their approvals and read their traces.",
         version=version("latchwork"),
         lifespan=lifespan,
+        docs_url=None,
         redoc_url=None,
         telemetry=http.CONFIG,
         generate_unique_id_function=lambda route: route.name,
@@ -73,6 +74,7 @@ def create_app(
     for module in (runs, events, agui, approvals, record, schedules, service, tenants):
         app.include_router(module.router, prefix="/v1", responses=problems.DOCUMENTED)
     app.include_router(service.probes)
+    api_docs.install(app)
     console.install(app, settings)
     return app
 

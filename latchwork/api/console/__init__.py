@@ -12,6 +12,7 @@ The *viewer* is the principal who is signed in, and a `Visit` is one request by 
 - `steering.py`, `timeline.py` and `drawings.py` serve the forms, steps and diagrams of a run's
   page.
 - `fields.py` builds forms from JSON Schemas, and `formats.py` has the templates' filters.
+- `approvals.py` decides approvals, singly or several at once, and `edits.py` shows an edit's diff.
 """
 
 from latchwork.api.console.app import install

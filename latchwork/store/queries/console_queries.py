@@ -46,6 +46,8 @@ class CallAfterApproval(BaseModel):
     """What the call waits for, in words, if it waits."""
     why: str
     """Why the call was refused, if it was."""
+    result: str
+    """What the model was told of the call, once it has an outcome."""
     latest: str
     """The id of the call's newest approval. `note` and `permission` are that approval's."""
     note: str | None
@@ -64,6 +66,7 @@ async def call_after_approval(db: Queryable, approval: views.Approval) -> CallAf
     [record] = await db.fetch(
         """select calls.status, waits_for,
                   case calls.status when 'refused' then body->>'text' end as told,
+                  coalesce(body->>'text', '') as result,
                   approvals.id as latest, note, permission,
                   calls.status in ('proposed', 'cleared') and waits_for is null
                   and (select status from runs where id = $1) = 'running' as is_being_checked

@@ -30,7 +30,8 @@ class Links(HTMLParser):
     def handle_starttag(self, tag, attrs):
         is_post = dict(attrs).get("method") == "post"
         for name, value in attrs:
-            if name in ADDRESSES or (name.startswith("data-") and (value or "").startswith("/")):
+            is_data = name.startswith("data-") and name != "data-key"  # A shortcut can be "/".
+            if name in ADDRESSES or (is_data and (value or "").startswith("/")):
                 (self.posted if is_post or name == "formaction" else self.fetched).append(value)
 
 
