@@ -9,7 +9,7 @@ from fastapi import FastAPI, Request
 from pydantic import AnyHttpUrl
 
 from latchwork.agents.errors import require_extra
-from latchwork.api import console, problems
+from latchwork.api import api_docs, console, problems
 from latchwork.api.agui import routes as agui
 from latchwork.api.auth.callers import Authenticate, TenantScope, identify
 from latchwork.api.auth.failures import FailureLimit
@@ -68,6 +68,7 @@ def create_app(
         summary="Start runs of agents, decide their approvals and read their traces.",
         version=version("latchwork"),
         lifespan=lifespan,
+        docs_url=None,
         redoc_url=None,
         telemetry=http.CONFIG,
         generate_unique_id_function=lambda route: route.name,
@@ -110,6 +111,7 @@ def create_app(
         from latchwork.api import slack
 
         app.include_router(slack.router(settings))
+    api_docs.install(app)
     console.install(app, settings)
     return app
 
