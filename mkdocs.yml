@@ -70,18 +70,25 @@ nav:
       - agents.md
       - tools.md
       - approvals.md
+      - slack.md
+      - waits.md
       - guards.md
       - models.md
+      - clouds.md
       - pipelines.md
       - mcp.md
+      - toolsets.md
       - testing.md
   - Run:
       - runs.md
+      - console.md
+      - inbox.md
       - events.md
       - chat.md
       - record.md
   - Operate:
       - auth.md
+      - teams.md
       - tenants.md
       - deployment.md
       - operations.md

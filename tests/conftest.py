@@ -8,6 +8,7 @@ from latchwork.store.transaction import RunTransaction
 from tests.api.streams.wire import api  # noqa: F401
 from tests.provider import MockProvider
 from tests.provider.breaks import find_breaks
+from tests.provider.identity import clouds, no_metadata_lookups  # noqa: F401
 from tests.replay.conftest import identical, replayed  # noqa: F401
 
 pytest_plugins = ["latchwork.testing.plugin"]
@@ -17,16 +18,22 @@ gc.set_threshold(50_000)
 
 # `make test` leaves these to `make test-slow`, to stay under ten minutes on two cores.
 SLOW = (
+    "tests/activities/call/test_callbacks.py",
     "tests/activities/call/test_hook_answers.py",
+    "tests/activities/call/test_timers.py",
     "tests/activities/context/test_instructions.py",
     "tests/activities/context/test_pdf_pages.py",
     "tests/activities/context/test_rejected_content.py",
     "tests/activities/guards/test_later_writes.py",
+    "tests/activities/guards/test_undo_of_children.py",
+    "tests/activities/model/test_attachments.py",
+    "tests/activities/model/test_clouds.py",
     "tests/activities/strategies/test_pipeline_state.py",
     "tests/activities/test_configuration.py",
     "tests/activities/test_workflow_grant.py",
     "tests/api/console/",
     "tests/api/routes/test_proxies.py",
+    "tests/api/routes/test_teams.py",
     "tests/api/streams/test_agui_client.py",
     "tests/api/test_disclosure.py",
     "tests/api/test_fuzz.py",
@@ -34,10 +41,12 @@ SLOW = (
     "tests/cli/test_dev.py",
     "tests/cli/test_errors.py",
     "tests/cli/test_init.py",
+    "tests/cli/test_post_mortem.py",
     "tests/cli/test_production.py",
     "tests/cli/test_prompt.py",
     "tests/cli/test_reload.py",
     "tests/cli/test_runs.py",
+    "tests/cli/test_waits.py",
     "tests/crashtest/",
     "tests/deploy/test_actions.py",
     "tests/deploy/test_cloud.py",
@@ -84,11 +93,17 @@ SLOW = (
     "tests/telemetry/test_secrets.py",
     "tests/telemetry/test_services.py",
     "tests/tenants/test_commands.py",
+    "tests/tenants/test_model_credentials.py",
     "tests/test_extras.py",
     "tests/test_packaging.py",
     "tests/testing/test_plugin.py::test_the_fixture_needs",
+    "tests/toolsets/test_commands.py",
+    "tests/toolsets/test_mcp.py",
+    "tests/toolsets/test_tenants.py",
+    "tests/toolsets/test_threads.py",
     "tests/webhooks/test_approval_events.py",
     "tests/webhooks/test_content.py",
+    "tests/webhooks/test_slack_app.py",
     "tests/workflows/",
 )
 

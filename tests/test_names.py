@@ -3,6 +3,8 @@
 from dataclasses import fields
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
 from uuid import UUID
 
 import pytest
@@ -143,10 +145,11 @@ async def test_the_failure_that_sends_work_to_another_worker(monkeypatch):
     async def lacking(*_):
         raise WrongWorker(None)
 
-    monkeypatch.setattr(registry, "Attempt", lambda _: None)
+    runtime = SimpleNamespace(tenant_of=AsyncMock(return_value="default"))
+    monkeypatch.setattr(registry, "Attempt", lambda _: SimpleNamespace(run_id=""))
     monkeypatch.setattr(consistency, "diagnosed", lacking)
     with pytest.raises(ApplicationError) as raised:
-        await ActivityEnvironment().run(registry.activities_of(None)[0], None)
+        await ActivityEnvironment().run(registry.activities_of(runtime)[0], None)
     assert [raised.value.type] == run._UNLESS_WRONG_WORKER.non_retryable_error_types == ["NotHere"]
 
 

@@ -118,6 +118,8 @@ def slack_approval(
         lines.append("This is too long to show here in full. Approve it in the console.")
     if count := len(approval.attachments):
         lines.append(f"The console has {count} attached file{'s' * (count > 1)}.")
+    if approval.not_before:
+        lines.append(f"It will not start before {approval.not_before:%F %R %Z}.")
     lines.append(f"Deciding takes the permission {' or '.join(approval.permissions)}.")
     if approval.votes_needed > 1:
         so_far = ", ".join(approval.votes) or "nobody"

@@ -6,7 +6,6 @@ import pytest
 
 from latchwork.gateway import Gateway
 from tests.provider import APIS, MockProvider
-from tests.provider.identity import clouds, no_metadata_lookups  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

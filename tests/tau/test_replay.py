@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 import pytest
 
 from tests.provider import Fail
-from tests.provider.identity import clouds, no_metadata_lookups  # noqa: F401
 from tests.tau.recordings import DATA, MUTATING, Recording, load_recordings
 
 EVERYTHING = os.environ.get("TAU") == "all"

@@ -17,7 +17,6 @@ from latchwork.store.auth.principals import DEBUG
 from latchwork.store.errors import NotFound
 from latchwork.store.guards import pauses
 from latchwork.store.runs.joining import RunRequest
-from latchwork.store.runs.starting import NewRun
 
 router = APIRouter()
 

@@ -144,8 +144,11 @@ def stage_of(
     if any(status is not CallStatus.SUCCEEDED for status, _ in results):
         if run.cancel_reason:
             return stage
-        # An `each` stage survives failed items or not, which depends on the state's class.
-        return None if node.kind == "each" and node.into else node.otherwise or stage
+        # Whether an `each` stage survives failed items depends on the state's class, and a dict of
+        # routes on why the call did not succeed. The next turn's memo says where the run went.
+        if (node.kind == "each" and node.into) or isinstance(node.otherwise, dict):
+            return None
+        return node.otherwise or stage
     if node.on is None:
         return node.edges[""]
     if node.on != node.into:

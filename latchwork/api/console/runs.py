@@ -137,7 +137,7 @@ async def _panel_values(visit: Visit, id: str) -> dict[str, Any]:
         "pending": pending.items,
         "children": await console_queries.children(pool, viewer, id),
         "review": await reviews.of_run(pool, id) if run.status.ended else None,
-        "may_review": viewer.can(reviews.PERMISSION) and viewer.id != run.user,
+        "may_review": viewer.can(reviews.PERMISSION) and viewer.id != row.user_as_principal,
         "may_steer": await access.may_steer(pool, viewer, row),
         "why_not_settle": await console_queries.calls_in_doubt(pool, viewer, row),
         "ceilings": CEILINGS,

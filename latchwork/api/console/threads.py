@@ -14,7 +14,7 @@ from latchwork.store.auth import access
 from latchwork.store.errors import Forbidden
 from latchwork.store.queries import console_queries, listings, threads
 from latchwork.store.rows import RunRow
-from latchwork.store.runs import notes, starting
+from latchwork.store.runs import joining, notes, starting
 
 router = APIRouter()
 
@@ -48,12 +48,12 @@ async def continue_thread(id: Id, visit: CurrentVisit) -> Response:
     return await visit.submit("continue", act, partial(_page, visit, id))
 
 
-async def _next_run(visit: Visit, last: RunRow, text: str) -> starting.NewRun:
+async def _next_run(visit: Visit, last: RunRow, text: str) -> joining.RunRequest:
     """Return the request for a run that is like the thread's last, with another input."""
     if last.principal != visit.viewer.id:
         raise Forbidden(f"Only {last.principal}, whose thread this is, can start its next run.")
     was_narrowed = last.tools != (await definitions.get(visit.pool, last.definition)).listed
-    return starting.NewRun(
+    return joining.RunRequest(
         agent=last.agent,
         input=text,
         thread=last.thread,
@@ -85,7 +85,7 @@ async def _page(
         labels=await console_queries.labels(
             pool, viewer, [each.run.id for each in page.items + last]
         ),
-        may_steer=viewer.controls(run.principal),
+        may_steer=await access.may_steer(visit.backend.pool, viewer, run),
         is_own=viewer.id == run.principal,
         once=f"console-{secrets.token_hex(16)}",
     )

@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BaseModel, Field
 from latchwork import views
 from latchwork.api.auth.callers import Caller
 from latchwork.api.backend import Backend, Services
-from latchwork.api.routes.parameters import Cursor, ExactRoute, Filter, Id, Limit
+from latchwork.api.routes.parameters import Cursor, ExactRoute, Filter, Id, PageSize
 from latchwork.decimals import ExactJson
 from latchwork.store.errors import Unavailable
 from latchwork.store.queries import attachments, listings
@@ -57,7 +57,7 @@ async def list_approvals(
     status: ApprovalStatus | None = None,
     run: Filter = None,
     cursor: Cursor = None,
-    limit: Limit = 50,
+    limit: PageSize = 50,
 ) -> views.Page[views.Approval]:
     """List the approvals that the caller may decide and those of its own runs, oldest first."""
     return await listings.approvals(

@@ -17,7 +17,7 @@ Filter = Annotated[str | None, Query(max_length=200, pattern=_TEXT)]
 Cursor = Annotated[int | None, Query(ge=0, lt=2**31, description=_CURSOR)]
 KeyCursor = Annotated[str | None, Query(pattern=r"^[0-9]{1,17}-[!-~]{1,200}$", description=_CURSOR)]
 """The cursor of a list that is sorted by two values, such as a time and an id."""
-Limit = Annotated[int, Query(ge=1, le=1000, description="The most items on one page.")]
+PageSize = Annotated[int, Query(ge=1, le=1000, description="The most items on one page.")]
 StepNumber = Annotated[int, Path(ge=1, lt=2**31)]
 
 
@@ -25,7 +25,7 @@ class RunQuery(RunSearch):
     """A search for runs, and the page that is wanted."""
 
     cursor: Cursor = None
-    limit: Limit = 50
+    limit: PageSize = 50
 
 
 class ExactRoute(APIRoute):

@@ -11,7 +11,7 @@ from latchwork.activities.context import rebuilding
 from latchwork.agents.budget import Budget
 from latchwork.api.auth.callers import Caller
 from latchwork.api.backend import Services
-from latchwork.api.routes.parameters import Cursor, Id, Limit, StepNumber
+from latchwork.api.routes.parameters import Cursor, Id, PageSize, StepNumber
 from latchwork.store.erasure import erasing
 from latchwork.store.errors import Invalid
 from latchwork.store.queries import audit_log, export_format, exports, listings
@@ -112,7 +112,7 @@ async def export_run(id: Id, caller: Caller, backend: Services) -> Response:
 
 @router.get("/audit")
 async def list_audit_entries(
-    chain: Chain, caller: Caller, backend: Services, cursor: Cursor = None, limit: Limit = 1000
+    chain: Chain, caller: Caller, backend: Services, cursor: Cursor = None, limit: PageSize = 1000
 ) -> views.Page[views.AuditEntry]:
     """List the entries of one chain of the audit log, in order.
 

@@ -15,7 +15,7 @@ from latchwork.api.routes.parameters import (
     Filter,
     Id,
     KeyCursor,
-    Limit,
+    PageSize,
     RunQuery,
 )
 from latchwork.machine.run import RunStatus
@@ -95,7 +95,7 @@ async def get_run(
 
 @router.get("/runs/{id}/steps")
 async def list_steps(
-    id: Id, caller: Caller, backend: Services, cursor: Cursor = None, limit: Limit = 1000
+    id: Id, caller: Caller, backend: Services, cursor: Cursor = None, limit: PageSize = 1000
 ) -> views.Page[AnyStep]:
     """List a run's steps, in order. To get those after a step, pass its `number` as `cursor`."""
     return await listings.steps(backend.pool, caller, id, cursor or 0, limit)
@@ -208,7 +208,7 @@ async def list_thread_messages(
     backend: Services,
     user: Filter = None,
     cursor: KeyCursor = None,
-    limit: Limit = 1000,
+    limit: PageSize = 1000,
 ) -> views.Page[views.ThreadMessage]:
     """List the messages of one of the caller's threads.
 

@@ -8,7 +8,7 @@ from fastapi import APIRouter, HTTPException, Path, Query
 from latchwork import views
 from latchwork.api.auth.callers import Caller
 from latchwork.api.backend import Services
-from latchwork.api.routes.parameters import Id, KeyCursor, Limit
+from latchwork.api.routes.parameters import Id, KeyCursor, PageSize
 from latchwork.gateway import Model
 from latchwork.store import definitions
 from latchwork.store.guards import pauses
@@ -63,7 +63,7 @@ async def resume_tool(name: Id, caller: Caller, backend: Services) -> None:
 
 @router.get("/incidents", tags=["reports"])
 async def list_incidents(
-    caller: Caller, backend: Services, cursor: KeyCursor = None, limit: Limit = 50
+    caller: Caller, backend: Services, cursor: KeyCursor = None, limit: PageSize = 50
 ) -> views.Page[views.Incident]:
     """List halts, failures, overruns, expired approvals and skipped firings, newest first."""
     return await listings.incidents(backend.pool, caller, cursor, limit)
@@ -77,7 +77,7 @@ async def get_timeline(
     since: Annotated[Moment | None, Query(description="At or after. UTC if no zone.")] = None,
     until: Annotated[Moment | None, Query(description="Before. UTC if no zone.")] = None,
     cursor: KeyCursor = None,
-    limit: Limit = 200,
+    limit: PageSize = 200,
 ) -> views.Page[views.ResourceEvent]:
     """List every call on a resource with its decisions and its outcome, newest first.
 

@@ -9,7 +9,7 @@ from pydantic import AwareDatetime, BaseModel, Field
 from latchwork import views
 from latchwork.api.auth.callers import Caller
 from latchwork.api.backend import Backend, Services
-from latchwork.api.routes.parameters import Filter, Id, Limit
+from latchwork.api.routes.parameters import Filter, Id, PageSize
 from latchwork.store import tenant_admin
 from latchwork.store.auth import keys
 
@@ -48,7 +48,7 @@ async def create_tenant(
 
 @router.get("/tenants", tags=["tenants"])
 async def list_tenants(
-    caller: Caller, backend: Services, cursor: Filter = None, limit: Limit = 1000
+    caller: Caller, backend: Services, cursor: Filter = None, limit: PageSize = 1000
 ) -> views.Page[views.Tenant]:
     """List the tenants that the caller may act in, other than the default one."""
     return await tenant_admin.listing(backend.pool, caller, cursor or "", limit)

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Header, Query, Response
 from latchwork import views
 from latchwork.api.auth.callers import Caller
 from latchwork.api.backend import Backend, Services
-from latchwork.api.routes.parameters import Cursor, ExactRoute, Filter, Id, Limit
+from latchwork.api.routes.parameters import Cursor, ExactRoute, Filter, Id, PageSize
 from latchwork.api.routes.runs import LONGEST_WAIT_SECONDS
 from latchwork.machine.run import RunStatus
 from latchwork.store.auth.principals import Principal
@@ -74,7 +74,7 @@ async def list_calls(
     thread: Filter = None,
     user: Filter = None,
     cursor: Cursor = None,
-    limit: Limit = 50,
+    limit: PageSize = 50,
 ) -> views.Page[views.ToolsetCall]:
     """List the calls of toolsets that the caller may see, newest first."""
     return await toolsets.calls(

@@ -5,7 +5,7 @@ from fastapi import APIRouter
 from latchwork import views
 from latchwork.api.auth.callers import Caller
 from latchwork.api.backend import Services
-from latchwork.api.routes.parameters import Filter, Id, KeyCursor, Limit
+from latchwork.api.routes.parameters import Filter, Id, KeyCursor, PageSize
 from latchwork.store import webhooks
 
 router = APIRouter(tags=["webhooks"])
@@ -36,7 +36,7 @@ async def list_deliveries(
     status: views.DeliveryStatus | None = None,
     run: Filter = None,
     cursor: KeyCursor = None,
-    limit: Limit = 50,
+    limit: PageSize = 50,
 ) -> views.Page[views.WebhookDelivery]:
     """List webhooks' deliveries, newest first. It needs `admin`.
 

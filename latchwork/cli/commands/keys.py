@@ -43,7 +43,8 @@ def create(
         typer.Option(
             metavar="A,B",
             help="The key's permissions: run, approve, budget, override, erase, latchwork:debug, "
-            "latchwork:workflows, admin, or any that your tools name.",
+            "latchwork:workflows, latchwork:callback, latchwork:tenants, admin, "
+            "or any that your tools name.",
         ),
     ],
     expires: Expires = None,

@@ -55,7 +55,8 @@ FIELDS = {
     "approvals": _columns_by_field("""
         id run turn position tool resource arguments proposed_arguments summary facts changes
         note cause permission barred votes_needed votes status decided_by reason
-        created_at remind_at not_before expires_at decided_at escalated_to later_permissions escalate_at
+        created_at remind_at not_before expires_at decided_at
+        escalated_to later_permissions escalate_at
     """),
     "epochs": _columns_by_field("""
         id run model instructions tools redaction first_native first_message summary kept hidden

@@ -17,7 +17,6 @@ from latchwork.names import DEFAULT_TENANT
 from latchwork.store.auth.access import (
     IS_APPROVER,
     OWN_OR_ADMIN,
-    SEES_APPROVAL,
     SEES_RUN,
     STEERS_RUN,
 )

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, Field
 
 from latchwork.machine.run import RunStatus
-from latchwork.store.auth.access import OWN_OR_ADMIN
+from latchwork.store.auth.access import OWN_OR_ADMIN, READABLE_METADATA
 from latchwork.store.runs import reviews
 from latchwork.store.runs.starting import Name
 
@@ -111,5 +111,5 @@ class RunSearch(BaseModel):
             key, equals, value = pair.partition("=")
             name = f"{parameter(key)}::text"
             test = f"= {parameter(value)}" if equals else "is not null"
-            conditions.append(f"({OWN_OR_ADMIN}) and metadata->>{name} {test}")
+            conditions.append(f"({READABLE_METADATA})->>{name} {test}")
         return "".join(f" and {condition}" for condition in conditions)

@@ -85,7 +85,7 @@ async def propose(
             connection, principal, idempotency_key, request_digest
         )
         if earlier:
-            return earlier.id, False
+            return earlier, False
         definition, task_queue = await published_toolset(connection, toolset)
         tool = definition.tools.get(new.tool)
         mutates = tool is not None and tool.effect is not Effect.READ

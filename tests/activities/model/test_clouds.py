@@ -7,7 +7,6 @@ from pydantic import BaseModel
 
 from latchwork import Agent, tool
 from tests.provider import Fail, Say, Use
-from tests.provider.identity import clouds, no_metadata_lookups  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("clouds")
 

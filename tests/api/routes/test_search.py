@@ -6,7 +6,7 @@ import pytest
 
 from latchwork import Agent, ApiError, Scripted
 from tests.api.routes.problems import problem
-from tests.support.plans import plan
+from tests.support.plans import follower, plan
 from tests.support.shop import Shop, break_down, refund
 
 
@@ -141,7 +141,8 @@ async def test_searches_and_timelines_stay_inside_a_tenant(latchwork, shop):
 
 
 async def test_an_approver_cannot_guess_private_metadata(latchwork):
-    agent = Shop(resource="account:{call.metadata.iban}").agent
+    tools = Shop(resource="account:{call.metadata.iban}").tools
+    agent = follower(*tools, private_metadata=["iban"])
     run = await latchwork.run(agent, plan(refund(420)), metadata={"iban": "DE89"})
     ann = await latchwork.client_for("ann", "approve")
 
