@@ -156,6 +156,9 @@ def _events(unit: UnitOfWork, run: RunRow) -> Iterator[_AuditEvent]:
             yield _of_approval(approval, approval.status, approval.decided_by if decided else None)
         elif approval.votes != before.get("votes", []):
             yield _of_approval(approval, "vote", approval.votes[-1])
+        elif before and approval.escalated_to != before["escalated_to"]:
+            detail = {"approval": approval.id, "to": approval.escalated_to}
+            yield _AuditEvent("approval.escalated", None, detail)
     for step in steps:
         if step.kind in ("callback", "guard") and "by" in step.detail:
             # Someone has sent a callback, or has ended a wait early.
@@ -164,9 +167,6 @@ def _events(unit: UnitOfWork, run: RunRow) -> Iterator[_AuditEvent]:
             label = None if step.position is None else f"{step.turn}.{step.position}"
             said = {"data": step.detail.get("data"), "text": step.text}
             yield _AuditEvent(name, step.detail["by"], {"call": label}, said)
-        elif before and approval.escalated_to != before["escalated_to"]:
-            detail = {"approval": approval.id, "to": approval.escalated_to}
-            yield _AuditEvent("approval.escalated", None, detail)
     results = {result.message: result.text for result, _ in unit.pending(ResultRow)}
     for call, before in unit.pending(CallRow):
         if before and call.effect is not Effect.READ:
