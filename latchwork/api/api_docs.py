@@ -54,6 +54,16 @@ EXAMPLES: dict[str, dict[str, dict[str, Any]]] = {
             "run": {"agent": "reports", "input": "Summarise last week's refunds."},
         }
     },
+    "cancel_runs": {"Preview": {"status": "waiting", "agent": "refunds", "preview": True}},
+    "resume_runs": {"After a restore": {"reason": "restored"}},
+    "send_callback": {
+        "A result": {"name": "settled:7f3a", "data": {"receipt": "R-2210"}},
+        "Nothing happened": {"name": "settled:7f3a", "error": "The account is closed."},
+    },
+    "end_wait": {"One call's wait": {"call": "3.0"}, "All of the run's waits": {}},
+    "make_call": {
+        "Call a tool": {"tool": "pay", "arguments": {"invoice": "INV-1"}, "thread": "ticket-5521"}
+    },
     "create_tenant": {"Create a tenant": {"name": "acme", "monthly_cap": "500"}},
     "set_tenant_caps": {"Cap its spending": {"daily_cap": "50", "monthly_cap": "500"}},
     "create_key": {"A key for an approver": {"name": "ann", "permissions": ["approve"]}},

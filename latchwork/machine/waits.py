@@ -42,7 +42,8 @@ class Wait(StrEnum):
     PAUSE = "pause", CallStatus.BLOCKED
     """The end of a pause that an admin has put on the tool."""
     STUCK_LOCK = "stuck_lock", CallStatus.BLOCKED
-    """A lock whose holder has an unknown outcome, or still runs past its timeout."""
+    """A lock whose holder has an unknown outcome, or still runs past its timeout. Any long wait
+    for a resource that another tenant holds has this kind."""
     PENDING_LOCK = "pending_lock", CallStatus.BLOCKED
     """A lock whose holder waits for a callback."""
     TIMER = "timer", CallStatus.BLOCKED

@@ -53,6 +53,12 @@ _WAKE_CALLS_BEHIND = """
     where status = 'blocked' and wait <> 'timer'
     and (resource = $1 or business_key = any($2) or former_keys && $2)
 """
+_WAKE_OTHER_TENANTS = """
+    insert into latchwork.outbox (tenant, run, action, due_at)
+    select distinct tenant, run, 'wake', clock() from latchwork.calls
+    where status = 'blocked' and wait = 'stuck_lock' and shared_resource and resource = $1
+    and tenant <> current_tenant()
+"""
 
 # The clock is read outside the locking query, so that it gives the time after any wait for the
 # lock.
@@ -402,7 +408,9 @@ class RunTransaction(UnitOfWork):
         """
         own = "(run, turn, position) = ($1, $2, $3)"
         sql = f"delete from locks where {own} and not exists (select from bodies where {own})"
-        await self.connection.execute(sql, *call.place)
+        freed = await self.connection.execute(sql, *call.place) != "DELETE 0"
+        if call.shared_resource and freed and call.started_at:
+            await self.connection.execute(_WAKE_OTHER_TENANTS, call.resource)
         if call.callback:
             await self.connection.execute(_WAKE_CALLS_BEHIND, call.resource, call.business_keys)
 

@@ -3,10 +3,10 @@
 import asyncpg
 import pytest
 
-from latchwork import Call, tool, use
+from latchwork import Call, DeclarationError, tool, use
 from latchwork.store.db import tenancy
 from latchwork.store.db.database import atomically
-from tests.support.plans import Hold, follower, plan, until, until_ended
+from tests.support.plans import Hold, follower, plan, until, until_ended, until_step
 from tests.support.shop import Shop, break_down, refund
 from tests.tenants.conftest import refused
 
@@ -206,3 +206,40 @@ async def test_a_backend_that_loses_the_permission_halts_its_runs(latchwork, acm
     await pool.execute("update principals set permissions = '{run}' where name = 'backend'")
     hold.release.set()
     assert (await acme.wait(run.id)).stop.reason == "unauthorized"
+
+
+async def test_a_shared_resource_makes_tenants_wait_and_names_no_holder(latchwork, acme, globex):
+    shop = Shop(resource="bank", across_tenants=["resource"])
+    shop.before_paying = hold = Hold()
+    first = await latchwork.start(shop.agent, plan(refund(1)), client=acme)
+    await hold.reached.wait()
+    shop.before_paying = None
+    second = await latchwork.start(shop.agent, plan(refund(2)), client=globex)
+    assert (await until_step(second, "resource")).text == "Waiting for bank, which is shared."
+    assert shop.paid == []
+    hold.release.set()
+    assert (await first.wait()).status == (await second.wait()).status == "succeeded"
+
+    shop.before_paying = break_down
+    stuck = await latchwork.run(shop.agent, plan(refund(3)), client=acme)
+    shop.before_paying = None
+    behind = await latchwork.run(shop.agent, plan(refund(4)), client=globex)
+    assert (stuck.status, behind.status) == ("halted", "waiting")
+    seen = behind.model_dump_json() + await globex.export(behind.id)
+    assert [word for word in (stuck.id, "acme", "unknown") if word in seen] == []
+    await stuck.resume(outcomes={"1.0": {"happened": False}})
+    assert (await until_ended(latchwork, behind)).status == "succeeded"
+    assert [amount for _, amount in shop.paid] == [1, 2, 4]
+
+
+async def test_a_shared_rate_counts_every_tenants_calls(latchwork, acme, globex):
+    shop = Shop(rate="1/h", across_tenants=["rate"])
+    await latchwork.run(shop.agent, plan(refund(1)), client=acme)
+    await until_step(await latchwork.start(shop.agent, plan(refund(2)), client=globex), "rate")
+    assert shop.paid == [("A", 1)]
+
+
+@pytest.mark.parametrize("shared", ["rate", ["rate"], ["key"]])
+def test_only_a_declared_resource_or_rate_can_be_shared(shared):
+    with pytest.raises(DeclarationError, match="across_tenants"):
+        Shop(across_tenants=shared)

@@ -359,6 +359,7 @@ def _store_identity(call: CallRow, bound: Arguments, proposal: Proposal) -> None
     """Put on a call's row its resource, and the keys and digests by which a repeat is found."""
     keys, declared = proposal.business_keys, proposal.tool.key
     call.resource, call.key_namespace = proposal.resource, declared.namespace if declared else None
+    call.shared_resource = "resource" in proposal.tool.across_tenants
     call.business_key, call.former_keys = keys[0] if keys else None, keys[1:]
     if call.fingerprint is None or call.key_version == 1:
         call.fingerprint, call.values_digest, call.key_version = bound.fingerprint, bound.digest, 2

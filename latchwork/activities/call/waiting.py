@@ -140,7 +140,8 @@ async def take_rate(tx: RunTransaction, tool: AnyTool) -> float | None:
         tx: The transaction of the call's run.
         tool: The tool, which may have no limit.
     """
-    name = f"tool:{tenancy.qualified(tool.name)}"
+    is_shared = "rate" in tool.across_tenants
+    name = f"shared:{tool.name}" if is_shared else f"tool:{tenancy.qualified(tool.name)}"
     return await limits.take_rate(tx, (name, tool.rate, 1)) if tool.rate else None
 
 
@@ -156,5 +157,6 @@ async def unblock_if_free(tx: RunTransaction, call: CallRow) -> None:
         return
     holders = await locks.holders(tx.connection, call)
     is_stuck = any(is_unknown_irreversible(it) or it.overrunning or it.callback for it in holders)
+    is_stuck |= await locks.wait_for_another_tenant(tx.connection, call) is Wait.STUCK_LOCK
     if not is_stuck and call.tool not in await pauses.paused(tx.connection):
         call.move(CallStatus.CLEARED)

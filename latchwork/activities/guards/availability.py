@@ -80,6 +80,10 @@ async def take_locks(candidate: Candidate) -> None:
     """
     tx, call = candidate.tx, candidate.call
     acquired = await locks.acquire(tx, call)
+    if wait := await locks.wait_for_another_tenant(tx.connection, call):
+        why = f"Waiting for {call.resource}, which is shared"
+        await waiting.hold(tx, call, "resource", wait, why, 0.5 if wait is Wait.LOCK else None)
+        return
     holder = next(iter(await locks.holders(tx.connection, call)), None)
     if holder is None:
         if not acquired:  # The holder has released the lock since, so try again very soon.

@@ -69,6 +69,8 @@ class tool:
     - `resource`: a template that names a lock. Calls with the same resource run one at a time,
       across all runs and workers.
     - `rate`: a limit across all workers, such as `"10/minute"` or `"1/5s"`. Calls beyond it wait.
+    - `across_tenants`: a list of `"resource"`, `"rate"` or both, if all tenants share them. By
+      default each tenant has its own.
     - `requires`: a permission without which the model never sees the tool.
     - `after`: a list of tools that must first succeed in the thread, with the same values for the
       arguments that they share with this one.
@@ -101,7 +103,7 @@ class tool:
 
     After a crash, a timeout or an exception, the model is told that the outcome is unknown. A write
     takes the options of `tool.read` (`timeout`, `resource`, `rate`, `requires`, `after`, `when`,
-    `not_before`, `untrusted`, `max_output` and `overflow`), and these:
+    `not_before`, `across_tenants`, `untrusted`, `max_output` and `overflow`), and these:
 
     - `idempotent`: whether it is safe to repeat with the same `call.key`. If so, a call that gave
       no result is tried again, 5 times in all.
@@ -130,9 +132,9 @@ class tool:
 
     After a crash, a timeout or an exception, the run halts until a person says what happened,
     unless the tool is idempotent or has a `reconcile` hook. It takes the options of `tool.read`
-    (`timeout`, `resource`, `rate`, `requires`, `after`, `when`, `not_before`, `untrusted`,
-    `max_output` and `overflow`), those of `tool.write` (`idempotent`, `key` and `allow_untrusted`),
-    and these:
+    (`timeout`, `resource`, `rate`, `requires`, `after`, `when`, `not_before`, `across_tenants`,
+    `untrusted`, `max_output` and `overflow`), those of `tool.write` (`idempotent`, `key` and
+    `allow_untrusted`), and these:
 
     - `summary`: a template for the sentence that the approver reads. It may also name
       `{facts.NAME}`. By default the approver sees the call itself.

@@ -54,6 +54,7 @@ class ToolOptions(TypedDict, total=False):
     timeout: Duration
     resource: str
     rate: str
+    across_tenants: Sequence[Literal["resource", "rate"]]
     requires: str
     after: Sequence[Callable[..., Any] | str]
     when: Callable[..., Any]
@@ -99,7 +100,7 @@ def check_options(name: str, effect: Effect, options: ToolOptions) -> None:
         if option not in ToolOptions.__annotations__:
             hint = suggest(option, ToolOptions.__annotations__)
             raise DeclarationError(f"Tool {name!r} has the unknown option {option!r}. {hint}")
-    if fault := _wrong_value(options) or _wrong_mix(effect, options):
+    if fault := _wrong_value(options) or _wrong_mix(effect, options) or _wrong_sharing(options):
         raise DeclarationError(f"Tool {name!r} {fault}")
 
 
@@ -129,7 +130,7 @@ def _wrong_mix(effect: Effect, options: ToolOptions) -> str | None:
 
 def _wrong_value(options: ToolOptions) -> str | None:
     overflow = options.get("overflow", "store")
-    for option in ("stale_on", "after"):
+    for option in ("stale_on", "after", "across_tenants"):
         if not isinstance(options.get(option, ()), list | tuple):
             return f"needs a list for {option}."
     if not isinstance(options.get("requires", ""), str):
@@ -141,4 +142,13 @@ def _wrong_value(options: ToolOptions) -> str | None:
             return f"has {option}={count!r}. Give a whole number, 1 or more."
     if overflow not in get_args(Overflow):
         return f"has overflow={overflow!r}. {suggest(str(overflow), get_args(Overflow))}"
+    return None
+
+
+def _wrong_sharing(options: ToolOptions) -> str | None:
+    for option in options.get("across_tenants", ()):
+        if option not in ("resource", "rate"):
+            return f"has {option!r} in across_tenants, which takes only 'resource' and 'rate'."
+        if option not in options:
+            return f"has {option!r} in across_tenants, but declares no {option}."
     return None

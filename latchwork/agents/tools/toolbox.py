@@ -44,6 +44,7 @@ def _undo_tool(write: AnyTool) -> AnyTool:
     options = ToolOptions(timeout=write.timeout)
     if write.resource:
         options["resource"] = "{resource}"
+        options["across_tenants"] = [each for each in write.across_tenants if each == "resource"]
     if write.requires:
         options["requires"] = write.requires
     schema: dict[str, Any] = {"properties": {name: {} for name in _UNDO_ARGUMENTS}}

@@ -146,9 +146,8 @@ def stage_of(
             return stage
         # Whether an `each` stage survives failed items depends on the state's class, and a dict of
         # routes on why the call did not succeed. The next turn's memo says where the run went.
-        if (node.kind == "each" and node.into) or isinstance(node.otherwise, dict):
-            return None
-        return node.otherwise or stage
+        is_open = (node.kind == "each" and node.into) or isinstance(node.otherwise, dict)
+        return None if is_open else str(node.otherwise or stage)
     if node.on is None:
         return node.edges[""]
     if node.on != node.into:

@@ -6,6 +6,7 @@ for as long as the tool's function runs, which `worker_liveness.py` keeps track 
 `RunTransaction.release` frees it.
 """
 
+from latchwork.machine.waits import Wait
 from latchwork.store.db import tenancy
 from latchwork.store.db.database import Database, Queryable
 from latchwork.store.db.unit import select
@@ -60,6 +61,28 @@ async def holders(db: Queryable, call: CallRow) -> list[CallRow]:
     return await select(db, CallRow, where, names, call.resource, call.business_keys, *call.place)
 
 
+async def wait_for_another_tenant(db: Queryable, call: CallRow) -> Wait | None:
+    """Return how a call must wait if another tenant holds its shared resource, or else None.
+
+    This is all that leaves that tenant: whether the wait may be long, but not who holds it or why.
+
+    Args:
+        db: The database.
+        call: The call.
+    """
+    if not call.shared_resource:
+        return None
+    is_long = await db.fetchval(
+        """select bool_or(status = 'unknown' or overrunning or callback is not null)
+           from latchwork.calls where tenant <> current_tenant() and (run, turn, position) in (
+               select run, turn, position from latchwork.locks where name = $1
+               union select run, turn, position from latchwork.calls where status = 'unknown'
+               and effect = 'irreversible' and shared_resource and resource = $2)""",
+        *(_shared_name(call), call.resource),
+    )
+    return None if is_long is None else Wait.STUCK_LOCK if is_long else Wait.LOCK
+
+
 async def queue_wakes(db: Queryable) -> None:
     """Add a wake to the outbox for every run that has a blocked call.
 
@@ -92,6 +115,14 @@ async def wake_blocked(database: Database) -> list[str]:
 
 
 def _names(call: CallRow) -> list[str]:
-    wanted = [("resource", call.resource), *(("key", key) for key in call.business_keys)]
-    names = {digest(lock) for lock in wanted if lock[1] is not None}
-    return sorted(map(tenancy.qualified, names))
+    """Return the names of a call's locks. Only a shared resource's is the same in every tenant."""
+    names = {tenancy.qualified(digest(("key", key))) for key in call.business_keys}
+    if call.shared_resource:
+        names.add(_shared_name(call))
+    elif call.resource is not None:
+        names.add(tenancy.qualified(digest(("resource", call.resource))))
+    return sorted(names)
+
+
+def _shared_name(call: CallRow) -> str:
+    return digest(("shared resource", call.resource))

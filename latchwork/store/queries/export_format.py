@@ -70,7 +70,7 @@ LEFT_OUT = {
     # The salt would let a reader test guesses against the audit log, even after an erasure.
     "runs": {"audit_salt", "idempotency_key", "erased_key", "number", "last_delta"}
     | {"tracestate", "baggage", "start_at", "asleep_since"},
-    "calls": {"overwritten", "result_schema"},
+    "calls": {"overwritten", "shared_resource", "result_schema"},
     "approvals": {"number", "limit_usage", "attachments"},
     "observations": {"id"},
 }

@@ -53,6 +53,8 @@ class CallRow(Row):
     """A digest that equal calls share. It is None until a worker has validated the arguments."""
     resource: str | None = None
     """The name of the lock that it needs, if any."""
+    shared_resource: bool = False
+    """Whether that is one lock for all tenants."""
     business_key: str | None = None
     """A digest that names its effect, if its tool declares a key."""
     key_namespace: str | None = None
