@@ -25,6 +25,7 @@ PUBLIC = ("/healthz", "/readyz", "/console/sign-")
 ANSWERS = {
     200: """
         GET /v1/runs, GET /v1/approvals, GET /v1/schedules, GET /v1/agents, GET /v1/incidents,
+        GET /v1/threads/{name}/messages,
         GET /v1/usage, GET /v1/tenants, GET /v1/keys, GET /v1/toolsets, GET /v1/calls,
         GET /v1/toolsets/{name}/tools, GET /v1/audit/verify, POST /v1/erasures, POST /v1/callbacks,
         POST /v1/runs/cancel, POST /v1/runs/resume, POST /v1/agents/{name}/ag-ui,
@@ -182,8 +183,8 @@ async def test_another_tenants_admin_sees_nothing_and_changes_nothing(
             it for it in (SECRET, "acme", *ids) if it in response.text and it not in str(request)
         ]
         if told or response.status_code != STATUSES.get(route, 404):
-            wrong.append((route, response.status_code, told, response.text[:200]))
-    assert wrong == []
+            wrong.append(f"{route}: {response.status_code} {told} {response.text[:200]!r}")
+    assert not wrong, "\n".join(wrong)
     assert await rows_of_acme(latchwork) == before
 
     # Each 404 was due to the tenant, since the owner's same request finds what it names.
