@@ -93,6 +93,8 @@ SLOW = (
     "tests/telemetry/test_secrets.py",
     "tests/telemetry/test_services.py",
     "tests/tenants/test_commands.py",
+    "tests/tenants/test_every_route.py",
+    "tests/tenants/test_upkeep.py",
     "tests/tenants/test_model_credentials.py",
     "tests/test_extras.py",
     "tests/test_packaging.py",

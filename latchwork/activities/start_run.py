@@ -48,7 +48,8 @@ async def submit(attempt: Attempt, command: Submit) -> dict[str, Any]:
         }
     try:
         request = dict(command.request)
-        wanted = str(request.pop("tenant", None) or principal.tenant)
+        named = request.pop("tenant", None)
+        wanted = principal.tenant if named is None else str(named)
         tenancy.enter(await tenants.admit(attempt.pool, principal, wanted))
         new = starting.NewRun.model_validate(request)
         run_id, _ = await starting.start(
