@@ -96,6 +96,8 @@ class ModelError(Exception):
         kind: One of the kinds above.
         retry_after: How many seconds the provider asked us to wait.
         tokens: The usage that the provider reported before the failure.
+        stop_reason: The provider's own word, if it finished a reply that cannot be used. `tokens`
+            is then all that the attempt used.
         may_have_cost: False if it is certain that the provider will not charge for the attempt.
     """
 
@@ -108,12 +110,14 @@ class ModelError(Exception):
         *,
         retry_after: float | None = None,
         tokens: Tokens | None = None,
+        stop_reason: str | None = None,
         may_have_cost: bool = True,
     ) -> None:
         super().__init__(message)
         self.kind = kind
         self.retry_after = retry_after
         self.tokens = tokens
+        self.stop_reason = stop_reason
         self.may_have_cost = may_have_cost
 
 

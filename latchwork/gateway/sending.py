@@ -20,7 +20,7 @@ from latchwork.gateway.exchange import ModelError, OnText, Reply, Request, Token
 from latchwork.gateway.failures import failure_from
 from latchwork.gateway.model import Model, host_of
 from latchwork.gateway.providers import provider_of
-from latchwork.text import clean, shorten
+from latchwork.text import as_text, clean, shorten
 
 _LONGEST_EXPLANATION = 800
 
@@ -92,6 +92,7 @@ class Gateway:
             except Exception as error:
                 has_files = any(message.attachments for message in request.messages)
                 failure = failure_from(error, has_files=has_files, has_output=reader.has_output)
+            failure.stop_reason = as_text(reader.stop_reason) if reader.stop_reason else None
             # This is outside `except` so that it is not chained to an error that quotes the key.
             raise self._failed(failure, access, reader.tokens)
 
@@ -161,6 +162,7 @@ class Gateway:
             failure.kind,
             retry_after=failure.retry_after,
             tokens=tokens,
+            stop_reason=failure.stop_reason,
             may_have_cost=failure.may_have_cost,
         )
 

@@ -54,8 +54,12 @@ class RecordedGateway(Gateway):
         entry = self._record.expected(None)
         if entry is None or entry.step.kind != "model":
             await job.abort(NotRecorded("ask the model"))
-        if kind := entry.step.detail.get("error"):
-            raise ModelError(entry.text, kind, may_have_cost="estimated" in entry.step.detail)
+        if kind := (detail := entry.step.detail).get("error"):
+            is_estimated, stop_reason = "estimated" in detail, detail.get("stop_reason")
+            tokens = Tokens(**detail["tokens"]) if stop_reason and not is_estimated else None
+            raise ModelError(
+                entry.text, kind, tokens=tokens, stop_reason=stop_reason, may_have_cost=is_estimated
+            )
         return reply_of(self._record, entry)
 
     async def embed(self, model: Model, texts: Sequence[str], account: Any = None) -> Embeddings:

@@ -180,12 +180,12 @@ class ModelCall:
         charge = self._charge(answer, self._reservation.charge)
         self._reservation.correct(tx, charge)
         details: dict[str, Any] = {"stage": self.stage, "request": self.digest} | charge.detail()
+        details["stop_reason"] = answer.stop_reason
         if isinstance(answer, ModelError):
             trace = format_traceback(answer.__cause__) if answer.__cause__ else None
             details.update(text=str(answer), status="error", error=answer.kind, traceback=trace)
         else:
-            details.update(text=None, status=answer.outcome)
-            details.update(version=answer.version, stop_reason=answer.stop_reason)
+            details.update(text=None, status=answer.outcome, version=answer.version)
             if "message" not in step:
                 # The transcript lacks this reply, so the step keeps its text, and the recording
                 # keeps the rest for a replay.
@@ -249,6 +249,8 @@ class ModelCall:
     def _charge(self, answer: ModelAnswer, reserved: Charge) -> Charge:
         model = self.request.model
         if isinstance(answer, ModelError):
+            if answer.stop_reason and answer.tokens and answer.tokens.total:
+                return metering.charge_for(model, answer.tokens)
             # The whole reservation stands, even if a broken stream reported some tokens. Those
             # counts leave out whatever was generated after them.
             return reserved if answer.may_have_cost else NO_CHARGE

@@ -112,7 +112,6 @@ class ChatReader(ReplyReader):
 
     def __init__(self, request: Request, on_text: OnText | None) -> None:
         super().__init__(request, on_text)
-        self._finish_reason: str | None = None
         self._text = ""
         self._refused = False
         self._reasoning: Json = {}
@@ -142,7 +141,7 @@ class ChatReader(ReplyReader):
             self._take_choice(choice, delta)
             for fragment in delta.get("tool_calls") or []:
                 self._take_call_fragment(_flattened(fragment))
-        self.complete |= self._finish_reason is not None
+        self.complete |= self.stop_reason is not None
 
     def take_done(self) -> None:
         """Take in the `[DONE]` line, which completes a reply that looks whole."""
@@ -165,18 +164,18 @@ class ChatReader(ReplyReader):
         details = self._reasoning.get("reasoning_details", ())
         bound = any("anthropic" in (block.get("format") or "") for block in details)
         kept = native if has_native else []
-        return ParsedReply(self._ending(), self._finish_reason, self._text, calls, kept, bound)
+        return ParsedReply(self._ending(), self.stop_reason, self._text, calls, kept, bound)
 
     def _distinct_calls(self) -> list[Json]:
         """Return the calls, without the empty repeat that some servers send after the arguments."""
         return [call for call in self._calls if call["arguments"] or not call.get("is_repeat")]
 
     def _ending(self) -> ReplyEnding:
-        if self._finish_reason in _FAILED_STOPS:
-            raise ReportedError(f"the reply stopped with {self._finish_reason!r}")
-        if self._refused or self._finish_reason == "content_filter":
+        if self.stop_reason in _FAILED_STOPS:
+            raise ReportedError(f"the reply stopped with {self.stop_reason!r}")
+        if self._refused or self.stop_reason == "content_filter":
             return "refusal"
-        return "clean" if self._finish_reason in _CLEAN_STOPS else "cut_off"
+        return "clean" if self.stop_reason in _CLEAN_STOPS else "cut_off"
 
     def _take_envelope(self, envelope: Json) -> None:
         self.id = envelope.get("id") or self.id
@@ -189,7 +188,7 @@ class ChatReader(ReplyReader):
     def _take_choice(self, choice: Json, message: Json) -> None:
         if choice.get("error"):
             raise ReportedError(choice["error"])
-        self._finish_reason = choice.get("finish_reason") or self._finish_reason
+        self.stop_reason = choice.get("finish_reason") or self.stop_reason
         self._refused |= bool(message.get("refusal"))
         self._generating |= any(value for key, value in message.items() if key != "role")
         text = _text_of(message.get("content")) + (message.get("refusal") or "")

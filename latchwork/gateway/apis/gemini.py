@@ -144,9 +144,9 @@ class GeminiReader(ReplyReader):
 
     def __init__(self, request: Request, on_text: OnText | None) -> None:
         super().__init__(request, on_text)
-        self._finish_reason: str | None = None
         self._parts: list[Json] = []
         self._text = ""
+        self._prompt_feedback: Json = {}
 
     def take_body(self, body: Json) -> None:
         """Take in a whole response, which has the same form as a chunk of a stream.
@@ -157,13 +157,10 @@ class GeminiReader(ReplyReader):
         self.take_event(body)
 
     def take_event(self, event: Json) -> None:
-        """Take in one chunk. The reply is complete once a chunk gives a finish reason.
+        """Take in one chunk. The reply is complete once a chunk finishes it or blocks the prompt.
 
         Args:
             event: The chunk.
-
-        Raises:
-            ModelError: A filter has blocked the prompt.
         """
         if event.get("error"):
             raise ReportedError(event["error"])
@@ -171,28 +168,31 @@ class GeminiReader(ReplyReader):
         self.version = event.get("modelVersion") or self.version
         self.tokens = _tokens(event.get("usageMetadata")) or self.tokens
         if reason := (feedback := event.get("promptFeedback") or {}).get("blockReason"):
-            # As a refusal, this would leave the content in the thread, to be blocked on every turn.
-            problem = f"blocked the prompt ({reason}). {feedback.get('blockReasonMessage', '')}"
-            raise ModelError(problem, "flagged", may_have_cost=self.has_output)
+            self.stop_reason, self._prompt_feedback = reason, feedback
         for candidate in (event.get("candidates") or [])[:1]:
             for part in (candidate.get("content") or {}).get("parts") or []:
                 self._take_part(part)
-            self._finish_reason = candidate.get("finishReason") or self._finish_reason
-        self.complete = self._finish_reason is not None
+            self.stop_reason = candidate.get("finishReason") or self.stop_reason
+        self.complete = self.stop_reason is not None
 
     def parsed(self) -> ParsedReply:
         """Return what the reply holds. Its calls run only if it ended with `STOP`."""
-        if self._finish_reason == "MISSING_THOUGHT_SIGNATURE":
+        if feedback := self._prompt_feedback:
+            # As a refusal, this would leave the content in the thread, to be blocked on every turn.
+            why = f"({feedback['blockReason']}). {feedback.get('blockReasonMessage', '')}"
+            raise ModelError(f"blocked the prompt {why}", "flagged", may_have_cost=self.has_output)
+        if self.stop_reason == "MISSING_THOUGHT_SIGNATURE":
             raise ModelError("found a thought signature missing", "bad_thinking")
-        if self._finish_reason in _FAILED_STOPS:
-            raise ModelError(f"ended its reply with {self._finish_reason}")
         written = [part[_CALL] for part in self._parts if _CALL in part]
         calls = [reading.tool_call(it.get("id"), it.get("name"), it.get("args")) for it in written]
+        if self.stop_reason in _FAILED_STOPS:
+            dropped = "".join(f", so its call of {call.name!r} was not run" for call in calls[:1])
+            raise ModelError(f"ended its reply with {self.stop_reason}{dropped}")
         # Only a call's place is kept, since the writer fills in the call from the transcript.
         native = [part | {_CALL: {}} if _CALL in part else part for part in self._parts]
         kept = native if any(_SIGNATURE in part for part in native) else []
-        ending = _ENDINGS.get(self._finish_reason, "cut_off")
-        return ParsedReply(ending, self._finish_reason, self._text, calls, kept, prefix_bound=False)
+        ending = _ENDINGS.get(self.stop_reason, "cut_off")
+        return ParsedReply(ending, self.stop_reason, self._text, calls, kept, prefix_bound=False)
 
     def _take_part(self, part: Json) -> None:
         self._generating = True

@@ -160,7 +160,6 @@ class MessagesReader(ReplyReader):
 
     def __init__(self, request: Request, on_text: OnText | None) -> None:
         super().__init__(request, on_text)
-        self._stop_reason: str | None = None
         self._usage: Json = {}
         self._blocks: dict[int, Json] = {}
         self._inputs: defaultdict[int, str] = defaultdict(str)
@@ -201,7 +200,7 @@ class MessagesReader(ReplyReader):
 
     def parsed(self) -> ParsedReply:
         """Return what the reply holds. Calls in a reply that did not stop for them are cut off."""
-        if self._stop_reason == "schema_enforcement_failed":
+        if self.stop_reason == "schema_enforcement_failed":
             raise ReportedError("the reply broke its schema (schema_enforcement_failed)")
         for index, written in self._inputs.items():
             with suppress(ValueError):
@@ -211,12 +210,12 @@ class MessagesReader(ReplyReader):
             for index, it in self._blocks.items()
             if it["type"] == "tool_use"
         ]
-        ending = _ENDINGS.get(self._stop_reason, "cut_off")
-        if calls and ending == "clean" and self._stop_reason != "tool_use":
+        ending = _ENDINGS.get(self.stop_reason, "cut_off")
+        if calls and ending == "clean" and self.stop_reason != "tool_use":
             ending = "cut_off"
         blocks = list(self._blocks.values())
         plain = all(block["type"] in ("text", "tool_use") for block in blocks)
-        return ParsedReply(ending, self._stop_reason, self._text(), calls, [] if plain else blocks)
+        return ParsedReply(ending, self.stop_reason, self._text(), calls, [] if plain else blocks)
 
     def _take_delta(self, index: int, delta: Json) -> None:
         block = self._blocks[index]
@@ -236,8 +235,8 @@ class MessagesReader(ReplyReader):
 
         Only this sets `tokens`, since the usage at the start of a stream leaves out the output.
         """
-        self._stop_reason = stop_reason or self._stop_reason
-        self.complete = self._stop_reason is not None
+        self.stop_reason = stop_reason or self.stop_reason
+        self.complete = self.stop_reason is not None
         self._usage |= {key: value for key, value in (usage or {}).items() if value is not None}
         if "input_tokens" in self._usage:
             # The provider's own compaction is billed too, but is left out of the top-level counts.

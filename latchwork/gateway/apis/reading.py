@@ -47,6 +47,7 @@ class ReplyReader(ABC):
         self.id: Any = None
         self.version: str | None = None
         self.tokens: Tokens | None = None
+        self.stop_reason: str | None = None
         self.complete = False
         """Whether the provider has said that the reply is over. Until then, it is not used."""
         self._generating = False

@@ -1,12 +1,13 @@
 """Whole runs on Gemini and the clouds: fallbacks, the record, replay and the cache."""
 
+import json
 from datetime import timedelta
 
 import pytest
 from pydantic import BaseModel
 
 from latchwork import Agent, tool
-from tests.provider import Fail, Say, Use
+from tests.provider import Fail, Raw, Say, Use
 
 pytestmark = pytest.mark.usefixtures("clouds")
 
@@ -60,3 +61,30 @@ async def test_two_models_that_are_named_in_the_path_share_no_cached_reply(latch
     outputs = [(await latchwork.run(agent, "Who are you?")).output for agent in agents]
 
     assert (outputs, len(provider.requests)) == (names, 2)
+
+
+BLOCKED = {"promptFeedback": {"blockReason": "SAFETY"}, "usageMetadata": {"promptTokenCount": 5}}
+
+
+@pytest.mark.parametrize(
+    ("route", "stop", "tokens"),
+    [
+        ("gemini", "UNEXPECTED_TOOL_CALL", 15),
+        ("gemini", "SAFETY", 5),
+        ("vertex-messages", "schema_enforcement_failed", 15),
+    ],
+)
+async def test_a_finished_reply_that_cannot_be_used_costs_only_what_it_used(
+    latchwork, provider, identical, route, stop, tokens
+):
+    unusable = Say(calls=[Use("lookup", {"order": "7"})], stop=stop, input_tokens=5)
+    provider.queue(Raw(json.dumps(BLOCKED)) if stop == "SAFETY" else unusable)
+    provider.respond = lambda _: Say("Done.", input_tokens=5)
+    agent = Agent("desk", provider.alias(route), "Help.", [lookup])
+
+    run = await latchwork.run(agent, "Where is order 7?")
+
+    first, *later = [step for step in await run.steps() if step.kind == "model"]
+    assert (first.status, first.detail["stop_reason"]) == ("error", stop)
+    assert (run.usage.tokens, run.usage.tool_calls) == (tokens + 15 * len(later), 0)
+    await identical(run, agent)
