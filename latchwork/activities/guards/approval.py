@@ -161,7 +161,7 @@ async def _why_other_approvers(candidate: Candidate, given: ApprovalRow) -> _Rea
     allowed = [found.permission, *_escalated_still(given, found.permission, tool)]
     for name in given.votes if allowed != given.permissions else ():
         approver = await principals.find(tx.connection, name)
-        if not (approver and any(map(approver.can, allowed))):
+        if not (approver and approver.can_any(allowed)):
             note = f"It now takes the permission {found.permission!r}, which {name} lacks."
             return _ReasonToAsk(Cause.APPROVERS, note)
     return None
@@ -211,7 +211,8 @@ async def _why_person_needed(candidate: Candidate) -> _ReasonToAsk | None:
     if found.rule_approves and proposal.tool.resource:
         period = timedelta(seconds=proposal.tool.expires)
         if await call_history.is_resource_barred(db, call, since=tx.now - period):
-            note = f"An earlier {call.tool} on {call.resource} was rejected, so no rule applies."
+            resource = candidate.shown_resource
+            note = f"An earlier {call.tool} on {resource} was rejected, so no rule applies."
             return _ReasonToAsk(Cause.REJECTED, note)
     needs_nobody = found.rule_approves or not proposal.tool.needs_approval
     if needs_nobody and await repeats.key_was_rejected(db, identity):

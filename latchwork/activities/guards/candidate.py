@@ -1,5 +1,6 @@
 """Defines `Candidate`, which is the one argument of every call guard."""
 
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -63,6 +64,15 @@ class Candidate:
     def only_pretends(self) -> bool:
         """Whether this is a mutation in a dry run. A sub-agent does run, as a dry run itself."""
         return self.tx.run.dry_run and self.is_mutation
+
+    @property
+    def shown_resource(self) -> str | None:
+        """The call's resource as a step or a note names it, for whoever may see the run.
+
+        A name that is built from `call.metadata` or `call.deps` can hold what is private.
+        """
+        is_private = re.search("metadata|deps", self.tool.resource or "")
+        return "its resource" if is_private else self.call.resource
 
     @cached_property
     def identity(self) -> CallIdentity:
