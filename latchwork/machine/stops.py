@@ -49,9 +49,10 @@ class StopReason(StrEnum):
     )
     UNAUTHORIZED = (
         "unauthorized", "halted",
-        "The run's principal was revoked, lost `run` or has not signed in for too long, or the "
-        "`permissions` hook raised.",
-        "Give the permission back, have them sign in again or fix the hook. Then resume.",
+        "The run's principal was revoked, lost `run`, has an expired key or has not signed in for "
+        "too long, or the `permissions` hook raised.",
+        "Give the permission back, rotate the key, have them sign in again or fix the hook. Then "
+        "resume.",
     )
     SUSPENDED = (
         "suspended", "halted", "The run's tenant is suspended.",

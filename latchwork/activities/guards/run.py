@@ -33,7 +33,8 @@ def require_authorised_principal(loaded_run: LoadedRun) -> None:
         raise Stopped(
             StopReason.UNAUTHORIZED,
             f"{loaded_run.run.principal}, who started this run, may no longer run agents. "
-            "Give that permission back, or create that key again, then resume the run.",
+            "Give that permission back, create a revoked key again or rotate an expired one. "
+            "Then resume the run.",
         )
 
 

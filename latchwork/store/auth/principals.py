@@ -96,6 +96,14 @@ class Principal:
         is_implied = "admin" in self.permissions and permission != WORKFLOWS
         return permission in self.permissions or is_implied
 
+    def can_any(self, permissions: Collection[str]) -> bool:
+        """Return whether this principal has at least one of some permissions.
+
+        Args:
+            permissions: Their names, such as those that can decide an escalated approval.
+        """
+        return any(map(self.can, permissions))
+
     def controls(self, starter: str) -> bool:
         """Return whether this principal may do anything with a run, and read all of its thread.
 

@@ -243,7 +243,7 @@ async def why_not_settle(
     settling = f"Giving the outcome of {call.tool} (call {call.label})"
     where = "(run, turn, position) = ($1, $2, $3) order by number desc limit 1"
     if approval := await select_one(db, ApprovalRow, where, *call.place):
-        if not any(map(principal.can, approval.permissions)):
+        if not principal.can_any(approval.permissions):
             needed = " or ".join(map(repr, approval.permissions))
             return f"{settling} takes the permission {needed}, which {principal.id} lacks."
         if principal.id in approval.barred:
