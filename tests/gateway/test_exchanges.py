@@ -4,6 +4,8 @@ import asyncio
 import json
 
 import pytest
+from google import genai
+from google.oauth2.credentials import Credentials
 
 from latchwork.gateway.access import url_of
 from latchwork.gateway.model import host_of
@@ -86,17 +88,15 @@ async def test_a_reply_is_read_as_the_index_says(gateway, provider, entry):
 @recordings(lambda entry: entry["expected"]["stop_reason"] in FAILURES)
 async def test_a_failure_is_read_as_the_index_says(gateway, provider, entry):
     expected, error = entry["expected"], await failure(gateway, serve(provider, entry))
-    assert (expected["error"] or expected["stop_reason"]) in str(error)
-    assert (error.kind, usage(error.tokens)) == (
-        FAILURES[expected["stop_reason"]],
-        expected["usage"],
-    )
+    said = [expected["error"] or "", *(call["name"] for call in expected["tool_calls"])]
+    assert all(each in str(error) for each in said)
+    assert (error.stop_reason, usage(error.tokens)) == (expected["stop_reason"], expected["usage"])
+    assert error.kind == FAILURES[error.stop_reason]
     assert error.may_have_cost == bool(expected["usage"])
 
 
 @recordings()
 def test_the_host_is_the_recorded_one(provider, entry):
-
     model = provider.model("azure-chat", **{"endpoint": None} | alias_for(entry))
     assert host_of(url_of(model)) == entry["request"]["host"]
 
@@ -149,6 +149,44 @@ async def test_the_request_has_the_recorded_path_and_shape(gateway, provider, en
     assert (sent.path, sent.refusal) == (entry["request"]["path"], None)
     assert ours <= recorded
     assert {path[0] for path in recorded - ours} - settings <= {"stream"}
+
+
+async def ask_googles_sdk(provider, model, body):
+    """Send one of our requests' contents through google-genai, and return the reply's chunks."""
+    options = {"base_url": provider.url, "retry_options": {"attempts": 1}, "api_version": "v1beta"}
+    account = {"api_key": "dummy"}
+    if model.cloud:
+        options["api_version"] = "v1beta1"
+        account = {"vertexai": True, "project": "example-project", "location": model.location}
+        account["credentials"] = Credentials("dummy")
+    config = body["generationConfig"] | {"tools": body["tools"]}
+    config["systemInstruction"] = body["systemInstruction"]
+    request = {"model": model.name, "contents": body["contents"], "config": config}
+    async with genai.Client(**account, http_options=options).aio as client:
+        if not model.stream:
+            return [await client.models.generate_content(**request)]
+        return [chunk async for chunk in await client.models.generate_content_stream(**request)]
+
+
+@recordings(lambda entry: entry["api"] == "gemini" and entry["status"] == 200)
+async def test_googles_own_sdk_sends_and_reads_the_same(gateway, provider, entry):
+    model = serve(provider, entry)
+    [ours] = await asyncio.gather(ask(gateway, model), return_exceptions=True)
+    chunks = await ask_googles_sdk(provider, serve(provider, entry), body_of(model))
+
+    sent, theirs = provider.requests
+    # The SDK writes this key in the other of the two spellings that Google accepts.
+    respelled = json.dumps(theirs.body).replace("parameters_json_schema", "parametersJsonSchema")
+    assert (sent.path, sent.body) == (theirs.path, json.loads(respelled))
+    last = chunks[-1]
+    ended = last.candidates[0].finish_reason if last.candidates else None
+    assert ours.stop_reason == (ended or last.prompt_feedback.block_reason).value
+    counts = last.usage_metadata
+    assert (ours.tokens and ours.tokens.total) == (counts and counts.total_token_count)
+    if ours.stop_reason not in FAILURES:
+        calls = [(it.name, it.args) for chunk in chunks for it in chunk.function_calls or ()]
+        assert ours.message.text == "".join(chunk.text or "" for chunk in chunks)
+        assert [(it.name, json.loads(it.arguments)) for it in ours.message.calls] == calls
 
 
 async def test_a_signature_goes_back_as_it_was_recorded(gateway, provider):

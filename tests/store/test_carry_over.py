@@ -8,6 +8,7 @@ from standardwebhooks import Webhook
 
 from latchwork.embedded.binaries import fetch_binaries
 from latchwork.store.auth import keys, slack_users
+from latchwork.store.db import tenancy
 from latchwork.store.db.database import scratch_database
 from tests.api.streams.wire import key_of
 from tests.cli.shell import Shell
@@ -160,6 +161,26 @@ async def test_a_slack_user_stays_unlinked_and_messages_stay_known(service, shop
         pool = (await latchwork.backend()).pool
         assert [link.member for link in await slack_users.listing(pool)] == ["UKEPT"]
         assert await pool.fetchval("select approval from slack_messages") == lost.id
+
+
+async def test_an_erased_tenants_callbacks_and_links_stay_erased(service, url, command):  # noqa: F811
+    async with service(url) as latchwork:
+        pool = (await latchwork.backend()).pool
+        for tenant in ("gone", "kept"):
+            bank = await latchwork.client_for("bank", "latchwork:callback", tenant=tenant)
+            await bank.callback("settled", "A customer's secret")
+            with tenancy.within(tenant):
+                await slack_users.link(pool, "bank", "T1", "U1")
+        await command("backup kept.dump")
+        await latchwork.client.erase_tenant("gone")
+
+    await command("restore kept.dump --replace")
+
+    async with service(url) as latchwork:
+        pool = (await latchwork.backend()).pool
+        for table in ("callbacks", "slack_users"):
+            left = await pool.fetchval(f"select array_agg(tenant) from latchwork.{table}")
+            assert left == ["kept"], table
 
 
 async def test_data_that_cannot_be_read_is_replaced_all_the_same(service, url, command):  # noqa: F811

@@ -86,7 +86,8 @@ async def take_locks(candidate: Candidate) -> None:
             why = call.waits_for or "Waiting for a lock"
             await waiting.hold(tx, call, "resource", Wait.LOCK, why, 0.05)
         return
-    wanted = call.resource if call.resource and call.resource == holder.resource else "its key"
+    is_resource = call.resource and call.resource == holder.resource
+    wanted = candidate.shown_resource if is_resource else "its key"
     why = f"Waiting for {wanted}, held by {holder.tool} (call {holder.label} of {holder.run})"
     if is_unknown_irreversible(holder):
         why += ", whose outcome a person must first resolve"

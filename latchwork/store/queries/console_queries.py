@@ -81,9 +81,9 @@ class CallAfterApproval(BaseModel):
     result: str
     """What the model was told of the call, once it has an outcome."""
     latest: str
-    """The id of the call's newest approval. `note` and `permission` are that approval's."""
+    """The id of the call's newest approval. `note` and `permissions` are that approval's."""
     note: str | None
-    permission: str
+    permissions: list[str]
     is_being_checked: bool
     """Whether a worker is about to start the call, refuse it or say what it waits for."""
 
@@ -99,7 +99,7 @@ async def call_after_approval(db: Queryable, approval: views.Approval) -> CallAf
         """select calls.status, waits_for,
                   case calls.status when 'refused' then body->>'text' end as told,
                   coalesce(body->>'text', '') as result,
-                  approvals.id as latest, note, permission,
+                  approvals.id as latest, note, permission || escalated_to as permissions,
                   calls.status in ('proposed', 'cleared') and waits_for is null
                   and (select status from runs where id = $1) = 'running' as is_being_checked
            from calls join approvals using (run, turn, position)

@@ -14,7 +14,7 @@ from latchwork.machine.call import IN_DOUBT, CallStatus, Effect
 from latchwork.machine.run import RunStatus
 from latchwork.machine.stops import StopReason
 from latchwork.store import definitions, transcripts
-from latchwork.store.auth.access import SEES_RUN, one_visible
+from latchwork.store.auth.access import READABLE_METADATA, SEES_RUN, one_visible
 from latchwork.store.auth.principals import Principal
 from latchwork.store.db.database import Queryable
 from latchwork.store.guards import pauses
@@ -33,7 +33,7 @@ _CALLS = f"""
            (select output from runs as child where child.id = call.child) as answer,
            exists (select from steps where run = runs.id and status = 'stopping'
                    and number < outcome.number) as came_after_stop
-    from (select runs.*, {UNSERVED} as unserved from runs
+    from (select runs.*, {UNSERVED} as unserved, {READABLE_METADATA} as readable from runs
           where toolset_call and {SEES_RUN}) as runs
     left join calls as call on call.run = runs.id
     left join messages on (messages.run, messages.number) = (runs.id, call.message)
@@ -194,7 +194,8 @@ def _view(record: Any) -> views.ToolsetCall:
         attachments=list(told.attachments),
         reason=_reason(record, status, told),
         message=(told.framed or told).text,
-        **{name: record[name] for name in ("approval", "thread", "metadata", "principal")},
+        metadata=record["readable"],
+        **{name: record[name] for name in ("approval", "thread", "principal")},
         **{name: record[name] for name in ("tenant", "untrusted", "created_at", "erased_at")},
     )
 

@@ -153,6 +153,10 @@ async def _suspensions(connection: Connection, old: str) -> int:
     for (tenant,) in tenants:
         async with switched_to(connection, tenant):
             await audit.append(connection, f"tenant:{tenant}", "tenant.suspended", None)
+    # These hang on no run, so carrying over the erasures of an erased tenant's runs leaves them.
+    is_erased = "tenant in (select tenant from tenants where erased_at is not null)"
+    await connection.execute(f"delete from callbacks where run is null and {is_erased}")
+    await connection.execute(f"delete from slack_users where {is_erased}")
     return len(tenants)
 
 

@@ -1,15 +1,18 @@
 """An agent's viewers and operators, and the metadata that is kept from all but a run's starter."""
 
+from datetime import timedelta
+
 import httpx2
 import pytest
 
-from latchwork import Agent, ApiError, DeclarationError, Scripted, ask_user, tool, use
+from latchwork import Agent, ApiError, DeclarationError, Scripted, Toolset, ask_user, tool, use
 from latchwork.store.auth.principals import Principal
 from latchwork.store.queries import inbox
 from tests.activities.guards.test_undo import Theatre, book
 from tests.api.streams.wire import all_of, key_of
 from tests.support.commands import command_of
 from tests.support.plans import follower, plan, until_ended
+from tests.support.shop import Shop, break_down, refund
 
 TEAM = {"viewers": "support", "operators": "oncall", "private_metadata": ["token"]}
 METADATA = {"service": "db", "token": "s3cret"}
@@ -156,6 +159,59 @@ async def test_private_metadata_reaches_no_approver_or_reviewer(latchwork):
         assert "s3cret" not in str([await approver.steps(run.id), await approver.audit(run.id)])
         assert "s3cret" not in await page_of(latchwork, approver, f"/runs/{run.id}")
     assert "s3cret" not in await page_of(latchwork, approver, f"/approvals/{approval.id}")
+
+
+async def test_private_metadata_reaches_no_reader_of_a_toolsets_call(latchwork, viewer):
+    toolset = Toolset("ops", [restart], **TEAM)
+    call = await latchwork.call(toolset, "restart", metadata=METADATA)
+
+    assert call.metadata == METADATA
+    for reader in (viewer, await latchwork.client_for("maria", "approve")):
+        found = [await reader.get_call(call.id), *[each async for each in reader.calls()]]
+        assert [each.metadata for each in found] == [{"service": "db"}] * 2
+
+
+async def test_a_resource_made_of_private_metadata_is_not_named(latchwork, viewer):
+    shop = Shop(resource="account:{call.metadata.token}")
+    agent = follower(*shop.tools, **TEAM)
+
+    async def refunded(amount, order):
+        return await latchwork.run(agent, plan(refund(amount, order)), metadata=METADATA)
+
+    await (await refunded(420, "A")).reject()
+    barred = await refunded(5, "B")
+    [approval] = await viewer.approvals()
+    assert "on its resource was rejected" in approval.note
+
+    behind = await refunded(6, "C")
+    shop.before_paying = break_down
+    await barred.approve()
+    await behind.approve()
+
+    seen = str([await viewer.get(behind.id), await viewer.steps(behind.id)])
+    assert ("Waiting for its resource" in seen, "s3cret" in seen) == (True, False)
+
+
+async def test_the_console_leads_an_escalated_approver_to_the_new_request(latchwork):
+    facts = {"load": 1}
+
+    @tool.irreversible(escalate={timedelta(hours=4): "lead"})
+    def reboot():
+        """Reboot the server."""
+
+    reboot.precondition(lambda: dict(facts))
+    lead = await latchwork.client_for("lee", "lead")
+    run = await latchwork.run(follower(reboot), plan(use("reboot")))
+    await latchwork.advance(timedelta(hours=5))
+    [first] = await lead.approvals()
+    assert ">Decide<" in await page_of(latchwork, lead, f"/runs/{run.id}")
+
+    facts["load"] = 2
+    await lead.approve(first.id)
+    await run.wait()
+
+    [second] = await lead.approvals()
+    assert second.id in await page_of(latchwork, lead, f"/approvals/{first.id}")
 
 
 @pytest.mark.parametrize(
