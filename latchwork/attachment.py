@@ -1,16 +1,14 @@
 """Images, PDFs and text files, as input and as tool results."""
 
 import hashlib
+import json
 import re
 from base64 import b64encode
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from charset_normalizer import from_bytes
-from charset_normalizer.utils import any_specified_encoding
 from pydantic import with_config
 
 MAX_BYTES = 5 * 1024 * 1024
@@ -25,8 +23,7 @@ _SIGNATURES = {
 }
 # A file with any control character other than white space, Ctrl-Z or an escape is not text.
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
-# The decoder's default of 0.2 takes a short table of prices for noise.
-_MOST_NOISE = 1.0
+_XML_ENCODING = re.compile(rb"""<\?xml[^>]{1,100}?encoding\s*=\s*["']([\w.-]+)""")
 
 
 # JSON Schemas show this in place of the class's docstring. A model may read it there, so a change
@@ -77,7 +74,8 @@ class Attachment:
         if (text := _decode(self.data)) is None or _CONTROL.search(text):
             raise ValueError(
                 f"{self.name or 'an attachment'} is not a PNG, JPEG, GIF, WebP, TIFF or PDF, or "
-                "text in UTF-8, UTF-16 or Windows-1252. If it is text, save it as UTF-8"
+                "text in UTF-8, UTF-16 or UTF-32. If it is text, save it as UTF-8, which Excel "
+                "calls CSV UTF-8"
             )
         # The file is decoded only once, so that every later reader gets the same text.
         object.__setattr__(self, "data", re.sub(r"\r\n?", "\n", text).lstrip("\ufeff").encode())
@@ -134,16 +132,15 @@ class Attachment:
 
 
 def _decode(data: bytes) -> str | None:
-    """Return the text in a file, or None if it is not in a known encoding.
+    """Return the text in a file, or None unless it is Unicode, or XML that names its encoding.
 
-    A legacy encoding other than Windows-1252 is read only if the file names it, since a wrong guess
-    between those would silently change names and currency signs.
+    No code page is guessed, since a wrong guess would silently change names and currency signs.
     """
-    if b"\0" in data or data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
-        encodings = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-    else:
-        with suppress(UnicodeDecodeError):
-            return data.decode()
-        encodings = [any_specified_encoding(data) or "cp1252"]
-    found = from_bytes(data, cp_isolation=encodings, threshold=_MOST_NOISE).best()
-    return None if found is None else str(found)
+    with suppress(UnicodeError):
+        return data.decode(json.detect_encoding(data))
+    if declared := _XML_ENCODING.match(data):
+        with suppress(UnicodeError, LookupError):
+            text = data.decode(declared[1].decode())
+            # These controls come from a wrong label, as when Windows-1252's euro is called Latin-1.
+            return None if re.search(r"[\x80-\x9f]", text) else text
+    return None

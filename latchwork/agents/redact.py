@@ -16,7 +16,7 @@ class Redact(BaseModel, frozen=True, extra="forbid"):
 
     Before a request is sent, each value that is found is replaced by a placeholder. Tools,
     approvals and the answer get the real value back. Names and addresses are not found, and
-    attachments are sent as they are. An agent that redacts needs the extra `latchwork[redaction]`.
+    images and PDFs are sent as they are. Redacting needs the extra `latchwork[redaction]`.
 
     Attributes:
         kinds: The built-in kinds to find. By default these are all five: API keys, email addresses,

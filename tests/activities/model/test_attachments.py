@@ -26,7 +26,7 @@ def fax(pages):
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 def test_text_is_the_same_however_it_was_saved(encoding, ending):
     file = Attachment(CSV.replace("\n", ending).encode(encoding))
 
@@ -34,7 +34,7 @@ def test_text_is_the_same_however_it_was_saved(encoding, ending):
 
 
 @pytest.mark.parametrize("text", ["Total: £5", "Tea;€5;€6", "É", "a;b\n½;¼", "Größe: 5 m²"])
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_a_short_text_is_not_mistaken_for_another_encoding(text, encoding):
     assert Attachment(text.encode(encoding)).text == text
 
@@ -42,7 +42,9 @@ def test_a_short_text_is_not_mistaken_for_another_encoding(text, encoding):
 def test_xml_is_read_in_the_encoding_that_it_names():
     xml = '<?xml version="1.0" encoding="ISO-8859-2"?><vendor>Łódź Spółka</vendor>'
 
-    assert Attachment(xml.encode("iso-8859-2")).text == xml
+    file = Attachment(xml.encode("iso-8859-2"))
+
+    assert (file.text, Attachment(file.data)) == (xml, file)
 
 
 @pytest.mark.parametrize(
@@ -53,6 +55,10 @@ def test_xml_is_read_in_the_encoding_that_it_names():
         b"PK\3\4\x14\0\6\0",
         bytes(range(256)),
         "Счёт на оплату услуг".encode("cp1251"),
+        "Dvořák;12 Kč".encode("cp1250"),
+        CSV.encode("cp1252"),
+        '<?xml version="1.0" encoding="ISO-8859-1"?><total>5 €</total>'.encode("cp1252"),
+        b'<?xml version="1.0" encoding="unheard-of"?><vendor>\xe9</vendor>',
     ],
 )
 def test_what_is_not_known_text_is_refused(data):
