@@ -78,20 +78,28 @@ async def withdraw(attempt: Attempt, _: Withdraw) -> Woken:
 async def close(attempt: Attempt, command: Close) -> Closed:
     """End a run that was asked to stop, after giving each of its open calls a result.
 
+    If a child's call is still pending, the run only becomes `waiting`, and the workflow asks again.
+
     Args:
         attempt: This attempt at the activity.
         command: The command.
     """
-    # The children were asked to stop with their parent. Wait for them to end, so that the mutations
-    # that they have started get their outcomes first.
+    # The children were asked to stop with their parent, and the mutations that they have started
+    # get their outcomes first.
     for child in (await read_snapshot(attempt.pool, attempt.run_id)).run.lent:
-        if not (await read_snapshot(attempt.pool, child)).run.status.ended:
-            await attempt.runtime.watch.until(child, lambda progress: progress.status.ended)
+        if (await read_snapshot(attempt.pool, child)).run.status is RunStatus.RUNNING:
+            await attempt.runtime.watch.until(child, lambda it: it.status is not RunStatus.RUNNING)
     async with attempt.transaction() as tx:
         run = tx.run
         if not run.status.ended:
             consistency.require(run, command)
-            await _collect_children(tx, calls := await tx.calls(run.turn))
+            calls = await tx.calls(run.turn)
+            children = (await delegation.children_of(tx.connection, calls)).values()
+            if left := {child.status for child in children if not child.status.ended}:
+                tx.set_status(RunStatus.RUNNING if RunStatus.RUNNING in left else RunStatus.WAITING)
+                return Closed(run.status)
+            tx.set_status(RunStatus.RUNNING)
+            await _collect_children(tx, calls)
             for call in calls:
                 await _answer_for_cancel(tx, call)
             assert run.cancel_reason, "Only a run that was asked to stop is closed."

@@ -109,7 +109,7 @@ class PollResult:
 
 @dataclass(frozen=True)
 class Closed:
-    """The answer to `Close`, with the status that the run has ended in."""
+    """The answer to `Close`, with the run's status. The machine gets it once the run has ended."""
 
     ending: RunStatus
 

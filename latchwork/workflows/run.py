@@ -52,6 +52,7 @@ from latchwork.machine.events import (
     Slept,
     Woken,
 )
+from latchwork.machine.poll import POLL_SECONDS
 from latchwork.machine.run import Phase, RunState
 
 AGENT = SearchAttributeKey.for_keyword(names.AGENT_ATTRIBUTE)
@@ -63,6 +64,7 @@ _UNTIL_IT_WORKS = RetryPolicy(timedelta(seconds=0.2), maximum_interval=timedelta
 _UNLESS_WRONG_WORKER = replace(_UNTIL_IT_WORKS, non_retryable_error_types=[names.NOT_HERE_ERROR])
 # Heartbeats detect a dead worker and tools have their own timeouts, so these are a last resort.
 _ACTIVITY_TIMEOUT, _LOCAL_TIMEOUT = timedelta(days=30), timedelta(minutes=5)
+_LONGEST_PAUSE = timedelta(days=1).total_seconds()
 
 _ANSWERS: dict[type[Command], type[MachineEvent]] = {
     Decide: Decided,
@@ -113,11 +115,13 @@ class RunWorkflow:
         self._tasks: set[asyncio.Task[None]] = set()
         self._activities_running = 0
         self._alarm: asyncio.Task[None] | None = None
+        self._was_woken = False
 
     @workflow.signal(name=names.WAKE_SIGNAL)
     def wake(self) -> None:
         """Have the run read its rows again. This is the workflow's only signal."""
         self._events.append(Woken())
+        self._was_woken = True
 
     @workflow.run
     async def run(self, setup: Setup) -> str:
@@ -152,7 +156,12 @@ class RunWorkflow:
                 # ABANDON lets the child survive when this workflow continues as new. A cancel
                 # reaches the child through its rows.
                 await start_child(child, setup, workflow.ParentClosePolicy.ABANDON)
-            if self._setup.parent and (parked or self._state.status is not before.status):
+            if parked or self._state.status is not before.status:
+                await self._wake_parent()
+
+    async def _wake_parent(self) -> None:
+        if self._setup.parent:
+            with suppress(FailureError):
                 parent_workflow = workflow.get_external_workflow_handle(self._setup.parent)
                 await parent_workflow.signal(names.WAKE_SIGNAL)
 
@@ -189,6 +198,8 @@ class RunWorkflow:
                     self._alarm.cancel()
                 if seconds is not None:
                     self._alarm = self._spawn(self._sleep(seconds, "until expiry", Woken()))
+            case Close():
+                self._spawn(self._close(command))
             case _:
                 self._activities_running += 1
                 summary, local = self._summary(command), self._runs_locally(command)
@@ -234,6 +245,25 @@ class RunWorkflow:
             )
         finally:
             self._activities_running -= 1
+
+    async def _close(self, command: Close) -> Closed:
+        """Carry out `Close` until the run has ended, which takes days if a child's abort does.
+
+        The children's signals cut each pause short. A closing workflow cannot continue as new, so
+        the pauses grow, which keeps its history short.
+        """
+        pause = POLL_SECONDS
+        while True:
+            self._was_woken = False
+            self._activities_running += 1
+            closed: Closed = await self._execute(command, "", local=True)
+            if closed.ending.ended:
+                return closed
+            await self._wake_parent()
+            try:
+                await workflow.wait_condition(lambda: self._was_woken, timeout=pause)
+            except TimeoutError:
+                pause = min(2 * pause, _LONGEST_PAUSE)
 
     async def _sleep(self, seconds: float, summary: str, then: MachineEvent) -> MachineEvent:
         await workflow.sleep(seconds, summary=summary)
