@@ -60,7 +60,7 @@ PAYLOAD_FIELDS = {
     Fire: "schedule due_at",
     Submit: "principal request",
     Fetch: "run",
-    CheckEdit: "edit",
+    CheckEdit: "edit is_result",
     events.Decided: "calls ending retry_in stop delayed",
     events.Launch: "run agent model ceilings",
     events.CallMoved: "position status resource retry_in stop child",

@@ -4,13 +4,17 @@ The API has none of the application's code, so it asks a worker to put the edite
 the tool's validators and its precondition. This changes neither the call nor its approval, so a
 refused edit or a crash leaves the request waiting as it was, and a replay has nothing to repeat.
 An edit that passes is recorded as a decision, and then goes through all the guards like any call.
+
+A callback's data is checked in the same way, by the validators of the tool's return type.
 """
 
 import asyncio
 from contextlib import suppress
+from typing import Any
 
 from latchwork import feedback
 from latchwork.activities import guards
+from latchwork.activities.call import pending
 from latchwork.activities.call.proposals import CallRefused, check_failed, rebind, refused_by_tool
 from latchwork.activities.guards.candidate import Candidate
 from latchwork.activities.guards.tool_rules import assess
@@ -18,6 +22,7 @@ from latchwork.activities.runtime.attempt import Attempt, Stopped
 from latchwork.activities.runtime.loaded_run import Grant, LoadedRun, load_run, require_current
 from latchwork.agents.errors import Refused
 from latchwork.agents.hooks.recorder import Recording
+from latchwork.agents.values.parameters import InvalidValue
 from latchwork.store.auth.principals import Principal
 from latchwork.store.db import tenancy
 from latchwork.store.db.unit import select
@@ -48,11 +53,15 @@ async def check_edit(attempt: Attempt, command: CheckEdit) -> None:
         call = loaded_run.call  # No transaction tracks this row, so changing it stores nothing.
         assert call, "An approval always has a call."
         await require_current(loaded_run)
-        approvals.replace_arguments(call, edit.arguments)
         try:
-            await _require_acceptable(loaded_run, call)
+            if not command.is_result:
+                await _require_acceptable(loaded_run, call, edit.arguments)
+            elif tool := loaded_run.agent.toolbox.get(call.tool):
+                pending.parse_data(tool, edit.arguments["data"])
         except CallRefused as refusal:
             fault = feedback.cause_in(refusal.result.text)
+        except InvalidValue as error:
+            fault = str(error)
         else:
             return
         async with run_transaction(attempt.runtime.database, edit.run) as tx:
@@ -60,9 +69,12 @@ async def check_edit(attempt: Attempt, command: CheckEdit) -> None:
                 row.fault = fault
 
 
-async def _require_acceptable(loaded_run: LoadedRun, call: CallRow) -> None:
+async def _require_acceptable(
+    loaded_run: LoadedRun, call: CallRow, arguments: dict[str, Any]
+) -> None:
     """Raise `CallRefused` if a check that depends on the arguments would refuse the call."""
     pool, run = loaded_run.attempt.pool, loaded_run.run
+    approvals.replace_arguments(call, arguments)
     try:
         proposal = await rebind(pool, loaded_run, call)
     except Stopped as stop:

@@ -52,7 +52,7 @@ class AgentWorkflow:
 
 @workflow.defn(name=names.EDIT_WORKFLOW, sandboxed=False)
 class EditWorkflow:
-    """Has a worker check the arguments that an approver has edited."""
+    """Has a worker check the arguments that an approver has edited, or a callback's data."""
 
     @workflow.run
     async def run(self, command: CheckEdit) -> None:

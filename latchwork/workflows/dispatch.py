@@ -9,6 +9,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from datetime import timedelta
 from functools import partial
 
 from temporalio.client import Client
@@ -24,9 +25,11 @@ from latchwork.store.db.database import Database
 from latchwork.store.recovery import detaching
 from latchwork.store.rows import RunRow
 from latchwork.store.runs import outbox
+from latchwork.store.runs.approvals import CheckEdit
 from latchwork.store.transaction import run_transaction
 from latchwork.telemetry import gauges
 from latchwork.workflows import reconcile, reconciler
+from latchwork.workflows.agent_workflow import EditWorkflow
 from latchwork.workflows.connection import RPC_TIMEOUT, connect, ignoring_not_found
 from latchwork.workflows.periodic import repeating
 from latchwork.workflows.run import RunWorkflow, Setup, start_options
@@ -67,6 +70,28 @@ class Dispatcher:
         async with self._connecting:
             self._client = self._client or await connect(self._settings, self._database)
         return self._client
+
+    async def ask_worker(self, task_queue: str, command: CheckEdit, seconds: float) -> bool:
+        """Have a worker check an edit or a callback's data, and return whether one did.
+
+        Args:
+            task_queue: The application's queue.
+            command: Names what is to be checked.
+            seconds: How long to wait for the worker, and for Temporal.
+        """
+        try:
+            async with asyncio.timeout(seconds):
+                await (await self.client()).execute_workflow(
+                    EditWorkflow.run,
+                    command,
+                    id=command.edit,
+                    task_queue=task_queue,
+                    execution_timeout=timedelta(seconds=seconds),
+                )
+        except Exception as error:
+            log.warning("No worker checked an edit or a callback: %r", error)
+            return False
+        return True
 
     def deliver_soon(self, *run_ids: str) -> None:
         """Deliver some runs' outbox entries in the background.

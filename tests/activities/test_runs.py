@@ -1,12 +1,16 @@
 """A run from its input to its end: what tools know of it, its ceiling on steps, its thread."""
 
 import asyncio
-from datetime import date
+from datetime import date, datetime
+from ipaddress import IPv4Address
+from uuid import UUID
 
 import pytest
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, HttpUrl, create_model, field_validator
 
 from latchwork import Agent, ApiError, Budget, Call, Scripted, tool, use
+from latchwork.agents.values.parameters import InvalidValue
+from latchwork.agents.values.shapes import check_with_formats
 from tests.provider import Use
 from tests.support.plans import follower, plan
 from tests.support.shop import refund
@@ -42,14 +46,34 @@ async def test_a_tool_knows_the_typed_input_and_whom_the_run_serves(latchwork):
     assert (run.usage.steps, run.usage.tool_calls) == (2, 1)
 
 
+@pytest.mark.parametrize(
+    ("kind", "good", "bad"),
+    [
+        (date, "2026-02-28", "2026-02-30"),
+        (datetime | None, "2026-02-28 09:00", "tomorrow"),
+        (list[UUID], ["0" * 32], ["7"]),
+        (HttpUrl, "https://example.com", "example"),
+        (IPv4Address, "192.0.2.1", "192.0.2"),
+    ],
+)
+def test_an_inputs_formats_are_checked_as_its_type_would(kind, good, bad):
+    schema = Agent("desk", Scripted([]), input=create_model("Form", field=kind)).input.schema
+
+    check_with_formats(schema, {"field": good})
+    with pytest.raises(InvalidValue, match="field"):
+        check_with_formats(schema, {"field": bad})
+
+
 async def test_an_input_that_does_not_fit_costs_no_token(latchwork):
     agent = Agent("desk", Scripted(["Done."]), input=Ticket)
 
     with pytest.raises(ApiError, match="opened") as refusal:
         await latchwork.start(agent, {"order": 7})
+    with pytest.raises(ApiError, match="opened: '2026-02-30' is not a 'date'") as bad_date:
+        await latchwork.start(agent, {"order": 7, "opened": "2026-02-30"})
     run = await latchwork.run(agent, {"order": 13, "opened": "2026-01-02"})
 
-    assert refusal.value.status == 422
+    assert refusal.value.status == bad_date.value.status == 422
     assert (run.status, run.stop.reason, run.usage.tokens) == ("failed", "invalid_input", 0)
     assert "we have no order 13" in run.stop.detail
 

@@ -74,7 +74,8 @@ async def _create_child(
     new = starting.NewRun(agent=agent.name, input=as_input(agent, call.arguments))
     inherited = await inherit(tx.connection, run, "child", definition)
     try:
-        starting.check_input(definition, new, inherited.region)
+        # A bad date fails the child, which tells the model why. Stored records replay that way.
+        starting.check_input(definition, new, inherited.region, with_formats=False)
     except Invalid as fault:
         text = feedback.refused(call.tool, shorten(str(fault), 2000))
         raise CallRefused("invalid_arguments", text) from None

@@ -57,6 +57,24 @@ async def conclude(loaded_run: LoadedRun, call: CallRow) -> CallMoved:
     return await _EndOfWait(loaded_run, call, None, steps=steps).settle(proposal)
 
 
+def parse_data(tool: AnyTool, data: Any) -> Any:
+    """Return a callback's data as a value of a tool's return type.
+
+    Args:
+        tool: The tool.
+        data: JSON data.
+
+    Raises:
+        InvalidValue: The type refuses the data, or one of its validators raised any other error.
+    """
+    try:
+        return tool.result.parse(data)
+    except InvalidValue:
+        raise
+    except Exception as error:
+        raise InvalidValue([((), feedback.describe(error))]) from None
+
+
 @dataclass
 class _EndOfWait(Execution):
     """The storing of a pending call's outcome.
@@ -87,10 +105,9 @@ class _EndOfWait(Execution):
             result = Result(as_text(data), form="text" if isinstance(data, str) else "json")
             return await self._write(lambda tx, row: tx.settle(row, CallStatus.SUCCEEDED, result))
         try:
-            value = tool.result.parse(data)
-        except Exception as error:  # The API has only the type's schema, and not its validators.
-            fault = str(error) if isinstance(error, InvalidValue) else feedback.describe(error)
-            return await self._wait_again(tool, fault)
+            value = parse_data(tool, data)
+        except InvalidValue as fault:  # The callback was kept, or no worker was there to check it.
+            return await self._wait_again(tool, str(fault))
         return await self._succeeded(tool, value)
 
     async def _wait_again(self, tool: AnyTool, fault: str) -> CallMoved:

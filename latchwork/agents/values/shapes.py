@@ -5,6 +5,7 @@ from collections import abc
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from functools import cache, cached_property, partial, reduce
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from operator import or_
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin
@@ -26,6 +27,19 @@ from latchwork.agents.values.schemas import errors_in
 from latchwork.decimals import exact_numbers, has_long_number, read_json, write_json
 
 _LAZY = (abc.Iterator, abc.Generator, abc.AsyncIterable, abc.AsyncIterator, abc.AsyncGenerator)
+# Each of these types has a `format` in its JSON Schema, and is what checks that format.
+_FORMATTED: tuple[Any, ...] = (
+    *(datetime, date, time, timedelta, pydantic.AnyUrl),
+    *(UUID, pydantic.UUID1, pydantic.UUID3, pydantic.UUID4, pydantic.UUID5),
+    *(
+        IPv4Address,
+        IPv6Address,
+        IPv4Network,
+        IPv6Network,
+        pydantic.IPvAnyAddress,
+        pydantic.IPvAnyNetwork,
+    ),
+)
 
 
 class JsonShape:
@@ -180,18 +194,18 @@ def _has_format(adapter: pydantic.TypeAdapter[Any], value: Any) -> bool:
 
 @cache
 def _formats() -> jsonschema.FormatChecker:
-    checker = jsonschema.FormatChecker(())
-    kinds = {"date-time": datetime, "date": date, "time": time, "duration": timedelta, "uuid": UUID}
-    for name, kind in kinds.items():
-        checker.checks(name, ValueError)(partial(_has_format, pydantic.TypeAdapter(kind)))
+    checker = jsonschema.FormatChecker(["email"])
+    for kind in _FORMATTED:
+        adapter = pydantic.TypeAdapter[Any](kind)
+        checker.checks(adapter.json_schema()["format"], ValueError)(partial(_has_format, adapter))
     return checker
 
 
-def check_result_data(schema: dict[str, Any], data: Any) -> None:
-    """Check JSON data against a tool's return type, in a process that lacks the tool's code.
+def check_with_formats(schema: dict[str, Any], data: Any) -> None:
+    """Check JSON data against a declared type, in a process that lacks the application's code.
 
     Args:
-        schema: The type's `ResultShape.schema`. Its dates, times and UUIDs are checked too.
+        schema: The type's JSON Schema. Its dates, times, UUIDs and addresses are checked too.
         data: JSON data.
 
     Raises:

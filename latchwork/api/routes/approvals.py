@@ -1,8 +1,5 @@
 """Routes that list, approve and reject approvals, and download their attachments."""
 
-import asyncio
-import logging
-from datetime import timedelta
 from functools import partial
 from typing import Annotated
 from urllib.parse import quote
@@ -15,15 +12,11 @@ from latchwork.api.auth.callers import Caller
 from latchwork.api.backend import Backend, Services
 from latchwork.api.routes.parameters import Cursor, ExactRoute, Filter, Id, PageSize
 from latchwork.decimals import ExactJson
-from latchwork.store.errors import Unavailable
 from latchwork.store.queries import attachments, listings
 from latchwork.store.rows import ApprovalStatus
 from latchwork.store.runs import approvals
-from latchwork.store.runs.approvals import UNCHECKED, CheckEdit
-from latchwork.workflows.agent_workflow import EditWorkflow
 
 router = APIRouter(tags=["approvals"], route_class=ExactRoute)
-log = logging.getLogger(__name__)
 
 EDIT_CHECK_SECONDS = 30
 
@@ -110,7 +103,7 @@ async def approve(
     and 503 if no worker answers. In both cases the approval stays pending and unchanged.
     """
     if body and body.arguments is not None:
-        check = partial(_check_edit_on_worker, backend)
+        check = partial(backend.dispatcher.ask_worker, seconds=EDIT_CHECK_SECONDS)
         await approvals.check_edit(backend.database, caller, id, body.arguments, check)
     return await _decide(id, caller, backend, ApprovalStatus.APPROVED, body or Consent())
 
@@ -125,23 +118,6 @@ async def reject(
     approval that is not pending gets 409.
     """
     return await _decide(id, caller, backend, ApprovalStatus.REJECTED, body or Rejection())
-
-
-async def _check_edit_on_worker(backend: Backend, task_queue: str, command: CheckEdit) -> None:
-    """Have a worker check edited arguments, since the API does not have the tool's code."""
-    try:
-        async with asyncio.timeout(EDIT_CHECK_SECONDS):
-            temporal = await backend.dispatcher.client()
-            await temporal.execute_workflow(
-                EditWorkflow.run,
-                command,
-                id=command.edit,
-                task_queue=task_queue,
-                execution_timeout=timedelta(seconds=EDIT_CHECK_SECONDS),
-            )
-    except Exception as error:
-        log.warning("No worker checked an edit: %r", error)
-        raise Unavailable(f"No worker answered. {UNCHECKED}") from None
 
 
 async def _decide(

@@ -1,5 +1,6 @@
 """Routes through which the outside world ends a run's wait."""
 
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Header
@@ -12,6 +13,9 @@ from latchwork.api.routes.parameters import ExactRoute, Id
 from latchwork.store.runs import callbacks, starting, waits
 
 router = APIRouter(tags=["waits"], route_class=ExactRoute)
+
+DATA_CHECK_SECONDS = 5
+"""How long a callback waits for a worker's check. Senders of webhooks give up soon after."""
 
 
 class WaitToEnd(BaseModel, extra="forbid"):
@@ -33,7 +37,8 @@ async def send_callback(
     days. Data that does not fit the tool's return type gets 422, and the call goes on waiting. A
     request that repeats an earlier one's `Idempotency-Key` and body changes nothing.
     """
-    receipt = await callbacks.send(backend.database, caller, callback, idempotency_key)
+    check = partial(backend.dispatcher.ask_worker, seconds=DATA_CHECK_SECONDS)
+    receipt = await callbacks.send(backend.database, caller, callback, check, idempotency_key)
     backend.dispatcher.deliver_soon(*{call.run for call in receipt.calls})
     return receipt
 

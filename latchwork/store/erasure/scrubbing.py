@@ -90,10 +90,15 @@ BLANKED: dict[str, dict[str, str]] = {
 }
 """Tables whose rows stay, with the SQL for what each of these columns becomes."""
 
-# A kept callback belongs to no run, but one with a name that a run waited on may be about its user.
-_DELETE_KEPT_CALLBACKS = """delete from callbacks where run is null and name in (
-    select callback from calls where run = any($1)
-    union select detail->>'callback' from steps where run = any($1) and kind = 'callback')"""
+# A kept callback belongs to no run. It is taken to be about one if the run waited on its name, or
+# if the name holds the run's id or a call's key, as it does when the run stopped before it waited.
+_DELETE_KEPT_CALLBACKS = """
+    with marks as materialized (
+        select unnest($1::text[]) as mark union select key from calls where run = any($1))
+    delete from callbacks where run is null and (
+        name in (select callback from calls where run = any($1) union
+                 select detail->>'callback' from steps where run = any($1) and kind = 'callback')
+        or exists (select from marks where strpos(name, mark) > 0 and mark <> ''))"""
 
 _ROWS = {"runs": "id = any($1)", "charges": "run = any($1) and end_user is not null"}
 

@@ -157,7 +157,7 @@ class ReviewRow(Row):
 
 @dataclass(kw_only=True)
 class EditRow(Row):
-    """An approver's edit of a call, which exists only while a worker checks it."""
+    """An approver's edit or a callback's data, which exists only while a worker checks it."""
 
     table = "edits"
     content = ("arguments", "fault")

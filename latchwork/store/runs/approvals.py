@@ -28,7 +28,6 @@ from latchwork.store.transaction import RunTransaction, run_transaction
 from latchwork.store.workers.presence import UNSERVED
 from latchwork.text import MAX_DEPTH, as_text, clean, is_too_deep, jsonable
 
-UNCHECKED = "The edit could not be checked, so the approval still waits. Try again."
 _UNSERVED = f"select {UNSERVED} from runs where id = $1"
 
 
@@ -39,6 +38,12 @@ class CheckEdit:
     __stored_as__ = "CheckEdit"
 
     edit: str
+    is_result: bool = False
+    """Whether the row holds a callback's `data`, under that key, and not a call's arguments."""
+
+
+AskWorker = Callable[[str, CheckEdit], Awaitable[bool]]
+"""Has a worker of a task queue carry out the command, and returns whether one did."""
 
 
 async def check_edit(
@@ -46,7 +51,7 @@ async def check_edit(
     principal: Principal,
     approval_id: str,
     arguments: dict[str, Any],
-    ask_worker: Callable[[str, CheckEdit], Awaitable[None]],
+    ask_worker: AskWorker,
 ) -> None:
     """Have a worker check edited arguments before they are approved. The approval is not changed.
 
@@ -70,20 +75,54 @@ async def check_edit(
         call = await tx.call(approval.turn, approval.position)
         if (edited := _checked_edit(approval, await _tool_of(tx, call), arguments)) is None:
             return
-        if unserved := await tx.connection.fetchval(_UNSERVED, run_id):
-            raise Unavailable(f"{unserved} {UNCHECKED}")
-        # The arguments travel in a row, since Temporal's history must hold no content.
+    try:
+        fault = await find_fault(database, call, edited, ask_worker)
+    except Unavailable as why:
+        unchecked = "The edit could not be checked, so the approval still waits. Try again."
+        raise Unavailable(f"{why} {unchecked}") from None
+    if fault:
+        raise Invalid(f"{fault} The edit was not recorded, and the approval still waits.")
+
+
+async def find_fault(
+    database: Database,
+    call: CallRow,
+    values: dict[str, Any],
+    ask_worker: AskWorker,
+    *,
+    is_result: bool = False,
+) -> str | None:
+    """Return what the tool's own code finds wrong with some values, or None if it accepts them.
+
+    Args:
+        database: The database.
+        call: The call that the values are for. It is not changed.
+        values: Its edited arguments, or a callback's data under the key `data`.
+        ask_worker: Reaches a worker, since the API does not have the tool's code.
+        is_result: Whether the values are a callback's.
+
+    Raises:
+        Unavailable: No worker checked them.
+    """
+    async with run_transaction(database, call.run) as tx:
+        if unserved := await tx.connection.fetchval(_UNSERVED, call.run):
+            raise Unavailable(unserved)
+        # The values travel in a row, since Temporal's history must hold no content.
         edit = EditRow(
-            id=new_id("edit"), run=run_id, turn=call.turn, position=call.position, arguments=edited
+            id=new_id("edit"),
+            run=call.run,
+            turn=call.turn,
+            position=call.position,
+            arguments=values,
         )
         tx.add(edit)
     try:
-        await ask_worker(tx.run.task_queue, CheckEdit(edit.id))
+        if not await ask_worker(tx.run.task_queue, CheckEdit(edit.id, is_result)):
+            raise Unavailable("No worker answered.")
     finally:
         sql = "delete from edits where id = $1 returning fault"
-        fault = await database.pool.fetchval(sql, edit.id)
-    if fault:
-        raise Invalid(f"{fault} The edit was not recorded, and the approval still waits.")
+        fault: str | None = await database.pool.fetchval(sql, edit.id)
+    return fault
 
 
 async def decide(

@@ -11,6 +11,8 @@ Sending and claiming both lock the name, so a callback that races with the tool'
 exactly once. Both lock runs before the name, so they cannot deadlock.
 """
 
+import asyncio
+from contextlib import suppress
 from datetime import timedelta
 from typing import Annotated, Any, Self
 
@@ -19,16 +21,19 @@ from pydantic import BaseModel, Field, model_validator
 from latchwork import feedback, views
 from latchwork.agents.tools.pending import MAX_NAME
 from latchwork.agents.values.parameters import InvalidValue
-from latchwork.agents.values.shapes import check_result_data
+from latchwork.agents.values.shapes import check_with_formats
 from latchwork.decimals import ExactJson, exact_numbers, read_json, write_json
 from latchwork.machine.call import IN_DOUBT, CallStatus, Effect
+from latchwork.redaction import mask
+from latchwork.store import definitions
 from latchwork.store.auth.principals import Principal
 from latchwork.store.db import clock, tenancy
 from latchwork.store.db.database import Connection, Database, Queryable, advisory_lock
 from latchwork.store.db.unit import insert, select, select_one
-from latchwork.store.errors import Conflict, Invalid
+from latchwork.store.errors import Conflict, Invalid, Unavailable
 from latchwork.store.guards import repeats
 from latchwork.store.rows import CallbackRow, CallRow, StepRow, new_id
+from latchwork.store.rows.runs import IS_OPEN
 from latchwork.store.runs import approvals, steering, waits
 from latchwork.store.transaction import Result, RunTransaction, lock_run, update_parent
 from latchwork.text import MAX_DEPTH, as_text, clean, digest, is_too_deep, jsonable, shorten
@@ -54,6 +59,12 @@ _GIVEN_UP = f"""callback = $1 and status <> 'succeeded'
     and not exists (select from calls as later
                     where later.key = calls.key and later.started_at > calls.started_at)"""
 
+# This selects the definitions of the open runs, and of all deployed agents and sub-agents.
+_POSSIBLE_TAKERS = f"""
+    select definition from runs where {IS_OPEN}
+    union select value from deploys, json_each_text(agents::json)
+    where number in (select max(number) from deploys group by task_queue) order by 1"""
+
 _Text = Annotated[str, Field(min_length=1, max_length=MAX_TEXT)]
 
 
@@ -74,7 +85,11 @@ class Callback(BaseModel, extra="forbid"):
 
 
 async def send(
-    database: Database, principal: Principal, callback: Callback, key: str | None = None
+    database: Database,
+    principal: Principal,
+    callback: Callback,
+    ask_worker: approvals.AskWorker,
+    key: str | None = None,
 ) -> views.CallbackReceipt:
     """Give a callback to the calls that wait on its name, or keep it if none does.
 
@@ -82,6 +97,7 @@ async def send(
         database: The database.
         principal: The sender, who need not be able to see the runs.
         callback: The request.
+        ask_worker: Reaches a worker, which puts the data through the tools' own validators.
         key: An idempotency key. A repeat with it changes nothing, and gets the first receipt.
 
     Returns:
@@ -96,8 +112,14 @@ async def send(
     kind, body = _kind_and_body(callback)
     name = clean(callback.name)
     request_digest = digest([name, kind, body])
+    if kind == "data" and not await _sent_before(database.pool, principal.id, key, request_digest):
+        await _check_on_worker(database, name, body, ask_worker)
     while True:
         async with database.transaction() as connection:
+            if key is not None:
+                await advisory_lock(
+                    connection, "callback key", tenancy.current(), principal.id, key
+                )
             if earlier := await _sent_before(connection, principal.id, key, request_digest):
                 return views.CallbackReceipt(**earlier.receipt)
             if (locked := await _lock_calls(connection, name)) is None:
@@ -211,17 +233,39 @@ def _kind_and_body(callback: Callback) -> tuple[str, str]:
 
 
 async def _sent_before(
-    connection: Connection, sender: str, key: str | None, request_digest: str
+    db: Queryable, sender: str, key: str | None, request_digest: str
 ) -> CallbackRow | None:
     """Return the callback that this same request sent before. Raise if its key sent another."""
     if key is None:
         return None
-    await advisory_lock(connection, "callback key", tenancy.current(), sender, key)
     where = "sender = $1 and idempotency_key = $2"
-    earlier = await select_one(connection, CallbackRow, where, sender, key)
+    earlier = await select_one(db, CallbackRow, where, sender, key)
     if earlier and earlier.request_digest != request_digest:
         raise Invalid("This Idempotency-Key sent another callback. Use a new key for a new one.")
     return earlier
+
+
+async def _check_on_worker(
+    database: Database, name: str, body: str, ask_worker: approvals.AskWorker
+) -> None:
+    """Raise `Invalid` if the return type of a call that would take some data refuses it.
+
+    If no worker answers, the data passes, so that no callback is lost to an outage. The worker that
+    settles a waiting call checks it again.
+    """
+
+    async def check(call: CallRow) -> None:
+        values = {"data": _fitting_data(call, body)}
+        with suppress(Unavailable):
+            if fault := await approvals.find_fault(
+                database, call, values, ask_worker, is_result=True
+            ):
+                raise _unfit(call, fault)
+
+    calls = await _calls_on(database.pool, name)
+    takers = list(filter(_is_waiting, calls)) or [c for c in calls if c.effect is not Effect.READ]
+    one_per_tool = {(call.definition, call.tool): call for call in takers}
+    await asyncio.gather(*map(check, one_per_tool.values()))
 
 
 async def _lock_name(connection: Connection, name: str | None) -> None:
@@ -271,6 +315,8 @@ async def _receive(
         row.body, row.run = None, chosen[0][1].run if chosen else None
     elif not chosen:
         await _require_room(connection, row)
+    if row.body is not None:
+        row.body = await _masked_for_any_agent(connection, row.kind, row.body)
     outcome = "ignored" if row.body is None else "kept"
     row.receipt = {
         "name": row.name,
@@ -280,6 +326,16 @@ async def _receive(
     if row.kind != "progress" or (chosen and row.idempotency_key):
         await insert(connection, row)
     return views.CallbackReceipt(**row.receipt)
+
+
+async def _masked_for_any_agent(db: Queryable, kind: str, body: str) -> str:
+    """Mask a body that is to be kept, by the rules of every agent that could come to take it."""
+    content = read_json(body) if kind == "data" else body
+    takers = await db.fetch(_POSSIBLE_TAKERS)
+    rules = [(await definitions.get(db, pinned)).redact for (pinned,) in takers]
+    for each in {it.model_dump_json(): it for it in rules if it}.values():
+        content = mask(content, each)
+    return write_json(content) if kind == "data" else str(content)
 
 
 def _is_waiting(call: CallRow) -> bool:
@@ -318,10 +374,14 @@ def _fitting_data(call: CallRow, body: str) -> Any:
     data = jsonable(exact_numbers(read_json(body), schema))
     try:
         if _is_waiting(call) or call.effect is not Effect.READ:  # A failed read only shows it.
-            check_result_data(schema, data)
+            check_with_formats(schema, data)
     except InvalidValue as fault:
-        raise Invalid(f"The data does not fit what {call.tool} returns: {fault}") from None
+        raise _unfit(call, str(fault)) from None
     return data
+
+
+def _unfit(call: CallRow, fault: str) -> Invalid:
+    return Invalid(f"The data does not fit what {call.tool} returns: {fault}")
 
 
 async def _deliver_late(tx: RunTransaction, call: CallRow, row: CallbackRow, data: Any) -> None:

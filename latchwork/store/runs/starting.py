@@ -13,6 +13,7 @@ from pydantic import AwareDatetime, BaseModel, Field, JsonValue
 from latchwork.agents.budget import Budget
 from latchwork.agents.definition import Definition
 from latchwork.agents.values.parameters import InvalidValue, check_against
+from latchwork.agents.values.shapes import check_with_formats
 from latchwork.attachment import Attachment
 from latchwork.decimals import ExactJson, exact_numbers
 from latchwork.names import DEFAULT_TENANT
@@ -374,7 +375,12 @@ async def _last_run_on_thread(
 
 
 def check_input(
-    definition: Definition, new: NewRun, region: str | None, *, may_be_blank: bool = False
+    definition: Definition,
+    new: NewRun,
+    region: str | None,
+    *,
+    may_be_blank: bool = False,
+    with_formats: bool = True,
 ) -> None:
     """Check that an agent can take an input.
 
@@ -383,6 +389,7 @@ def check_input(
         new: The request.
         region: The region that the run is kept in, if any.
         may_be_blank: Whether the text may be blank even though the request has no attachment.
+        with_formats: Whether to check each `format` in the schema, such as a date's.
 
     Raises:
         Invalid: The agent cannot take it.
@@ -398,7 +405,8 @@ def check_input(
             f"{region!r}. Add one under `regions` in its alias in latchwork.toml."
         )
     try:
-        check_against(definition.input, jsonable(new.input))
+        check = check_with_formats if with_formats else check_against
+        check(definition.input, jsonable(new.input))
     except InvalidValue as fault:
         raise Invalid(f"The input does not fit agent {new.agent!r}: {fault}") from None
     if isinstance(new.input, str) and not (new.input.strip() or new.attachments or may_be_blank):

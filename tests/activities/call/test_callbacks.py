@@ -7,7 +7,19 @@ from decimal import Decimal
 import pytest
 from pydantic import BaseModel, field_validator
 
-from latchwork import END, ApiError, Call, Pending, Pipeline, Refused, ask_user, stage, tool, use
+from latchwork import (
+    END,
+    ApiError,
+    Call,
+    Pending,
+    Pipeline,
+    Redact,
+    Refused,
+    ask_user,
+    stage,
+    tool,
+    use,
+)
 from latchwork.evals.lints import lint
 from latchwork.store.recovery import restores
 from latchwork.store.runs import callbacks
@@ -25,6 +37,8 @@ class Receipt(BaseModel):
     @classmethod
     def _is_positive(cls, amount):
         assert amount > 0
+        if amount == 13:
+            raise KeyError(amount)
         return amount
 
 
@@ -109,6 +123,8 @@ async def test_a_bad_callback_is_refused_and_the_call_goes_on_waiting(
     for request, status, words in (
         (client.callback("settled:7", {}), 422, "amount"),
         (client.callback("settled:7", {"amount": 5, "on": "soon"}), 422, "on"),
+        (client.callback("settled:7", {"amount": -5}), 422, "amount: Assertion failed"),
+        (client.callback("settled:7", {"amount": 13}), 422, "KeyError"),
         (client.callback("settled:7", "x" * 100_001), 422, "100,000"),
         (client.callback("settled:7", 1, error="No."), 422, "exactly one"),
         (client.callback("settled:7", 1, idempotency_key="used"), 422, "Idempotency-Key"),
@@ -121,11 +137,15 @@ async def test_a_bad_callback_is_refused_and_the_call_goes_on_waiting(
             await request
         assert refused.value.status == status
 
-    await client.callback("settled:7", {"amount": -5})  # Only the tool's validator can refuse this.
+    await latchwork.stop()  # With no worker to run the validator, the data is accepted for now.
+    first = await client.callback("settled:7", {"amount": -5}, idempotency_key="unchecked")
+    await latchwork.serve(bank.agent)
 
     assert [(it.status, it.wake_at) for it in (await run.wait()).open_calls] == [
         ("pending", deadline)
     ]
+    assert await client.callback("settled:7", {"amount": -5}, idempotency_key="unchecked") == first
+    assert await (await latchwork.backend()).pool.fetchval("select count(*) from edits") == 0
     await client.callback("settled:7", {"amount": 5})
     assert await (await run.wait()).results() == [RECEIPT]
     await identical(run, bank.agent)
@@ -216,6 +236,8 @@ async def test_a_callback_after_the_timeout_is_a_late_result(latchwork, identica
     await latchwork.advance(DAY)
     assert (await run.wait()).stop.reason == "unknown_outcome"
 
+    with pytest.raises(ApiError, match="amount"):
+        await latchwork.client.callback("settled:7", {"amount": -5})
     assert (await latchwork.client.callback("settled:7", {"amount": 5})).outcome == "late"
 
     assert ((await run.wait()).status, await run.results()) == ("succeeded", ['{"amount": 5}'])
@@ -285,6 +307,23 @@ async def test_cancelling_a_parent_aborts_its_childs_pending_call(latchwork):
     run = await latchwork.run(follower(bank.agent.as_tool()), plan(use("payer", input=PAY)))
 
     assert ((await run.cancel()).status, bank.answers) == ("cancelled", [])
+
+
+async def test_cancelled_parents_wait_for_a_childs_pending_abort(latchwork, identical):
+    bank = Bank(Pending("recalled:7"), name="payer")
+    middle = follower(bank.agent.as_tool(), name="middle")
+    parent = follower(middle.as_tool())
+    run = await latchwork.run(parent, plan(use("middle", input=plan(use("payer", input=PAY)))))
+
+    assert (await run.cancel()).status == "waiting"
+
+    await latchwork.stop()
+    await latchwork.serve(parent)
+    await latchwork.advance(2 * DAY)
+    await latchwork.client.callback("recalled:7", error="Recalled.")
+    assert (await until_ended(latchwork, run)).status == "cancelled"
+    assert run.usage.seconds < 600
+    await identical(run, parent)
 
 
 async def test_a_pipeline_goes_on_after_a_timeout_and_a_callback(latchwork, replayed):
@@ -357,6 +396,75 @@ async def test_callbacks_are_erased_with_their_run(latchwork):
 
     assert await sightings(pool, "canary") == set()
     assert (await client.verify_audit()).faults == []
+
+
+@pytest.mark.parametrize("subject", ["user", "tenant"])
+async def test_erasing_a_user_or_a_tenant_leaves_none_of_their_callbacks(latchwork, subject):
+    acme = await latchwork.client_for("ann", "admin", tenant="acme")
+    pool, agent = (await latchwork.backend()).pool, Bank().agent
+    turns = plan(*(use("pay", invoice=f"canary{number}") for number in range(2)), use("quote"))
+    run = await latchwork.run(agent, turns, client=acme, user="eve")
+    await acme.callback("settled:canary0", progress="canary", idempotency_key="canary")
+    for name, body in (("0", {"error": "canary"}), ("1", {"data": {"amount": 5}})):
+        await run.wait()
+        await acme.callback(f"settled:canary{name}", **body)
+    await run.wait()
+    await acme.end_wait(run.id)
+    await run.wait()
+    keys = await pool.fetchval("select max(key) from latchwork.calls")
+    for name in ("quote", "settled:canary1", f"never:{run.id}", f"never:{keys}"):
+        await acme.callback(name, "canary")
+    await latchwork.client.callback("quote", 1)
+
+    await (acme.erase(user="eve") if subject == "user" else latchwork.client.erase_tenant("acme"))
+
+    assert await pool.fetchval("select array_agg(tenant) from latchwork.callbacks") == ["default"]
+    assert await sightings(pool, "canary") == set()
+
+
+async def test_a_kept_callback_is_masked_for_any_agent_that_could_take_it(latchwork):
+    @tool.read
+    def statement() -> dict | Pending:
+        """Ask for a statement."""
+        return Pending("statement")
+
+    parent = follower(follower(statement, name="clerk", redact=Redact(mask=["card"])).as_tool())
+    await latchwork.serve(parent)
+    card = "4242 4242 4242 4242"
+
+    await latchwork.client.callback("statement", {"card": card, "sum": 5})
+    await latchwork.client.callback("other", error=f"{card} has expired.")
+
+    pool = (await latchwork.backend()).pool
+    assert await sightings(pool, card) == set()
+    run = await latchwork.run(parent, plan(use("clerk", input=plan(use("statement")))))
+    steps = await latchwork.client.steps((await run.steps("child"))[0].detail["child"])
+    assert {"card": "[card ending 4242]", "sum": 5} in [step.detail.get("data") for step in steps]
+
+
+async def test_a_pending_call_outlives_its_tenants_suspension(latchwork):
+    bank, admin = Bank(), latchwork.client
+    acme = await latchwork.client_for("ann", "run", "latchwork:callback", tenant="acme")
+    run = await latchwork.run(bank.agent, PAY, client=acme)
+    await admin.suspend_tenant("acme")
+    with pytest.raises(ApiError, match="suspended"):
+        await acme.callback("settled:7", {"amount": 5})
+
+    await admin.resume_tenant("acme")
+    await acme.callback("settled:7", {"amount": 5})
+
+    assert (await (await run.wait()).results(), bank.paid) == ([RECEIPT], ["7"])
+
+
+async def test_a_suspension_does_not_keep_a_cancelled_run_from_ending(latchwork):
+    bank = Bank(Pending("recalled:7", DAY), Refused())
+    acme = await latchwork.client_for("ann", "run", tenant="acme")
+    run = await (await latchwork.run(bank.agent, PAY, client=acme)).cancel()
+
+    await latchwork.client.suspend_tenant("acme")
+    await latchwork.advance(DAY)
+
+    assert (await latchwork.client.get(run.id)).status == "cancelled"
 
 
 @pytest.mark.parametrize(
