@@ -4,7 +4,9 @@ No model is asked. Each turn calls the `undo` hook of one write, starting with t
 write is left that can be reversed, the run's output lists what was reversed and what was not.
 
 A call of a sub-agent is reversed by an undo of its child run, which runs as a child of this undo.
-What that one lists is listed here too.
+What that one lists is listed here too. Children that ran side by side may have taken turns to
+change one resource. A child's undo then stops at the other's later write, and is tried again once
+the other has got further, so that each resource's writes are reversed newest first.
 
 The undo keeps no memo. Each turn reads the calls of every undo of the source, so a second undo goes
 on from where the first stopped.
@@ -22,6 +24,7 @@ from latchwork.machine.call import IN_DOUBT, CallStatus, Effect
 from latchwork.machine.events import Decided
 from latchwork.machine.run import RunStatus
 from latchwork.machine.stops import StopReason
+from latchwork.store.db.database import Queryable
 from latchwork.store.guards import later_writes, repeats
 from latchwork.store.rows import CallRow, RunRow
 from latchwork.store.runs import undoing
@@ -46,8 +49,12 @@ async def decide(loaded_run: LoadedRun, source: str) -> Decided:
     """
     pool = loaded_run.attempt.pool
     if await undoing.must_wait(pool, loaded_run.run):
-        return Decided(retry_in=0.25)
-    latest = {call.arguments.get("of"): call for call in await undoing.attempts(pool, source)}
+        # The wait takes days if an abort of the source is pending, so the looks become rarer.
+        waited = (loaded_run.now - loaded_run.run.created_at).total_seconds()
+        return Decided(retry_in=min(max(0.25, waited / 10), 600))
+    attempts = await undoing.attempts(pool, source)
+    latest = {call.arguments.get("of"): call for call in attempts}
+    freed = await _freed(pool, [call for call in attempts if call.run == loaded_run.run.id])
     undone: list[CallRow] = []
     skipped: _Skipped = []
     child_undos: dict[str, RunRow] = {}
@@ -61,11 +68,47 @@ async def decide(loaded_run: LoadedRun, source: str) -> Decided:
             child_undos[write.label] = (await read_snapshot(pool, reversal.child)).run
         if reversal and reversal.status is CallStatus.SUCCEEDED:
             undone.append(write)
+        elif write.label in freed:
+            return await _reverse(loaded_run, write)
         elif why := await _why_skipped(loaded_run, write, reversal, skipped):
             skipped.append((write, why))
         else:
             return await _reverse(loaded_run, write)
     return await _finish(loaded_run, undone, skipped, child_undos)
+
+
+async def _freed(db: Queryable, reversals: list[CallRow]) -> set[str]:
+    """Return the labels of the calls whose reversal met a later write that may be gone by now.
+
+    Only a call of the same turn can have run beside a child. So a reversal is worth another try if
+    more of such a call has been reversed since, and one of the two is a child.
+
+    Args:
+        db: The database.
+        reversals: This undo's calls, oldest first.
+    """
+    blocked: dict[str, CallRow] = {}
+    freed: set[str] = set()
+    reversed_so_far: dict[str, int] = {}
+    for reversal in reversals:
+        label = reversal.arguments.get("of", "")
+        count = int(reversal.status is CallStatus.SUCCEEDED)
+        is_blocked = reversal.status is CallStatus.REFUSED and not reversal.started_at
+        if reversal.child and reversal.started_at:
+            output = (await read_snapshot(db, reversal.child)).run.output or {}
+            count, left = len(output.get("reversed", ())), output.get("not_reversed", ())
+            is_blocked = any(entry["why"].startswith(later_writes.REASON) for entry in left)
+        freed.discard(label)
+        blocked.pop(label, None)
+        if count > reversed_so_far.get(label, 0):
+            reversed_so_far[label] = count
+            for other, held_up in blocked.items():
+                is_same_turn = other.partition(".")[0] == label.partition(".")[0]
+                if is_same_turn and (held_up.child or reversal.child):
+                    freed.add(other)
+        if is_blocked:
+            blocked[label] = reversal
+    return freed
 
 
 async def _why_skipped(

@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from latchwork.store.db.database import Queryable
 from latchwork.store.rows import RunRow
 
+REASON = "a later write"
+"""How each of the reasons that a `LaterWrite` gives begins."""
+
 # SQL for whether the call `later` changed the declared resource of the call `write` after it, and
 # is still in effect.
 #
@@ -41,8 +44,8 @@ class LaterWrite:
 
     def __str__(self) -> str:
         if self.in_doubt:
-            return f"a later write ({self.name}) may have changed its resource"
-        return f"a later write ({self.name}) changed its resource, and has not been undone"
+            return f"{REASON} ({self.name}) may have changed its resource"
+        return f"{REASON} ({self.name}) changed its resource, and has not been undone"
 
 
 async def newest(db: Queryable, undo: RunRow, label: str) -> LaterWrite | None:

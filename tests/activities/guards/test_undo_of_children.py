@@ -1,6 +1,11 @@
 """Undoing a parent undoes its children, in the order of its own writes."""
 
-from latchwork import Refused, use
+import asyncio
+from collections import defaultdict
+
+import pytest
+
+from latchwork import Refused, tool, use
 from tests.activities.guards.test_undo import Theatre, book
 from tests.support.identical import assert_identical, export_of
 from tests.support.plans import Hold, follower, plan, until, until_ended
@@ -34,6 +39,41 @@ async def test_children_are_undone_newest_first_at_any_depth(latchwork, latchwor
     await assert_identical(await export_of(latchwork, child_undo), parent, latchwork_workbench)
     erased = await latchwork.client.erase(run=first)
     assert len(erased.runs) == 8
+
+
+@pytest.mark.parametrize("order", ["ab", "ba", "abab", "baab"])
+async def test_children_that_took_turns_are_undone_newest_first(
+    latchwork, latchwork_workbench, order
+):
+    values, undone, turns = [], [], defaultdict(asyncio.Event)
+
+    @tool.read
+    async def my_turn(number: int) -> None:
+        await turns[number].wait()
+
+    @tool.write(resource="list")
+    async def append(number: int) -> None:
+        values.append(number)
+        turns[number + 1].set()
+
+    @append.undo
+    async def pop(number):
+        undone.append(number)
+
+    def task(child):
+        own = [number for number, writer in enumerate(order) if writer == child]
+        return plan(*(use(name, number=n) for n in own for name in ("my_turn", "append")))
+
+    turns[0].set()
+    children = [follower(my_turn, append, name=name).as_tool(resource=name) for name in "ab"]
+    parent = follower(*children, name="parent")
+    run = await latchwork.run(parent, plan([use(name, input=task(name)) for name in "ab"]))
+
+    undo = await run.undo()
+
+    assert (undo.status, undone, undo.output["not_reversed"]) == ("succeeded", values[::-1], [])
+    assert len(undo.output["reversed"]) == len(order)
+    await assert_identical(await export_of(latchwork, undo), parent, latchwork_workbench)
 
 
 async def test_what_a_child_leaves_is_listed_and_tried_again(latchwork, latchwork_workbench):
