@@ -155,7 +155,8 @@ async def suspend(database: Database, principal: Principal, name: str) -> list[s
         waiting = await _run_ids(database, "status = 'waiting'")
         for run_id in waiting:
             async with run_transaction(database, run_id) as tx:
-                if tx.run.status is RunStatus.WAITING:
+                # A cancelled run starts nothing, and a halt would keep it from ending.
+                if tx.run.status is RunStatus.WAITING and not tx.run.cancel_reason:
                     detaching.halt_in_place(tx, StopReason.SUSPENDED)
     return waiting
 
