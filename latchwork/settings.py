@@ -52,7 +52,7 @@ class Settings(BaseSettings):
     retention_days: float | None = Field(default=None, gt=0, le=36_500)
     """Workers erase the runs that ended longer ago than this. By default, none are."""
     webhooks: bool = True
-    """False makes a worker ignore the webhooks in latchwork.toml, as tests and the demo do."""
+    """False makes a worker send no webhooks, not even to tenants' endpoints, as in tests."""
     slack_signing_secret: str | None = Field(default=None, repr=False)
     """The Slack app's signing secret. With it, the API takes decisions from Slack's buttons."""
     model_credentials: str | None = None

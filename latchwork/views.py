@@ -325,17 +325,61 @@ class Batch(BaseModel):
     next: str | None = Field(None, description="Pass it as `cursor` to go on with the next runs.")
 
 
-class WebhookStatus(BaseModel):
-    """How far behind a webhook is."""
+EventName = Literal[
+    "approval.requested",
+    "approval.escalated",
+    "approval.reminder",
+    "approval.approved",
+    "approval.rejected",
+    "approval.withdrawn",
+    "approval.expired",
+    "approval.stale",
+    "approval.cancelled",
+    "run.halted",
+    "run.succeeded",
+    "run.failed",
+    "run.cancelled",
+    "call.settled",
+    "schedule.skipped",
+]
 
-    task_queue: str
-    name: str
+
+class WebhookProgress(BaseModel):
+    """How far behind a receiver is."""
+
     backlog: int = Field(description="The number of events that are still to be delivered.")
     age: float = Field(description="The seconds for which the oldest of those has waited.")
     given_up: int = Field(description="The number of events that have used up their tries.")
     error: str | None = Field(description="The error of the newest event that has not arrived.")
     stopped: bool = Field(description="The receiver answered 410, so it must be resumed.")
     paused_until: datetime | None
+
+
+class WebhookStatus(WebhookProgress):
+    """How far behind a webhook of latchwork.toml is."""
+
+    task_queue: str
+    name: str
+
+
+class WebhookEndpoint(WebhookProgress):
+    """A tenant's own webhook, which is sent only that tenant's events."""
+
+    id: str
+    tenant: str
+    description: str
+    origin: str = Field(description="Its URL's scheme, host and port. The rest can hold a token.")
+    events: list[str]
+    agents: list[str] | None = Field(description="Whose events are sent. Null means all.")
+    allow_private: bool = Field(description="Its URL may lead to a private or loopback address.")
+    old_secrets_until: datetime | None = Field(description="When the last rotation's overlap ends.")
+    created_at: datetime
+
+
+class IssuedEndpoint(WebhookEndpoint):
+    """An endpoint with its new signing secret."""
+
+    secret: str = Field(repr=False, description="It cannot be read again.")
 
 
 DeliveryStatus = Literal["pending", "delivered", "given_up"]
@@ -345,8 +389,8 @@ class WebhookDelivery(BaseModel):
     """One event for one webhook, and how far it has got."""
 
     id: str = Field(description="What the receiver gets as the header `webhook-id`.")
-    task_queue: str
-    webhook: str
+    task_queue: str = Field(description="It is empty for a tenant's endpoint.")
+    webhook: str = Field(description="The webhook's name, or the id of a tenant's endpoint.")
     event: str
     run: str
     tenant: str

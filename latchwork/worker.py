@@ -105,6 +105,7 @@ class Worker:
                 raise DeclarationError(f"Two agents are named {agent.name!r}. Rename one of them.")
         self._credentials_hook = load_hook(self._settings.model_credentials)
         self._endpoints = webhooks.read_endpoints() if self._settings.webhooks else []
+        self._console = webhooks.read_console() if self._settings.webhooks else ""
         tables = webhooks.read_tables() if self._settings.webhooks else {}
         events = {
             name: {agent: table.events_of(agent) for agent in self.agents}
@@ -200,7 +201,8 @@ class Worker:
             for each in served.values():
                 for model in each.definition.models.values():
                     await runtime.gateway.prepare(gateway.Model.model_validate(model))
-            await enter(webhooks.delivering(database, queue, self._endpoints))
+            if settings.webhooks:
+                await enter(webhooks.delivering(database, queue, self._endpoints, self._console))
 
             # Check the stored state, and bring it up to date, before any work is taken.
             await self._retry_until_writable(partial(self._check_namespaces, database))

@@ -19,6 +19,7 @@ from latchwork.api.limits import BodyLimits, Throttle
 from latchwork.api.public_url import PathPrefix
 from latchwork.api.routes import (
     approvals,
+    endpoints,
     events,
     mcp,
     record,
@@ -101,6 +102,7 @@ def create_app(
         service,
         tenants,
         webhooks,
+        endpoints,
     ):
         app.include_router(module.router, prefix="/v1", responses=problems.DOCUMENTED)
     app.include_router(toolsets.router, prefix="/v1", responses=problems.DOCUMENTED)

@@ -11,6 +11,7 @@ from latchwork.cli.commands import (
     backups,
     bulk,
     dev,
+    endpoints,
     evals,
     init,
     keys,
@@ -84,6 +85,7 @@ app.add_typer(models.app, name="models", rich_help_panel="Evaluate")
 app.add_typer(keys.app, name="keys", rich_help_panel="Production")
 app.add_typer(tenants.app, name="tenants", rich_help_panel="Production")
 app.add_typer(webhooks.app, name="webhooks", rich_help_panel="Production")
+app.add_typer(endpoints.app, name="endpoints", rich_help_panel="Production")
 app.add_typer(slack.app, name="slack", rich_help_panel="Production")
 app.add_typer(operating.tools, name="tools", rich_help_panel="Production")
 

@@ -1,18 +1,19 @@
-"""The client's methods for tenants and keys."""
+"""The client's methods for tenants, their keys and their webhook endpoints."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
 from types import EllipsisType
 
-from latchwork.client.connection import ApiConnection, path_of
-from latchwork.views import IssuedKey, KeyHolder, Page, Tenant
+from latchwork.client.connection import ApiConnection, given, path_of
+from latchwork.text import jsonable
+from latchwork.views import IssuedEndpoint, IssuedKey, KeyHolder, Page, Tenant, WebhookEndpoint
 
 Dollars = Decimal | float | str
 
 
 class Administration(ApiConnection):
-    """The part of `Client` that manages tenants and keys."""
+    """The part of `Client` that manages tenants, keys and endpoints."""
 
     async def create_tenant(
         self, name: str, *, daily_cap: Dollars | None = None, monthly_cap: Dollars | None = None
@@ -125,3 +126,101 @@ class Administration(ApiConnection):
             name: The principal's name.
         """
         return await self._post(KeyHolder, path_of("keys", name, "revoke"))
+
+    async def create_endpoint(
+        self,
+        url: str,
+        *,
+        events: Sequence[str] | None = None,
+        agents: Sequence[str] | None = None,
+        description: str = "",
+        allow_private: bool = False,
+    ) -> IssuedEndpoint:
+        """Have the events of the client's tenant posted to a URL. This needs an admin.
+
+        Args:
+            url: An `https://` address on the public internet.
+            events: The events to send. By default, all.
+            agents: The agents whose events are sent. By default, all.
+            description: What the endpoint is for.
+            allow_private: Lets this URL lead to a private or loopback address, and use `http://`.
+                That needs `admin` in the default tenant.
+
+        Returns:
+            The endpoint with its signing `secret`, which cannot be read again.
+        """
+        return await self._post(
+            IssuedEndpoint,
+            "/v1/endpoints",
+            url=url,
+            events=events,
+            agents=agents,
+            description=description,
+            allow_private=allow_private,
+        )
+
+    async def endpoints(self) -> list[WebhookEndpoint]:
+        """Return the tenant's endpoints, each with its backlog and its last error."""
+        return await self._list(Page[WebhookEndpoint], "/v1/endpoints")
+
+    async def endpoint(self, endpoint: str) -> WebhookEndpoint:
+        """Return one endpoint.
+
+        Args:
+            endpoint: The endpoint's id.
+        """
+        return await self._request(WebhookEndpoint, "GET", path_of("endpoints", endpoint))
+
+    async def change_endpoint(
+        self,
+        endpoint: str,
+        *,
+        url: str | None = None,
+        events: Sequence[str] | None = None,
+        agents: Sequence[str] | EllipsisType | None = ...,
+        description: str | None = None,
+        allow_private: bool | None = None,
+    ) -> WebhookEndpoint:
+        """Change an endpoint. Whatever is left out stays.
+
+        Args:
+            endpoint: The endpoint's id.
+            url: Where its events go from now on, including those that are still undelivered.
+            events: The events to send.
+            agents: The agents whose events are sent, or None for all.
+            description: What the endpoint is for.
+            allow_private: As for `create_endpoint`. A new `url` ends it, unless it is given again.
+        """
+        body = given(url=url, events=events, description=description, allow_private=allow_private)
+        body |= {} if agents is ... else {"agents": agents}
+        path = path_of("endpoints", endpoint)
+        return await self._request(WebhookEndpoint, "PATCH", path, json=jsonable(body))
+
+    async def rotate_endpoint_secret(
+        self, endpoint: str, *, overlap: timedelta | None = None
+    ) -> IssuedEndpoint:
+        """Give an endpoint a new signing `secret`, which cannot be read again.
+
+        Args:
+            endpoint: The endpoint's id.
+            overlap: How long requests are signed with the old secret too. The default is a day.
+        """
+        seconds = None if overlap is None else overlap.total_seconds()
+        path = path_of("endpoints", endpoint, "rotate")
+        return await self._post(IssuedEndpoint, path, overlap=seconds)
+
+    async def resume_endpoint(self, endpoint: str) -> WebhookEndpoint:
+        """End an endpoint's stop or pause, and queue again what was given up.
+
+        Args:
+            endpoint: The endpoint's id.
+        """
+        return await self._post(WebhookEndpoint, path_of("endpoints", endpoint, "resume"))
+
+    async def delete_endpoint(self, endpoint: str) -> None:
+        """Delete an endpoint, with the events that it has not yet been sent.
+
+        Args:
+            endpoint: The endpoint's id.
+        """
+        await self._send("DELETE", path_of("endpoints", endpoint))

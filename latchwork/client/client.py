@@ -578,7 +578,7 @@ class Client(Administration, ToolsetMethods):
         One that has arrived is kept for 7 days.
 
         Args:
-            webhook: Only those for the webhook with this name.
+            webhook: Only those for the webhook with this name, or the endpoint with this id.
             status: Only those that are `"pending"`, `"delivered"` or `"given_up"`.
             run: Only those about the run with this id.
         """

@@ -35,6 +35,7 @@ The files beside this one:
 - `transcripts.py`: reading and caching a thread's messages.
 - `definitions.py`: the stored form of each agent.
 - `observations.py` and `replay_db.py`: what a replay needs recorded, and the database it runs in.
+- `endpoints.py`: tenants' own webhooks.
 - `webhooks.py`: listing webhooks and their deliveries, and sending events again.
 - `errors.py`: the errors that the store raises.
 """

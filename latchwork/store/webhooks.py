@@ -1,19 +1,22 @@
-"""Lists webhooks and their deliveries, and sends events again, for the installation's admin.
+"""Lists webhooks and their deliveries, and sends events again.
 
-`runs/deliveries.py` is the queue itself, as the workers use it.
+The webhooks of latchwork.toml are for the installation's admin. A tenant's admin sees only the
+deliveries to its own endpoints. `runs/deliveries.py` is the queue itself, as the workers use it.
 """
 
 from latchwork import views
-from latchwork.store import audit
+from latchwork.store import audit, endpoints
 from latchwork.store.auth.principals import Principal
 from latchwork.store.db.database import Database, Queryable, switched_to
 from latchwork.store.errors import Forbidden, Invalid, NotFound
 from latchwork.store.queries import listings
 from latchwork.store.runs import deliveries
+from latchwork.store.runs.deliveries import NO_QUEUE, QUEUE_AGAIN, STATUS
 
-_STATUS = """case when delivered_at is not null then 'delivered'
-                  when due_at is null then 'given_up' else 'pending' end"""
-_QUEUE_AGAIN = "update deliveries set due_at = clock(), tries = 0, delivered_at = null"
+# This is whether a delivery is shown. $1 says whether the caller is the installation's admin. An
+# event can be queued for an endpoint in the moment of its deletion, and is then never sent.
+_VISIBLE = f"""case when task_queue <> '{NO_QUEUE}' then $1
+                    else exists (select from endpoints where endpoints.id = webhook) end"""
 
 
 async def statuses(db: Queryable, principal: Principal) -> list[views.WebhookStatus]:
@@ -50,11 +53,7 @@ async def resume(
     # A webhook has one queue for all tenants' events.
     async with database.transaction() as connection, switched_to(connection, None):
         task_queue = (await _find(connection, name, task_queue)).task_queue
-        await connection.execute(
-            f"""with resumed as (delete from webhook_pauses where task_queue = $1 and webhook = $2)
-                {_QUEUE_AGAIN} where task_queue = $1 and webhook = $2 and {_STATUS} = 'given_up'""",
-            *(task_queue, name),
-        )
+        await deliveries.resume(connection, task_queue, name)
         await audit.append(
             connection, f"webhook:{name}", "webhook.resumed", principal.id, task_queue=task_queue
         )
@@ -76,22 +75,23 @@ async def list_deliveries(
     Args:
         db: The database.
         principal: Who is asking.
-        webhook: Only those for the webhook with this name.
+        webhook: Only those for the webhook with this name, or the endpoint with this id.
         status: Only those with this status.
         run: Only those about this run.
         cursor: The `next` of the page before, or None for the first page.
         limit: The size of a page.
 
     Raises:
-        Forbidden: The principal is not the installation's admin.
+        Forbidden: The principal is not an admin.
     """
-    _require_admin(principal, "Listing deliveries")
+    principal.require("admin", "Listing deliveries")
     records = await db.fetch(
-        f"""select *, {_STATUS} as status from deliveries
-            where ($1::text is null or webhook = $1) and ($2::text is null or {_STATUS} = $2)
-            and ($3::text is null or run = $3)
-            and ($4::timestamptz is null or (created_at, id) < ($4, $5))
-            order by created_at desc, id desc limit $6""",
+        f"""select *, {STATUS} as status from deliveries where {_VISIBLE}
+            and ($2::text is null or webhook = $2) and ($3::text is null or {STATUS} = $3)
+            and ($4::text is null or run = $4)
+            and ($5::timestamptz is null or (created_at, id) < ($5, $6))
+            order by created_at desc, id desc limit $7""",
+        principal.is_installation_admin,
         *(webhook, status, run, *listings.key_of(cursor), limit + 1),
     )
     return listings.page_of(
@@ -111,16 +111,19 @@ async def resend(database: Database, principal: Principal, id: str) -> views.Web
         id: The delivery's id.
 
     Raises:
-        Forbidden: The principal is not the installation's admin.
+        Forbidden: The principal is not an admin.
         NotFound: There is no such delivery, or its webhook has been removed.
     """
-    _require_admin(principal, "Resending a delivery")
+    principal.require("admin", "Resending a delivery")
     async with database.transaction() as connection:
-        sql = f"{_QUEUE_AGAIN} where id = $1 returning *, {_STATUS} as status"
-        if (record := await connection.fetchrow(sql, id)) is None:
+        sql = f"{QUEUE_AGAIN} where {_VISIBLE} and id = $2 returning *, {STATUS} as status"
+        if (record := await connection.fetchrow(sql, principal.is_installation_admin, id)) is None:
             kept = f"One that has arrived is kept for {deliveries.KEPT.days} days."
             raise NotFound(f"There is no delivery {id}. {kept}")
         delivery = views.WebhookDelivery(**record)
+        if delivery.task_queue == NO_QUEUE:
+            await endpoints.log(connection, delivery.webhook, "resent", principal.id, delivery=id)
+            return delivery
         await _find(connection, delivery.webhook, delivery.task_queue)
         chain = f"webhook:{delivery.webhook}"
         async with switched_to(connection, None):  # The webhook's chain is the installation's.

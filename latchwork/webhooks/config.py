@@ -14,24 +14,7 @@ from standardwebhooks import Webhook
 from latchwork.agents.errors import require_extra
 from latchwork.config import ConfigError, config_path, read_table
 from latchwork.names import DEFAULT_TENANT
-
-EventName = Literal[
-    "approval.requested",
-    "approval.escalated",
-    "approval.reminder",
-    "approval.approved",
-    "approval.rejected",
-    "approval.withdrawn",
-    "approval.expired",
-    "approval.stale",
-    "approval.cancelled",
-    "run.halted",
-    "run.succeeded",
-    "run.failed",
-    "run.cancelled",
-    "call.settled",
-    "schedule.skipped",
-]
+from latchwork.views import EventName
 
 LONGEST_DELAY = 24 * 3600
 """The most seconds between two attempts, whether the table or the receiver asks for the wait."""
@@ -51,10 +34,18 @@ _UPDATES = (
 )
 
 
-def _check_address(text: str) -> str:
+def check_address(text: str) -> str:
+    """Return a URL unchanged, if it is one that can be posted to.
+
+    Args:
+        text: The URL.
+
+    Raises:
+        ValueError: It is malformed.
+    """
     with suppress(httpx2.InvalidURL):
         url = httpx2.URL(text)
-        plain = not re.search(r"[\s<>|]", text) and (url.port or 0) < 2**16
+        plain = not re.search(r"[\s<>|]", text) and 0 <= (url.port or 0) < 2**16
         if url.scheme in ("http", "https") and url.host and plain:
             return text
     raise ValueError("it must be an address that starts with https:// or http://")
@@ -66,7 +57,7 @@ def _check_variable(name: str) -> str:
     return name
 
 
-Address = Annotated[str, AfterValidator(_check_address)]
+Address = Annotated[str, AfterValidator(check_address)]
 Variable = Annotated[str, AfterValidator(_check_variable)]
 
 
@@ -131,7 +122,7 @@ class Endpoint:
     name: str
     table: WebhookTable
     console: str
-    """The console's public URL, to which events link."""
+    """The console's public URL, to which events link. For a tenant's endpoint it can be empty."""
     url: str = field(repr=False)
     """The receiver's address. It can be a secret, as Slack's are."""
     signers: list[Webhook]
@@ -150,6 +141,16 @@ def read_tables() -> dict[str, WebhookTable]:
     return tables
 
 
+def read_console() -> str:
+    """Return the console's public URL, which is empty if latchwork.toml has no `public_url`.
+
+    Raises:
+        ConfigError: `public_url` is not valid.
+    """
+    public_url: str | None = read_table("public_url", Address | None, None)
+    return f"{public_url.rstrip('/')}/console" if public_url else ""
+
+
 def read_endpoints() -> list[Endpoint]:
     """Return the webhooks that have events to send, with their addresses and secrets.
 
@@ -160,12 +161,11 @@ def read_endpoints() -> list[Endpoint]:
     tables = {name: table for name, table in read_tables().items() if table.events}
     if not tables:
         return []
-    if not (public_url := read_table("public_url", Address | None, None)):
+    if not (console := read_console()):
         raise ConfigError(
             f"{config_path()}: webhooks link to the console, so they need its address. "
             'Write `public_url = "https://..."` above the first table.'
         )
-    console = f"{public_url.rstrip('/')}/console"
     return [
         Endpoint(
             name,
@@ -183,7 +183,7 @@ def _url_of(name: str, table: WebhookTable) -> str:
     url = _value_of(name, "url_env", table.url_env) if table.url_env else table.url
     url = url or _SLACK_API  # Only a Slack app can have no address.
     try:
-        return _check_address(url)
+        return check_address(url)
     except ValueError as fault:
         raise ConfigError(f"{table.url_env}, for webhooks.{name}: {fault}.") from None
 

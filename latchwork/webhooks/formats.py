@@ -6,6 +6,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
+from latchwork.names import DEFAULT_TENANT
 from latchwork.store.rows import ApprovalRow, ApprovalStatus
 from latchwork.store.runs.deliveries import Delivery
 from latchwork.text import shorten, visible
@@ -38,9 +39,11 @@ def standard(delivery: Delivery, console: str) -> dict[str, Any]:
 
     Args:
         delivery: A delivery that has been through `without_content`.
-        console: The console's public URL.
+        console: The console's public URL, which is empty if it is not known.
     """
     data = {name: getattr(delivery, name) for name in ("run", "agent", "thread", "user", "dry_run")}
+    if delivery.tenant != DEFAULT_TENANT:
+        data["tenant"] = delivery.tenant
     if delivery.approval:
         data["approval"] = delivery.approval
     elif delivery.call:
@@ -49,7 +52,7 @@ def standard(delivery: Delivery, console: str) -> dict[str, Any]:
         data["schedule"] = delivery.schedule
     else:
         data |= {"reason": delivery.reason, "detail": delivery.detail}
-    data["url"] = _link(delivery, console)
+    data["url"] = _link(delivery, console) if console else None
     return {"type": delivery.event, "timestamp": delivery.happened_at.isoformat(), "data": data}
 
 
@@ -182,6 +185,7 @@ def _message(
 ) -> dict[str, Any]:
     """Return a Slack message. One that asks for a decision also says when the approval expires."""
     about = [f"Agent {delivery.agent}", delivery.run]
+    about += [f"tenant {delivery.tenant}"] if delivery.tenant != DEFAULT_TENANT else []
     about += [f"for {delivery.user}"] if delivery.user else []
     about += ["dry run"] if delivery.dry_run else []
     action = f"<{html.escape(_link(delivery, console), quote=False)}|Open in the console>"

@@ -16,7 +16,6 @@ import aiohttp
 from slack_sdk.errors import SlackApiError
 from slack_sdk.web.async_client import AsyncWebClient
 
-from latchwork.store.auth import tenants
 from latchwork.store.db import tenancy
 from latchwork.store.db.database import Queryable
 from latchwork.store.runs import slack_messages
@@ -51,7 +50,7 @@ async def deliver(db: Queryable, endpoint: Endpoint, delivery: Delivery) -> Slac
         endpoint: A webhook of the format `slack_app`.
         delivery: A delivery that has been through `without_content`.
     """
-    if await tenants.owner_of(db, delivery.id) != endpoint.table.tenant:
+    if delivery.tenant != endpoint.table.tenant:
         return None
     # The queue retries, so the SDK must not. It would post twice after a dropped connection.
     slack = AsyncWebClient(endpoint.token, endpoint.url, logger=_sdk_log, retry_handlers=[])

@@ -1,6 +1,7 @@
 """`restore --replace` undoes no revocation, erasure, pause or use of a business key."""
 
 import asyncio
+from datetime import timedelta
 
 import asyncpg
 import pytest
@@ -176,3 +177,54 @@ async def test_data_that_cannot_be_read_is_replaced_all_the_same(service, url, c
     assert "revocations: 1" in said
     assert "erasures could not be read" in said
     assert "used business keys could not be read" in said
+
+
+async def test_no_event_goes_where_a_tenant_no_longer_wants_it(
+    service,  # noqa: F811
+    shop,
+    url,
+    command,
+    receiver,
+):
+    async with service(url) as latchwork:
+        admin, made = latchwork.client, {}
+        for name in ("deleted", "moved", "rotated"):
+            made[name] = await admin.create_endpoint(
+                f"{receiver.url}/{name}", events=["approval.cancelled"], allow_private=True
+            )
+        await command("backup kept.dump")
+        await admin.delete_endpoint(made["deleted"].id)
+        await admin.change_endpoint(made["moved"].id, url=receiver.url, allow_private=True)
+        rotated = await admin.rotate_endpoint_secret(made["rotated"].id, overlap=timedelta(0))
+        [lost] = await (await latchwork.run(shop.agent, plan(refund(420)))).approvals()
+
+    assert "revocations: 3" in await command("restore kept.dump --replace")
+
+    async with service(url) as latchwork:
+        posted = await receiver.next()
+        told = Webhook(rotated.secret).verify(posted.body, posted.headers)["data"]
+        assert (posted.path, told["approval"]["id"]) == ("/rotated", lost.id)
+        left = [(each.id, each.stopped) for each in await latchwork.client.endpoints()]
+        assert left == [(made["moved"].id, True), (rotated.id, False)]
+        assert (await latchwork.client.verify_audit()).faults == []
+
+
+async def test_each_tenant_keeps_its_own_used_keys_and_erasure(service, shop, url, command):  # noqa: F811
+    async with service(url) as latchwork:
+        early, late, gone = [
+            await latchwork.client_for("boss", "admin", tenant=it) for it in ("a", "b", "c")
+        ]
+        await latchwork.run(shop.agent, plan(refund(10, "same")), client=early)
+        await gone.callback("private", data="Nobody waits for this.")
+        await command("backup kept.dump")
+        await latchwork.run(shop.agent, plan(refund(10, "same")), client=late)
+        await latchwork.client.erase_tenant("c")
+
+    assert "used business keys: 1" in await command("restore kept.dump --replace")
+
+    async with service(url) as latchwork:
+        late = await latchwork.client_for("other", "admin", tenant="b")
+        await latchwork.run(shop.agent, plan(refund(10, "same")), client=late)
+        assert len(shop.paid) == 2
+        pool = (await latchwork.backend()).pool
+        assert await pool.fetch("select from latchwork.callbacks") == []

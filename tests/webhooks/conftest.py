@@ -1,12 +1,13 @@
 import asyncio
 import base64
 import json
+import socket
 from dataclasses import dataclass
 
 import h11
 import pytest
 
-from latchwork.webhooks import sender
+from latchwork.webhooks import addresses, sender
 
 SECRET = "whsec_" + base64.b64encode(b"a secret that is only for tests").decode()
 
@@ -85,3 +86,18 @@ def configure(latchwork, receiver, config, monkeypatch):
         config.write_text("\n".join(lines))
 
     return write
+
+
+@pytest.fixture
+def names(monkeypatch):
+    """The addresses of the names in tenants' URLs. No name server is asked."""
+    known = {}
+
+    def look_up(host):
+        if host.decode() in known:
+            return known[host.decode()]
+        numeric = socket.getaddrinfo(host, None, 0, socket.SOCK_STREAM, 0, socket.AI_NUMERICHOST)
+        return [address[0] for *_, address in numeric]
+
+    monkeypatch.setattr(addresses, "_look_up", look_up)
+    return known

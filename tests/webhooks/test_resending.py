@@ -60,9 +60,12 @@ async def test_a_tenants_events_are_resent_by_the_installations_admin(
     receiver.replies = [(500, {})] * 2
     await latchwork.run(GREETER, "Hi", client=acme)
     [delivery] = await until(lambda: listed(latchwork, status="given_up"))
-    for request in (acme.webhooks(), anext(acme.deliveries()), acme.resend_delivery(delivery.id)):
-        with pytest.raises(ApiError, match="default tenant"):
-            await request
+    with pytest.raises(ApiError, match="default tenant"):
+        await acme.webhooks()
+    with pytest.raises(ApiError, match="no delivery"):
+        await acme.resend_delivery(delivery.id)
+    assert [each async for each in acme.deliveries()] == []
+    assert receiver.received[0].json["data"]["tenant"] == "acme"
 
     assert (await latchwork.client.resend_delivery(delivery.id)).tenant == "acme"
     await until(lambda: listed(latchwork, status="given_up"))

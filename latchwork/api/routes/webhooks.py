@@ -40,7 +40,7 @@ async def list_deliveries(
 ) -> views.Page[views.WebhookDelivery]:
     """List webhooks' deliveries, newest first. It needs `admin`.
 
-    One that has arrived is kept for 7 days.
+    One that has arrived is kept for 7 days. A tenant's admin sees those to its own endpoints.
     """
     return await webhooks.list_deliveries(
         backend.pool, caller, webhook=webhook, status=status, run=run, cursor=cursor, limit=limit

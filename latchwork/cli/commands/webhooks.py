@@ -1,5 +1,6 @@
 """`latchwork webhooks`, which lists webhooks and their deliveries, and sends events again."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -8,7 +9,15 @@ from latchwork.cli import terminal
 from latchwork.cli.connections import with_client
 from latchwork.cli.options import AsJson, LimitOption
 from latchwork.client import Client
-from latchwork.views import DeliveryStatus, WebhookDelivery
+from latchwork.views import DeliveryStatus, WebhookDelivery, WebhookProgress
+
+PROGRESS_COLUMNS: dict[str, Callable[[WebhookProgress], str]] = {
+    "status": lambda it: "stopped" if it.stopped else "paused" if it.paused_until else "active",
+    "backlog": lambda it: f"{it.backlog:,}",
+    "oldest": lambda it: f"{it.age:,.0f} s" if it.backlog else "-",
+    "given up": lambda it: f"{it.given_up:,}",
+    "last error": lambda it: it.error or "-",
+}
 
 app = typer.Typer(
     help="List webhooks and their deliveries, and send events again. This needs `admin`.",
@@ -24,13 +33,7 @@ def list_webhooks(as_json: AsJson = False) -> None:
         {
             "name": lambda hook: hook.name,
             "queue": lambda hook: hook.task_queue,
-            "status": lambda hook: (
-                "stopped" if hook.stopped else "paused" if hook.paused_until else "active"
-            ),
-            "backlog": lambda hook: f"{hook.backlog:,}",
-            "oldest": lambda hook: f"{hook.age:,.0f} s" if hook.backlog else "-",
-            "given up": lambda hook: f"{hook.given_up:,}",
-            "last error": lambda hook: hook.error or "-",
+            **PROGRESS_COLUMNS,
         },
         "There are no webhooks.",
         as_json,
@@ -51,7 +54,7 @@ def resume(
 
 @app.command()
 def deliveries(
-    webhook: Annotated[str | None, typer.Option(help="Only this webhook's.")] = None,
+    webhook: Annotated[str | None, typer.Option(help="Only this webhook's or endpoint's.")] = None,
     status: Annotated[DeliveryStatus | None, typer.Option(help="Only with this status.")] = None,
     run: Annotated[str | None, typer.Option(help="Only about this run.")] = None,
     limit: LimitOption = 20,

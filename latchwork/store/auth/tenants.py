@@ -14,6 +14,7 @@ _OWNER = """
     union all select tenant from latchwork.approvals where id = $1
     union all select tenant from latchwork.schedules where id = $1
     union all select tenant from latchwork.deliveries where id = $1
+    union all select tenant from latchwork.endpoints where id = $1
 """
 
 
@@ -76,7 +77,7 @@ async def holding(db: Queryable, principal: Principal, id: str) -> str:
     Args:
         db: The database.
         principal: Who is asking.
-        id: The id of a run, a toolset's call, an approval, a schedule or a delivery.
+        id: The id of a run, a toolset's call, an approval, a schedule, a delivery or an endpoint.
     """
     if principal.is_installation_admin and id.isprintable():
         return await owner_of(db, id)
@@ -88,7 +89,7 @@ async def owner_of(db: Queryable, id: str) -> str:
 
     Args:
         db: The database.
-        id: The id of a run, an approval, a schedule or a delivery.
+        id: The id of a run, an approval, a schedule, a delivery or an endpoint.
     """
     return str(await db.fetchval(_OWNER, id) or DEFAULT_TENANT)
 

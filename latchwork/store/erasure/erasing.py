@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from latchwork import views
 from latchwork.machine.stops import StopReason
-from latchwork.store import audit
+from latchwork.store import audit, endpoints
 from latchwork.store.auth.principals import Principal
 from latchwork.store.db import tenancy
 from latchwork.store.db.database import Connection, Database, advisory_lock
@@ -181,7 +181,7 @@ async def erase(database: Database, principal: Principal, subject: ErasureSubjec
 
 
 async def erase_tenant(database: Database, actor: str) -> None:
-    """Erase all of the current tenant's runs, a batch at a time, and delete its schedules.
+    """Erase all of the current tenant's runs in batches, and delete its schedules and endpoints.
 
     Args:
         database: The database.
@@ -193,8 +193,7 @@ async def erase_tenant(database: Database, actor: str) -> None:
     async with database.transaction() as connection:
         schedules = [id for (id,) in await connection.fetch("select id from schedules")]
         await _delete_schedules(connection, schedules, actor)
-        await connection.execute("delete from callbacks where run is null")
-        await connection.execute("delete from slack_users")
+        await delete_tenant_leftovers(connection, actor)
     sql = "select id, number from runs where erased_at is null and number > $1 order by 2 limit $2"
     after = 0
     kept: dict[str, RelatedRun] = {}
@@ -208,6 +207,19 @@ async def erase_tenant(database: Database, actor: str) -> None:
             free = {run.id for run in runs} - {run.id for run in needed}
             await scrubbing.scrub(connection, sorted(free), actor, "tenant")
     _require_no_obstacle(list(kept.values()), "The tenant is suspended, but not yet wholly erased.")
+
+
+async def delete_tenant_leftovers(connection: Connection, actor: str | None) -> None:
+    """Delete what the current tenant has that belongs to no run or schedule.
+
+    Args:
+        connection: A connection that is in a transaction.
+        actor: The id of whoever asked for it, if anyone did.
+    """
+    for (id,) in await connection.fetch("select id from endpoints"):
+        await endpoints.remove(connection, id, actor)
+    await connection.execute("delete from callbacks where run is null")
+    await connection.execute("delete from slack_users")
 
 
 async def _delete_schedules(connection: Connection, ids: list[str], actor: str) -> None:

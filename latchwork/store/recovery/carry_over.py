@@ -22,15 +22,16 @@ from latchwork.agents.definition import Definition
 from latchwork.machine.call import CallStatus, can_reach
 from latchwork.machine.run import RunStatus
 from latchwork.machine.stops import StopReason
-from latchwork.store import audit, definitions
+from latchwork.store import audit, definitions, endpoints
 from latchwork.store.auth import keys, slack_users
 from latchwork.store.auth.principals import Principal
 from latchwork.store.db.commits import place_in_trace
 from latchwork.store.db.database import UNREACHABLE, Connection, Database, switched_to
 from latchwork.store.db.unit import UnitOfWork, insert
-from latchwork.store.erasure import blanking, scrubbing
+from latchwork.store.erasure import blanking, erasing, scrubbing
 from latchwork.store.guards import pauses
 from latchwork.store.rows import CallRow, ResultRow, RunRow, new_id
+from latchwork.store.runs.deliveries import NO_QUEUE
 
 RUNS_AT_ONCE = 500
 _QUERY_SECONDS = 3600
@@ -122,7 +123,44 @@ async def _revocations(connection: Connection, old: str) -> int:
                 and at > keys.created_at))"""
     )
     await connection.execute("delete from sessions")  # Some may have been signed out since.
-    return len(revoked) + await _slack_unlinks(connection, old)
+    unlinked = await _slack_unlinks(connection, old)
+    return len(revoked) + unlinked + await _endpoint_changes(connection, old)
+
+
+async def _endpoint_changes(connection: Connection, old: str) -> int:
+    """Keep events from going to a URL, or being signed with a secret, that a tenant has given up.
+
+    An endpoint that was changed keeps the backup's settings, since undoing the change may be why
+    the backup is restored. It is stopped until its admin has looked at it.
+    """
+    if not await connection.fetchval("select to_regclass($1)::text", f"{old}.endpoints"):
+        return 0
+    changed = await connection.fetch(
+        f"""select id, endpoints.tenant, array_agg(event) from endpoints
+            join {old}.audit as was on was.chain = 'endpoint:' || id
+            where event in ('endpoint.deleted', 'endpoint.rotated', 'endpoint.changed')
+            and was.at > (select max(at) from audit where chain = was.chain) group by 1, 2"""
+    )
+    for id, tenant, events in changed:
+        async with switched_to(connection, tenant):
+            if "endpoint.deleted" in events:
+                await endpoints.remove(connection, id, None)
+                continue
+            await connection.execute(
+                f"""with stopped as (
+                        insert into webhook_pauses select $2, id, endpoints.address, 'infinity'
+                        from endpoints join {old}.endpoints as was using (id) where id = $1
+                        and (endpoints.url, endpoints.events, endpoints.agents)
+                            is distinct from (was.url, was.events, was.agents)
+                        on conflict (task_queue, webhook, address) do update set until = 'infinity')
+                    update endpoints set secret = was.secret, old_secrets = was.old_secrets,
+                        old_secrets_until = was.old_secrets_until,
+                        allow_private = endpoints.allow_private and was.allow_private
+                    from {old}.endpoints as was where was.id = $1 and endpoints.id = $1""",
+                *(id, NO_QUEUE),
+            )
+            await endpoints.log(connection, id, "restored", None)
+    return len(changed)
 
 
 async def _slack_unlinks(connection: Connection, old: str) -> int:
@@ -148,11 +186,13 @@ async def _suspensions(connection: Connection, old: str) -> int:
             select tenant, created_at, suspended_at, erased_at from {old}.tenants
             where suspended_at is not null on conflict (tenant) do update
             set suspended_at = excluded.suspended_at, erased_at = excluded.erased_at
-            where tenants.erased_at is null returning tenant"""
+            where tenants.erased_at is null returning tenant, erased_at"""
     )
-    for (tenant,) in tenants:
+    for tenant, erased_at in tenants:
         async with switched_to(connection, tenant):
             await audit.append(connection, f"tenant:{tenant}", "tenant.suspended", None)
+            if erased_at:
+                await erasing.delete_tenant_leftovers(connection, None)
     return len(tenants)
 
 
@@ -255,16 +295,14 @@ async def _lost_approvals(connection: Connection, old: str) -> int:
         )
     queued = await connection.fetch(
         f"""insert into deliveries (tenant, task_queue, webhook, event, run, lost)
-            select {_TENANT}, task_queue, webhook, 'approval.cancelled', was.run,
+            select {_TENANT}, subscriber.task_queue, webhook, 'approval.cancelled', was.run,
             json_build_object(
                 'agent', agent, 'dry_run', dry_run, 'approval', json_build_object(
                     'id', was.id, 'tool', tool, 'summary', tool, 'note', null, 'cause', null,
                     'permission', null, 'status', 'cancelled', 'expires_at', was.expires_at,
                     'decided_by', null, 'escalated_to', null))
-            from {old}.approvals as was join {old}.runs on runs.id = was.run
-            join (select distinct task_queue, agent, name as webhook from declarations
-                  where kind = 'webhook' and value::jsonb ? 'approval.cancelled'
-            ) as subscribed using (task_queue, agent)
+            from {old}.approvals as was join {old}.runs on runs.id = was.run,
+            subscribers_of(runs.task_queue, {_TENANT}, agent, 'approval.cancelled') as subscriber
             where was.status = 'pending' and not exists (select from approvals where id = was.id)
             returning lost->'approval'->>'id'""",
         timeout=_QUERY_SECONDS,

@@ -3,6 +3,8 @@
 A delivery is one event for one webhook. It is added in the transaction of the step or the skipped
 firing that it announces, and holds no content: that is read from the run when it is sent. One
 that has arrived is kept for `KEPT`, so that `store/webhooks.py` can list and resend it.
+
+A tenant's endpoint (`store/endpoints.py`) is a webhook whose name is its id, on `NO_QUEUE`.
 """
 
 from dataclasses import dataclass, field
@@ -13,6 +15,14 @@ from latchwork.store.db.database import Queryable
 from latchwork.views import WebhookStatus
 
 KEPT = timedelta(days=7)
+NO_QUEUE = ""
+"""The task queue of endpoints' deliveries and pauses. A worker of any application can send them."""
+STATUS = """case when delivered_at is not null then 'delivered'
+                 when due_at is null then 'given_up' else 'pending' end"""
+"""SQL for a delivery's status."""
+QUEUE_AGAIN = "update deliveries set due_at = clock(), tries = 0, delivered_at = null"
+SECRETS = "secret || case when old_secrets_until > clock() then old_secrets end"
+"""SQL for the secrets with which an endpoint's requests are signed now, newest first."""
 
 # This claims the due deliveries, and joins each to the rows from which its event is built.
 _CLAIM = """
@@ -30,7 +40,7 @@ _CLAIM = """
         update deliveries set tries = tries + 1, due_at = clock() + make_interval(secs => $4)
         where id in (select id from due) returning *)
     select claimed.id, tries, event, claimed.run, claimed.schedule, agent, thread, dry_run, lost,
-           end_user as "user",
+           end_user as "user", claimed.tenant,
            coalesce(steps.created_at, skips.created_at, claimed.created_at) as happened_at,
            case when kind = 'run' and steps.status <> 'succeeded' then name end as reason,
            case when kind = 'run' then text end as detail, (
@@ -53,22 +63,16 @@ _CLAIM = """
     order by happened_at, steps.number
 """
 
-# A webhook that was removed is left out, since nothing will ever send what it still has queued.
-_STATUSES = """
-    select task_queue, webhook as name, queue.*, coalesce(until = 'infinity', false) as stopped,
-           case when until > clock() then nullif(until, 'infinity') end as paused_until
-    from (select distinct task_queue, name as webhook from declarations
-          where kind = 'webhook' and value::jsonb <> '[]') as declared,
-    lateral (select count(due_at) as backlog, count(*) - count(due_at) as given_up,
-                    coalesce(date_part('epoch', clock() - min(created_at)
-                                       filter (where due_at is not null)), 0) as age,
-                    (array_agg(error order by created_at desc)
-                     filter (where error is not null))[1] as error
-             from deliveries where delivered_at is null
-             and (task_queue, webhook) = (declared.task_queue, declared.webhook)) as queue,
-    lateral (select max(until) as until from webhook_pauses
-             where (task_queue, webhook) = (declared.task_queue, declared.webhook)) as pause
-    order by task_queue, webhook
+# The subquery has a `limit` so that Postgres probes the index once for each endpoint, and does not
+# read through the backlogs of those that are stopped.
+_DUE_ENDPOINTS = f"""
+    select id, tenant, url, address, allow_private, {SECRETS} as secrets from endpoints,
+    lateral (select due_at from deliveries where (task_queue, webhook) = ($1, endpoints.id)
+             and due_at <= clock() order by due_at limit 1) as oldest
+    where tenant not in (select tenant from tenants where suspended_at is not null)
+    and not exists (select from webhook_pauses where until > clock()
+                    and (task_queue, webhook, address) = ($1, endpoints.id, endpoints.address))
+    order by due_at
 """
 
 
@@ -87,6 +91,19 @@ class Receiver(NamedTuple):
 
 
 @dataclass(frozen=True)
+class DueEndpoint:
+    """A tenant's endpoint that has events to send, with what it takes to send them."""
+
+    id: str
+    tenant: str
+    url: str = field(repr=False)
+    address: str
+    """A digest of the URL."""
+    allow_private: bool
+    secrets: list[str] = field(repr=False)
+
+
+@dataclass(frozen=True)
 class Delivery:
     """An event that a worker has claimed, with what the rows say about it."""
 
@@ -95,6 +112,7 @@ class Delivery:
     """The number of tries, including this one."""
     event: str
     happened_at: datetime
+    tenant: str
     run: str
     agent: str
     thread: str | None
@@ -110,6 +128,17 @@ class Delivery:
     salt: str = field(repr=False)
     call: dict[str, Any] | None = None
     """In a `call.settled` event, the call's id, tool and status."""
+
+
+async def due_endpoints(db: Queryable) -> list[DueEndpoint]:
+    """Return the endpoints that have deliveries due, the one that has waited longest first.
+
+    Those that are paused, and those of suspended tenants, are left out.
+
+    Args:
+        db: The database.
+    """
+    return [DueEndpoint(**record) for record in await db.fetch(_DUE_ENDPOINTS, NO_QUEUE)]
 
 
 async def claim(db: Queryable, receiver: Receiver, *, seconds: float, limit: int) -> list[Delivery]:
@@ -196,17 +225,61 @@ async def pause(
     )
 
 
+async def resume(db: Queryable, task_queue: str, webhook: str) -> None:
+    """End a webhook's stop or pause, and queue again what was given up.
+
+    Args:
+        db: The database.
+        task_queue: The application's queue.
+        webhook: The webhook's name.
+    """
+    await db.execute(
+        f"""with resumed as (delete from webhook_pauses where task_queue = $1 and webhook = $2)
+            {QUEUE_AGAIN} where task_queue = $1 and webhook = $2 and {STATUS} = 'given_up'""",
+        *(task_queue, webhook),
+    )
+
+
+def progress(task_queue: str, webhook: str, address: str = "address") -> str:
+    """Return a query for the fields of `views.WebhookProgress`, to be joined as `lateral`.
+
+    Args:
+        task_queue: SQL for the webhook's task queue.
+        webhook: SQL for its name.
+        address: SQL for the digest of its URL. By default, the pause of any address counts.
+    """
+    own = f"(task_queue, webhook) = ({task_queue}, {webhook})"
+    return f"""
+        select queue.*, coalesce(until = 'infinity', false) as stopped,
+               case when until > clock() then nullif(until, 'infinity') end as paused_until
+        from (select count(due_at) as backlog, count(*) - count(due_at) as given_up,
+                     coalesce(date_part('epoch', clock() - min(created_at)
+                                        filter (where due_at is not null)), 0) as age,
+                     (array_agg(error order by created_at desc)
+                      filter (where error is not null))[1] as error
+              from deliveries where delivered_at is null and {own}) as queue,
+             (select max(until) as until from webhook_pauses
+              where {own} and address = {address}) as pause"""
+
+
 async def statuses(db: Queryable) -> list[WebhookStatus]:
     """Return the status of every webhook that a worker has declared.
 
     Args:
         db: The database.
     """
-    return [WebhookStatus(**record) for record in await db.fetch(_STATUSES)]
+    # A webhook that was removed is left out, since nothing will ever send what it still has queued.
+    records = await db.fetch(
+        f"""select * from (select distinct task_queue, name from declarations
+                           where kind = 'webhook' and value::jsonb <> '[]') as declared,
+            lateral ({progress("declared.task_queue", "declared.name")}) as progress
+            order by task_queue, name"""
+    )
+    return [WebhookStatus(**record) for record in records]
 
 
 async def backlog(db: Queryable) -> int:
-    """Return the number of events that are still to be delivered, to all webhooks.
+    """Return the number of events that are still to be delivered, to all declared webhooks.
 
     Args:
         db: The database.

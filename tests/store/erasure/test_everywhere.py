@@ -36,6 +36,8 @@ KEPT = {
     "paused_tools": "name paused_by",
     "rate_uses": "name",
     "declarations": "task_queue agent kind name worker value",
+    # These are no user's words, and erasing their tenant deletes them.
+    "endpoints": "id description url address events agents secret old_secrets",
     "webhook_pauses": "task_queue webhook address",
     "workers": "id task_queue agents version listed",
     "deploys": "task_queue version agents",
