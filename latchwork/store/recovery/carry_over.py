@@ -40,9 +40,11 @@ _TENANT = "coalesce(to_jsonb(was)->>'tenant', 'default')"
 """SQL for the tenant of a replaced row, which has no such column if it is an older release's."""
 
 # This selects the backup's calls with a business key that restrict at least as much as the replaced
-# call `was` does. A call in doubt restricts less than one that succeeded.
-_KNOWN = """
+# call `was` does. A call in doubt restricts less than one that succeeded, and another tenant's
+# restricts nothing.
+_KNOWN = f"""
     select from calls where business_key is not null and started_at is not null and not undone
+    and calls.tenant = {_TENANT}
     and (status = 'succeeded'
          or was.status <> 'succeeded'
          and status in ('started', 'pending', 'unknown', 'unconfirmed'))"""
