@@ -66,6 +66,11 @@ EXAMPLES: dict[str, dict[str, dict[str, Any]]] = {
     },
     "create_tenant": {"Create a tenant": {"name": "acme", "monthly_cap": "500"}},
     "set_tenant_caps": {"Cap its spending": {"daily_cap": "50", "monthly_cap": "500"}},
+    "create_endpoint": {
+        "Hear of approvals": {"url": "https://acme.example/hooks", "events": ["approval.requested"]}
+    },
+    "change_endpoint": {"Send other events": {"events": ["run.succeeded", "run.failed"]}},
+    "rotate_endpoint_secret": {"Sign with both for an hour": {"overlap": 3600}},
     "create_key": {"A key for an approver": {"name": "ann", "permissions": ["approve"]}},
     "rotate_key": {"Keep the old key for an hour": {"overlap": 3600}},
 }

@@ -21,6 +21,9 @@ from latchwork.cli.hosting.api_server import serving_api
 from tests.support.plans import plan
 from tests.support.shop import Shop, refund
 from tests.toolsets.bank import Bank
+from tests.webhooks.conftest import names
+
+__all__ = ["names"]
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 12))
 SEED = int(os.environ.get("FUZZ_SEED", 1))
@@ -31,6 +34,7 @@ BODIES = {
     "/v1/runs": RUN,
     "/v1/toolsets/{name}/calls": {"tool": "pay", "arguments": {"amount": 5}},
     "/v1/erasures": {"thread": "t"},
+    "/v1/endpoints": {"url": "http://127.0.0.1/", "allow_private": True},
     "/v1/callbacks": {"name": "settled", "data": 1},
     "/v1/runs/{id}/messages": {"text": "Hello."},
     "/v1/schedules": {"run": RUN, "cron": "@yearly", "name": "other"},
@@ -50,9 +54,9 @@ def blend(valid, generated, choice):
 
 
 @pytest.fixture
-async def existing(latchwork):
+async def existing(latchwork, names):
     """Names by collection, so that requests get past 404. No worker is left, so nothing that a
-    request starts can reach a model."""
+    request starts can reach a model, and with `names` no made-up host is looked up."""
     agent, client = Shop().agent, latchwork.client
     ended = await (await latchwork.run(agent, plan(refund(420)), thread="t")).approve()
     waiting = await latchwork.run(agent, plan([refund(421, order) for order in "BC"]))
@@ -70,6 +74,7 @@ async def existing(latchwork):
         "calls": [call.id for call in calls],
         "tools": list(agent.tools),
         "schedules": [schedule.id],
+        "endpoints": [(await client.create_endpoint(**BODIES["/v1/endpoints"])).id],
     }
     for schedule in await client.schedules():
         await client.delete_schedule(schedule.id)

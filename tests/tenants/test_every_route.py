@@ -25,7 +25,7 @@ PUBLIC = ("/healthz", "/readyz", "/console/sign-")
 ANSWERS = {
     200: """
         GET /v1/runs, GET /v1/approvals, GET /v1/schedules, GET /v1/agents, GET /v1/incidents,
-        GET /v1/threads/{name}/messages,
+        GET /v1/threads/{name}/messages, GET /v1/endpoints, GET /v1/deliveries,
         GET /v1/usage, GET /v1/tenants, GET /v1/keys, GET /v1/toolsets, GET /v1/calls,
         GET /v1/toolsets/{name}/tools, GET /v1/audit/verify, POST /v1/erasures, POST /v1/callbacks,
         POST /v1/runs/cancel, POST /v1/runs/resume, POST /v1/agents/{name}/ag-ui,
@@ -36,10 +36,9 @@ ANSWERS = {
     303: """
         POST /console/agents, POST /console/agents/{name}/start,
         POST /console/agents/{name}/{switch}""",
-    403: """
-        POST /v1/tenants, GET /v1/webhooks, POST /v1/webhooks/{name}/resume, GET /v1/deliveries,
-        POST /v1/deliveries/{id}/resend""",
+    403: "POST /v1/tenants, GET /v1/webhooks, POST /v1/webhooks/{name}/resume",
     409: "POST /console/selection/{decision}",
+    422: "POST /v1/endpoints",
 }
 STATUSES = {each.strip(): status for status, text in ANSWERS.items() for each in text.split(",")}
 
@@ -51,11 +50,15 @@ def send_letter() -> str | Pending:
 
 
 @pytest.fixture
-async def theirs(latchwork, acme):
+async def theirs(latchwork, acme, connect):
     """Gives `acme` one of everything, and returns what each path's parameters should be."""
     shop, bank = Shop(), Bank()
     agent = follower(*shop.tools, send_letter, name="refunds")
     await latchwork.serve(agent, bank.toolset)
+    # The worker of these tests sends no webhooks.
+    endpoint = await connect(latchwork.client, "acme").create_endpoint(
+        "http://127.0.0.1/", description=SECRET, allow_private=True
+    )
     own = {"client": acme, "user": "ada", "metadata": {"note": SECRET}}
     ended = await latchwork.run(agent, plan(refund(1, "B")), **own)
     await latchwork.run(agent, plan(use("send_letter")), **own)
@@ -77,6 +80,8 @@ async def theirs(latchwork, acme):
         "resources/{name}": "order:A",
         "tenants/{name}": "acme",
         "keys/{name}": "app",
+        "endpoints/{id}": endpoint.id,
+        "deliveries/{id}": (await anext(acme.deliveries())).id,
     }
 
 
@@ -85,7 +90,6 @@ NAMES = {
     "toolsets/{name}": "bank",
     "tools/{name}": "order_status",
     "webhooks/{name}": "any",
-    "deliveries/{id}": "msg_any",
     "calls/{call}": "1.0",
     "steps/{number}": "2",
     "attachments/{number}": "1",
@@ -108,6 +112,7 @@ def requests(app, theirs):
         "send_callback": {"name": "reply", "data": "Yes."},
         "cancel_runs": {"status": "waiting"},
         "resume_runs": {},
+        "create_endpoint": {"url": "https://127.0.0.1/"},
         "make_call": {"tool": "invoice", "arguments": {"id": "1"}},
     }
     query = {"chain": run, "user": "ada", "resource": "order:A"}
@@ -190,7 +195,7 @@ async def test_another_tenants_admin_sees_nothing_and_changes_nothing(
     # Each 404 was due to the tenant, since the owner's same request finds what it names.
     owner = await signed_in(latchwork, acme)
     hidden = [each for each in requests(latchwork.app, theirs) if each[0] not in STATUSES]
-    hidden.sort(key=lambda each: ["GET", "POST", "DELETE"].index(each[1]["method"]))
+    hidden.sort(key=lambda each: ["GET", "POST", "PATCH", "DELETE"].index(each[1]["method"]))
     missed = [route for route, it in hidden if (await owner.request(**it)).status_code == 404]
     assert missed == []
     for http in (intruder, owner):
