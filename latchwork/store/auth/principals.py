@@ -88,12 +88,16 @@ class Principal:
     def can(self, permission: str) -> bool:
         """Return whether this principal has a permission.
 
-        `admin` implies every permission except `latchwork:workflows`.
+        `admin` implies every permission except `latchwork:workflows`. Outside the default tenant it
+        does not imply `latchwork:debug` either, since exceptions can quote the secrets of the
+        application, which all tenants share.
 
         Args:
             permission: The permission's name.
         """
         is_implied = "admin" in self.permissions and permission != WORKFLOWS
+        if permission == DEBUG and self.tenant != DEFAULT_TENANT:
+            is_implied = False
         return permission in self.permissions or is_implied
 
     def controls(self, starter: str) -> bool:

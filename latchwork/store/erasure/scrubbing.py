@@ -186,12 +186,13 @@ async def _drop_own_instructions(connection: Connection, ids: list[str]) -> None
         for table, run in (("runs", "id"), ("calls", "run")):
             sql = f"update {table} set definition = $3 where {run} = any($1) and definition = $2"
             await connection.execute(sql, ids, pinned, blank.digest)
+        # Tenants share definitions, so a fork in another tenant may have the same instructions.
         await connection.execute(
             """delete from definitions where digest = $1
-               and not exists (select from runs where definition = $1)
+               and not exists (select from latchwork.runs where definition = $1)
                and not exists (select from agents where definition = $1)
-               and not exists (select from calls where definition = $1)
-               and not exists (select from epochs
+               and not exists (select from latchwork.calls where definition = $1)
+               and not exists (select from latchwork.epochs
                                where run <> all($2) and strpos(tools::text, $1) > 0)""",
             *(pinned, ids),
         )
