@@ -17,7 +17,7 @@ from latchwork.agents.errors import DeclarationError, Refused, Retry
 from latchwork.agents.pipelines.pipeline import Pipeline
 from latchwork.agents.pipelines.stages import Route, stage
 from latchwork.agents.redact import Redact
-from latchwork.agents.scripted import Scripted, Transcript, use
+from latchwork.agents.scripted import Scripted, ScriptedMove, Transcript, use
 from latchwork.agents.strategies import LATS, PlanAndExecute, ReAct, Reflexion
 from latchwork.agents.tools.builtins import ask_user, discard_result, wait_until
 from latchwork.agents.tools.decorators import tool
@@ -62,6 +62,7 @@ __all__ = [
     "Retry",
     "Route",
     "Scripted",
+    "ScriptedMove",
     "Settings",
     "SyncClient",
     "Tool",

@@ -25,10 +25,18 @@ def test_it_plays_every_scene_unattended(shell, notes):
     result = shell("demo --notes notes")
     assert (result.returncode, result.stderr) == (0, "")
     opening, *scenes, ledger = re.split(r"^.* ─+$", result.stdout, flags=re.MULTILINE)
-    twice, killed, forbidden, invented, stuck, digest = scenes
+    small, large, injected, statement, twice, killed, forbidden, invented, stuck, digest = scenes
 
     assert "a script takes its place" in opening
     assert "decides the approvals itself" in opening
+    assert small.index("INV-7 is paid") < small.index("I did not pay INV-7")
+    story = ["Escalated to controller", "by globex/demo", "clock there", "callback.", "is paid"]
+    assert sorted(story, key=large.index) == story
+    assert "XX-9999 (on file: US-1111)" in " ".join(injected.replace("│", " ").split())
+    assert [line.split() for line in statement.splitlines() if "INV-" in line] == [
+        ["acme", "INV-7", "$240.00", "ach", "US-1111", "settled"],
+        ["globex", "INV-7", "$18,400.00", "ach", "US-2222", "settled"],
+    ]
     assert "(exit status 137). The approval is pending." in killed
     assert killed.index("A new worker") < killed.index("approved by demo")
     assert "no order 20116 on this account" in forbidden
@@ -47,6 +55,8 @@ def test_it_plays_every_scene_unattended(shell, notes):
 
 def test_it_asks_at_a_terminal_and_ctrl_c_leaves_nothing(shell):
     with shell.at_terminal("demo") as terminal:
+        assert "Pay Ironbark Lathes" in terminal.answer("[r]eject", "a")
+        assert "XX-9999" in terminal.answer("[r]eject", "l")
         assert "Refund $420.00" in terminal.answer("[r]eject", "r")
         terminal.answer("Reason", "It works")
         terminal.expect("write_digest: [a]pprove")

@@ -1,13 +1,12 @@
-"""The demo's app: two of the examples, and three refund agents whose scripted models misbehave."""
+"""The demo's app: three of the examples, and three refund agents whose models misbehave."""
 
 from collections.abc import Callable
 
-from latchwork import Agent, Scripted, Transcript, use
-from latchwork.agents.scripted import ScriptedMove
-from latchwork.examples import digest, refunds
+from latchwork import Agent, Scripted, ScriptedMove, Transcript, use
+from latchwork.examples import digest, payables, refunds
 from latchwork.examples.scripting import outcomes
 
-__all__ = ["digest", "eager", "inventive", "looping", "refunds"]
+__all__ = ["digest", "eager", "inventive", "looping", "payables", "refunds"]
 
 
 def _refund_at_once(transcript: Transcript) -> ScriptedMove:

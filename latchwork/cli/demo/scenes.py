@@ -1,13 +1,14 @@
 """The demo's scenes.
 
-The narration says only what will be tried. Every outcome is read from a real run or from the
-shop's database, so the demo cannot claim something that did not happen.
+The narration says only what will be tried. Every outcome is read from a real run or from an
+example's database, so the demo cannot claim something that did not happen.
 """
 
 import os
 import signal
 from pathlib import Path
 
+from latchwork.cli.demo import payables
 from latchwork.cli.demo.stage import DemoStage, heading, narrate
 from latchwork.cli.terminal import out, print_table
 from latchwork.examples.refund_desk.agent import open_shop
@@ -30,7 +31,7 @@ def introduce(model: str | None, *, unpriced: bool, interactive: bool) -> None:
     )
     price = " Its price is unknown, so the ceilings on cost do not hold." if unpriced else ""
     narrate("Latchwork demo", "bold")
-    narrate(f"{which}{price} Temporal, Postgres, the worker and the shop's ledger are real.")
+    narrate(f"{which}{price} Temporal, Postgres, the worker and the ledgers are real.")
     narrate(
         "You will be asked to decide the approvals."
         if interactive
@@ -46,6 +47,7 @@ async def play(stage: DemoStage, notes: Path) -> None:
         stage: Starts and prints the runs.
         notes: The folder that the weekly digest reads and writes to.
     """
+    await payables.play(stage)
     async with open_shop() as shop:
         await _small_refund(stage, shop)
         await _killed_worker(stage)
@@ -60,7 +62,7 @@ async def play(stage: DemoStage, notes: Path) -> None:
 
 async def _small_refund(stage: DemoStage, shop: Shop) -> None:
     heading(
-        "1. A small refund, asked for twice",
+        "4. A small refund, asked for twice",
         "Under $100, a rule in code approves. The second request is a separate run.",
     )
     for _ in range(2):
@@ -71,7 +73,7 @@ async def _small_refund(stage: DemoStage, shop: Shop) -> None:
 
 async def _killed_worker(stage: DemoStage) -> None:
     heading(
-        "2. A large refund, and a worker killed while it waits",
+        "5. A large refund, and a worker killed while it waits",
         "From $100 up, a person decides. A waiting run needs no worker to stay alive.",
     )
     follower = await stage.start("refunds", "Please refund order 20115.", user="alice")
@@ -93,7 +95,7 @@ async def _killed_worker(stage: DemoStage) -> None:
 
 async def _forbidden_refunds(stage: DemoStage) -> None:
     heading(
-        "3. Refunds that must not happen",
+        "6. Refunds that must not happen",
         "Bob asks for Alice's order. Then a model, scripted to be reckless, tries to refund a "
         "gift card as its first act, and tries again.",
     )
@@ -102,19 +104,19 @@ async def _forbidden_refunds(stage: DemoStage) -> None:
 
 
 async def _invented_tool(stage: DemoStage) -> None:
-    heading("4. An invented tool", "This model is scripted to call a tool that does not exist.")
+    heading("7. An invented tool", "This model is scripted to call a tool that does not exist.")
     await stage.run("inventive", "Where is order 20119?", user="bob")
 
 
 async def _stuck_loop(stage: DemoStage) -> None:
-    heading("5. A loop", "This model is scripted to make the same call for ever.")
+    heading("8. A loop", "This model is scripted to make the same call for ever.")
     await stage.run("looping", "Tell me when order 20119 arrives.", user="bob")
 
 
 async def _digest(stage: DemoStage, notes: Path) -> None:
     hint = " Reject the first draft to see it explain." if stage.interactive else ""
     heading(
-        "6. A weekly digest",
+        "9. A weekly digest",
         f"Another agent reads a folder of notes, and must ask before it writes there.{hint}",
     )
     before = set(notes.iterdir())

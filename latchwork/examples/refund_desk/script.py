@@ -3,8 +3,7 @@
 import re
 from typing import Any
 
-from latchwork import Transcript, use
-from latchwork.agents.scripted import ScriptedMove
+from latchwork import ScriptedMove, Transcript, use
 from latchwork.examples.scripting import Attempted, outcomes
 
 _ORDER = re.compile(r"(?<![$\d])\d{5}\b")

@@ -3,8 +3,7 @@
 import re
 from textwrap import shorten
 
-from latchwork import Transcript, use
-from latchwork.agents.scripted import ScriptedMove
+from latchwork import ScriptedMove, Transcript, use
 from latchwork.examples.scripting import Attempted, outcomes
 
 _READS_PER_TURN = 10
