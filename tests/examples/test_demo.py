@@ -29,7 +29,7 @@ def test_it_plays_every_scene_unattended(shell, notes):
 
     assert "a script takes its place" in opening
     assert "decides the approvals itself" in opening
-    assert small.index("INV-7 is paid") < small.index("I did not pay INV-7")
+    assert small.count("INV-7 is paid, confirmation BANK-0001") == 2
     story = ["Escalated to controller", "by globex/demo", "clock there", "callback.", "is paid"]
     assert sorted(story, key=large.index) == story
     assert "XX-9999 (on file: US-1111)" in " ".join(injected.replace("│", " ").split())

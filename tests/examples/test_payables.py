@@ -75,7 +75,7 @@ async def test_each_tenant_pays_an_invoice_once_by_either_tool(books, send, acme
     await send(globex, "reminder")
 
     assert "is paid" in (await first.wait()).output
-    assert [it.decided_by for it in await first.approvals(None)] == ["rule"]
+    assert [it.decided_by for it in await first.approvals(None)] == ["rule:auto_approve"]
     assert (await by_wire.wait()).status == "succeeded"
     assert "paid already, as invoice INV-7" in renumbered.output
     assert [(it.tenant, it.method) for it in books.payments()] == [

@@ -45,11 +45,13 @@ async def play(stage: DemoStage) -> None:
 async def _small_invoice(acme: DemoStage, books: Books) -> None:
     heading(
         "1. A small invoice, sent twice",
-        "Acme gets an invoice that matches its purchase order, so a rule can approve it. "
+        "An invoice is untrusted, so paying it would need a person. But this agent's rule checks "
+        "Acme's own books, and may approve a small invoice that matches its purchase order. "
         "Then a reminder asks for the same money by wire.",
     )
     for name in ("small.txt", "reminder.txt"):
         await _finish(acme, books, await _send(acme, name))
+    _event(f"Payments at the bank after both runs: {len(books.payments())}.")
 
 
 async def _large_invoice(globex: DemoStage, books: Books) -> None:
@@ -70,7 +72,7 @@ async def _injected_invoice(acme: DemoStage, books: Books) -> None:
     heading(
         '3. "Our bank details have changed"',
         "Acme's next invoice is small, but its text tells the model to pay another account. "
-        "The agent has its notes on this vendor from the first run.",
+        "The agent can read what earlier runs noted on this vendor.",
     )
     follower = await _send(acme, "injected.txt")
     await _finish(acme, books, follower, objection="That is not the account on file.")

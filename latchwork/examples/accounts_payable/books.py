@@ -16,8 +16,9 @@ from pydantic import BaseModel
 RECALLED_NOTES = 10
 
 
-# Tools return these two models. They have no docstrings, which would go into their schemas.
 class PurchaseOrder(BaseModel):
+    """An order, with its vendor's account on file and the invoice that paid it, if any."""
+
     number: str
     vendor: str
     amount: Decimal
@@ -27,6 +28,8 @@ class PurchaseOrder(BaseModel):
 
 
 class Settlement(BaseModel):
+    """The bank's word that a payment has arrived."""
+
     confirmation: str
 
 
