@@ -18,6 +18,7 @@ from latchwork.machine.call import IN_DOUBT
 from latchwork.machine.run import RunStatus
 from latchwork.machine.stops import StopReason
 from latchwork.machine.waits import Wait
+from latchwork.names import DEFAULT_TENANT
 from latchwork.text import as_text, shorten, visible
 from latchwork.views import OpenCall, Run
 
@@ -148,7 +149,9 @@ async def _print_next_commands(client: Client, run: Run, console: Console) -> No
 def _ways_to_end_wait(run: Run, call: OpenCall) -> list[str]:
     early = [f"end-wait {run.id} {call.call}"] if call.wait in (Wait.CALLBACK, Wait.TIMER) else []
     if call.wait == Wait.CALLBACK and call.callback:
-        return [f"callback {shlex.quote(call.callback)} --data JSON", *early]
+        # An id leads to its tenant, but a name does not. In another tenant, nothing would get it.
+        tenant = "" if run.tenant == DEFAULT_TENANT else f" --tenant {run.tenant}"
+        return [f"callback {shlex.quote(call.callback)}{tenant} --data JSON", *early]
     return early
 
 
