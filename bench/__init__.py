@@ -7,7 +7,7 @@ Run it with `make bench`. docs/performance.md describes the method and the resul
 - A *driver* (`drivers`) is the program that runs the shared `workload` on one system.
 - The *rig* (`rig`) is the servers that all systems share: Temporal, Postgres and a fake model.
 - A *scenario* is one measurement. Those in `comparison` time every system. Those in `growth`,
-  `console` and `waiting` measure only Latchwork.
+  `console`, `toolset`, `waiting` and `sleeping` measure only Latchwork.
 - A *target* (`targets`) is a limit that one of Latchwork's figures should meet.
 
 `report`, `chart` and `publish` present the results. Start with `__main__`, then read `comparison`.

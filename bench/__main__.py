@@ -16,7 +16,7 @@ import asyncpg
 import psutil
 from temporalio.api.workflowservice.v1 import GetSystemInfoRequest
 
-from bench import console, growth, report, waiting
+from bench import console, growth, report, sleeping, toolset, waiting
 from bench.comparison import Job, compare
 from bench.rig import ROOT, InvalidMeasurement, Rig, open_rig
 from bench.systems import SYSTEMS
@@ -44,6 +44,8 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         ("concurrent-runs", 60, 1),
         ("marathon-turns", FULL_SIZE["marathon"]["turns"], 60),
         ("waiting-runs", FULL_SIZE["waiting"]["runs"], waiting.FEW),
+        ("sleeping-runs", FULL_SIZE["sleeping"]["runs"], 2),
+        ("trial-seconds", 60, 1),
         ("console-turns", FULL_SIZE["console"]["turns"], 1),
     ):
         parser.add_argument(
@@ -82,16 +84,21 @@ async def run(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
     names = options.systems if COMPARED & {*options.scenarios} else ["latchwork"]
     pythons = {name: system.python() for name, system in SYSTEMS.items() if name in names}
     async with open_rig(folder) as rig:
-        results: dict[str, Any] = {
+        measurement: dict[str, Any] = {
             "date": str(datetime.date.today()),
-            "commands": [command_of(options)],
-            "machine": _machine(),
+            "command": command_of(options),
             "versions": await _versions(rig, pythons),
+            "scenarios": [],
+        }
+        results: dict[str, Any] = {
+            "machine": _machine(),
+            "measurements": [measurement],
             "scenarios": {},
         }
         async for figures in _scenarios(rig, options, pythons):
             # Save after each scenario, so that a later failure loses nothing.
             results["scenarios"] |= figures
+            measurement["scenarios"] = list(results["scenarios"])
             rounded = json.loads(json.dumps(results), parse_float=lambda n: round(float(n), 4))
             options.output.parent.mkdir(parents=True, exist_ok=True)
             options.output.write_text(json.dumps(rounded, indent=1) + "\n")
@@ -122,6 +129,12 @@ async def _scenarios(
             yield {"console": await console.page_load(rig, options.console_turns, chromium)}
         else:
             print("console: left out, since `chromium` is not on the PATH")
+    if "toolset" in wanted:
+        job = Job(options.short_turns, options.short_runs)
+        yield {"toolset": await toolset.toolset(rig, job, options.rounds)}
+    if "sleeping" in wanted:
+        figures = await sleeping.sleeping(rig, options.sleeping_runs, options.trial_seconds)
+        yield {"sleeping": figures}
     if "waiting" in wanted:  # It runs last, since its workflows stay open in Temporal.
         yield {"waiting": await waiting.waiting(rig, options.waiting_runs)}
 

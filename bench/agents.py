@@ -1,12 +1,13 @@
-"""The agents that Latchwork's worker serves in the benchmark.
+"""The agents and the toolset that Latchwork's worker serves in the benchmark.
 
 They use the default settings, except for the budget and the context window of `compacting`.
 """
 
 from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
 
 from bench import workload
-from latchwork import Agent, Budget, Context, tool
+from latchwork import Agent, Budget, Call, Context, Toolset, tool
 
 LARGE_RESULT_BYTES = 19_000
 """Just below the size at which a result is replaced in the prompt by a handle."""
@@ -26,9 +27,28 @@ def _lookup(size: int = workload.RESULT_BYTES) -> Callable[[int], Awaitable[str]
     return lookup
 
 
+def _due(call: Call) -> datetime:
+    return datetime.fromtimestamp(call.metadata["due"], UTC)
+
+
+@tool.read(name="lookup", not_before=_due)
+async def _timed_lookup(call: Call, step: int) -> str:
+    """Look up one step."""
+    return workload.lookup_result(step, label=call.metadata["due"])
+
+
 plain = Agent("plain", "bench", tools=[tool.read(_lookup())])
 large = Agent("large", "bench", tools=[tool.read(_lookup(LARGE_RESULT_BYTES))])
 gated = Agent("gated", "bench", tools=[tool.irreversible(summary="Look up step {step}")(_lookup())])
+sleeper = Agent("sleeper", "bench", tools=[_timed_lookup])
+ruled = Toolset(
+    "ruled",
+    tools=[
+        tool.irreversible(summary="Look up step {step}", auto_approve=lambda step: step > 0)(
+            _lookup()
+        )
+    ],
+)
 compacting = Agent(
     "compacting", "bench", tools=[tool.read(_lookup())], context=Context(window=SMALL_WINDOW)
 )

@@ -88,7 +88,7 @@ class Driver:
         }
 
 
-def verify(name: str, job: Job, requests: Counter[str], lookups: list[tuple[int, float]]) -> None:
+def verify(name: str, job: Job, requests: Counter[str], lookups: list[tuple[float, float]]) -> None:
     """Check that a system did exactly the work of a job.
 
     Args:

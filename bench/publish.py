@@ -28,6 +28,8 @@ def publish(results: Figures, docs: Path) -> None:
 def combined(files: list[Figures]) -> Figures:
     """Merge several results. If a scenario is in more than one, the last is used.
 
+    Each scenario keeps the date, the command and the versions with which it was measured.
+
     Args:
         files: The contents of the results files, oldest first.
 
@@ -36,10 +38,15 @@ def combined(files: list[Figures]) -> Figures:
     """
     if len({each["machine"] for each in files}) > 1:
         raise ValueError("These results come from different machines.")
+    measurements = [it for each in files for it in each["measurements"]]
+    last = {name: number for number, it in enumerate(measurements) for name in it["scenarios"]}
     return {
-        **files[-1],
-        "commands": [command for each in files for command in each["commands"]],
-        "versions": {name: it for each in files for name, it in each["versions"].items()},
+        "machine": files[-1]["machine"],
+        "measurements": [
+            it | {"scenarios": kept}
+            for number, it in enumerate(measurements)
+            if (kept := [name for name in it["scenarios"] if last[name] == number])
+        ],
         "scenarios": {name: it for each in files for name, it in each["scenarios"].items()},
     }
 
@@ -52,5 +59,5 @@ if __name__ == "__main__":
     except (OSError, ValueError) as error:
         parser.error(str(error))
     if not any(column.scenario in found["scenarios"] for column in report.COLUMNS):
-        parser.error("These results hold no comparison to draw. Name the earlier file as well.")
+        parser.error("These results hold no comparison to draw. Name docs/performance.json first.")
     publish(found, HERE.parent / "docs")

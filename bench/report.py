@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bench.systems import SYSTEMS
-from bench.targets import Figures, Verdict, judge
+from bench.targets import LATE_SECONDS, Figures, Verdict, judge
 
 _PROCESSES = ("worker", "API and its caller", "Temporal", "Postgres")
 
@@ -44,7 +44,7 @@ def markdown(results: Figures) -> str:
         results: The contents of a results file.
     """
     scenarios = results["scenarios"]
-    parts = [_setting(results)]
+    parts = [_setting(results["machine"], each) for each in results["measurements"]]
     if columns := [column for column in COLUMNS if column.scenario in scenarios]:
         headings = [column.heading.format(**scenarios[column.scenario]) for column in columns]
         rows = [
@@ -58,9 +58,31 @@ def markdown(results: Figures) -> str:
         for each, outcome in judge(scenarios)
     ]
     parts.append(_table(["Latchwork", "measured", "target", "outcome"], verdicts))
+    if "sleeping" in scenarios:
+        parts += _waking(scenarios["sleeping"])
     if profile := _profile(scenarios):
         parts.append(_table(["CPU ms a turn", *_PROCESSES], profile))
     return "\n\n".join(parts)
+
+
+def _waking(figures: Figures) -> list[str]:
+    """Return the table of how late sleeping runs woke, and a sentence on the highest rate."""
+    ours = sorted([figures["late"], *figures["trials"]], key=lambda each: -each["due_per_s"])
+    groups = [("Bare Temporal timers", figures["floor"]), *(("Latchwork", each) for each in ours)]
+    rows = [
+        [name, f"{each['runs']:,}", f"{each['due_per_s']:.0f}", f"{each['woken_per_s']:.0f}"]
+        + [f"{each[figure]:.2f}" for figure in ("median", "p99", "worst")]
+        for name, each in groups
+    ]
+    headings = ["waking", "runs", "due a second", "woken a second", "median s late"]
+    said = f"At none of these rates did all of Latchwork's runs wake within {LATE_SECONDS} s."
+    if best := next((each for each in ours if each["worst"] <= LATE_SECONDS), None):
+        said = (
+            f"The highest of these rates at which all of Latchwork's runs woke within "
+            f"{LATE_SECONDS} s is {best['due_per_s']:.0f} a second, kept up for "
+            f"{best['runs'] / best['due_per_s']:.0f} s."
+        )
+    return [_table([*headings, "99th percentile", "worst"], rows), textwrap.fill(said, 100)]
 
 
 def _profile(scenarios: Figures) -> list[list[str]]:
@@ -80,10 +102,13 @@ def _profile(scenarios: Figures) -> list[list[str]]:
     return rows
 
 
-def _setting(results: Figures) -> str:
-    versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
-    commands = " and ".join(f"`{command}`" for command in results["commands"])
-    said = f"Measured on {results['date']} by {commands}, on {results['machine']}, with {versions}."
+def _setting(machine: str, measurement: Figures) -> str:
+    versions = ", ".join(f"{name} {version}" for name, version in measurement["versions"].items())
+    scenarios = ", ".join(f"`{name}`" for name in measurement["scenarios"])
+    said = (
+        f"{scenarios}: measured on {measurement['date']} by `{measurement['command']}`, "
+        f"on {machine}, with {versions}."
+    )
     return textwrap.fill(said, 100, break_on_hyphens=False)
 
 

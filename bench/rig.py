@@ -67,11 +67,16 @@ class Rig:
         async with httpx2.AsyncClient(trust_env=False) as http:
             return Counter((await http.post(f"{self.provider}/tally")).json())
 
-    def take_lookups(self) -> list[tuple[int, float]]:
-        """Return the step and time of each tool execution since the last call of this method."""
-        lines = (file := self.folder / "lookups").read_text().splitlines()
-        file.write_text("")
-        return [(int(step), float(time)) for step, time in map(str.split, lines)]
+    def lookups(self) -> list[tuple[float, float]]:
+        """Return the label and the time of each tool execution that has not been taken yet."""
+        lines = (self.folder / "lookups").read_text().splitlines()
+        return [(float(label), float(time)) for label, time in map(str.split, lines)]
+
+    def take_lookups(self) -> list[tuple[float, float]]:
+        """Return `lookups` and forget them. No tool may be running meanwhile."""
+        taken = self.lookups()
+        (self.folder / "lookups").write_text("")
+        return taken
 
 
 @asynccontextmanager
@@ -81,6 +86,7 @@ async def open_rig(folder: Path) -> AsyncIterator[Rig]:
     Args:
         folder: Where the logs and the databases go.
     """
+    folder.mkdir(parents=True, exist_ok=True)
     [port] = choose_ports({"the provider": None})
     async with (
         open_stack(folder / "stack") as stack,

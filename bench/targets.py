@@ -17,8 +17,12 @@ FULL_SIZE: dict[str, dict[str, int]] = {
     "marathon": {"turns": 2000},
     "waiting": {"runs": 10_000},
     "console": {"turns": 1000},
+    "toolset": {"turns": 10},
+    "sleeping": {"runs": 10_000},
 }
 """The size of each scenario at which its targets apply."""
+WAKES_PER_SECOND, LATE_SECONDS = 10_000 / 60, 2
+"""Sleeping runs that come due at this rate should wake within this time."""
 
 
 @dataclass(frozen=True)
@@ -126,6 +130,27 @@ def _console(figures: Figures) -> Iterator[Verdict]:
     yield Verdict(what, figures["ms"], "under", 1000, " ms", f"first {figures['first_ms']:,.0f}")
 
 
+def _toolset(figures: Figures) -> Iterator[Verdict]:
+    call, turn = figures["ms_per_call"], figures["ms_per_turn"]
+    what = "A toolset's call that a rule approves, against a turn"
+    yield Verdict(what, call / turn, "at most", 3, detail=f"{call:.0f} against {turn:.0f} ms")
+
+
+def _sleeping(figures: Figures) -> Iterator[Verdict]:
+    runs, groups = f"{figures['runs']:,} sleeping", (figures["asleep"], figures["approval"])
+    for what, (ours, theirs), form in (
+        ("the worker's memory", [each["worker_mb"] for each in groups], "{:.0f} MB"),
+        ("idle CPU time", [sum(each["idle_cpu"].values()) for each in groups], "{:.1%}"),
+        ("bytes a run", [each["bytes"] for each in groups], "{:,.0f}"),
+    ):
+        detail = f"{form.format(ours)} against {form.format(theirs)}"
+        what = f"{runs}: {what}, against runs that wait for approval"
+        yield Verdict(what, ours / theirs, "at most", 1, detail=detail)
+    late = figures["late"]
+    what = f"{runs}: the latest to wake, with {late['due_per_s']:.0f} due a second"
+    yield Verdict(what, late["worst"], "at most", LATE_SECONDS, " s")
+
+
 _VERDICTS = {
     "short": _short,
     "long": _long,
@@ -134,5 +159,7 @@ _VERDICTS = {
     "marathon": _marathon,
     "waiting": _waiting,
     "console": _console,
+    "toolset": _toolset,
+    "sleeping": _sleeping,
 }
 SCENARIOS = tuple(_VERDICTS)

@@ -3,11 +3,9 @@
 import asyncio
 import statistics
 import time
-from collections.abc import Mapping
 from typing import Any
 
 import httpx2
-import psutil
 
 from bench.rig import Deployment, InvalidMeasurement, Rig, cpu_seconds, deploy
 from latchwork import Client
@@ -28,21 +26,20 @@ async def waiting(rig: Rig, runs: int) -> dict[str, Any]:
         runs: How many runs to leave waiting.
     """
     async with deploy(rig) as deployment:
-        await _start_waiting(deployment, FEW)
+        await start_waiting(deployment, "gated", [{}] * FEW)
         inbox_at_few = await _inbox_ms(deployment)
         started = time.perf_counter()
         for so_far in range(FEW, runs, 1000):
-            await _start_waiting(deployment, more := min(1000, runs - so_far))
-            print(f"waiting: {so_far + more:,} runs, {_megabytes(deployment):.0f} MB in the worker")
+            more = min(1000, runs - so_far)
+            await start_waiting(deployment, "gated", [{}] * more)
+            print(f"waiting: {so_far + more:,} runs, {megabytes(deployment):.0f} MB in the worker")
         figures = {
             "runs": runs,
             "seconds_to_start": time.perf_counter() - started,
             "inbox_ms_at_few": inbox_at_few,
             "inbox_ms": await _inbox_ms(deployment),
-            "idle_cpu": await _idle_cpu(
-                {"worker": deployment.worker, "api": deployment.api, **rig.servers}
-            ),
-            "worker_mb": _megabytes(deployment),
+            "idle_cpu": await idle_cpu(rig, deployment),
+            "worker_mb": megabytes(deployment),
         }
         if rig.take_lookups():
             raise InvalidMeasurement("A call started with no approval.")
@@ -51,18 +48,27 @@ async def waiting(rig: Rig, runs: int) -> dict[str, Any]:
     return figures
 
 
-async def _start_waiting(deployment: Deployment, runs: int) -> None:
-    left = iter(range(runs))
+async def start_waiting(
+    deployment: Deployment, agent: str, runs: list[dict[str, Any]]
+) -> list[str]:
+    """Start runs of one turn, and return their ids once they are all `waiting`.
+
+    Args:
+        deployment: Where to run them.
+        agent: The name of an agent in `bench.agents`.
+        runs: Each run's metadata.
+    """
+    left, ids = iter(runs), []
 
     async def start_some() -> None:
-        for _ in left:
-            run = await deployment.client.wait(
-                (await deployment.client.start("gated", "turns=1")).id
-            )
+        for metadata in left:
+            started = await deployment.client.start(agent, "turns=1", metadata=metadata)
+            ids.append((run := await deployment.client.wait(started.id)).id)
             if run.status != "waiting":
                 raise InvalidMeasurement(f"A run that should wait is {run.status}: {run.stop}")
 
     await asyncio.gather(*(start_some() for _ in range(AT_ONCE)))
+    return ids
 
 
 async def _inbox_ms(deployment: Deployment) -> dict[str, float]:
@@ -82,8 +88,14 @@ async def _inbox_ms(deployment: Deployment) -> dict[str, float]:
     return medians
 
 
-async def _idle_cpu(parts: Mapping[str, psutil.Process]) -> dict[str, float]:
-    """Return the share of one core that each process uses while nothing happens."""
+async def idle_cpu(rig: Rig, deployment: Deployment) -> dict[str, float]:
+    """Return the share of one core that each process uses while nothing happens.
+
+    Args:
+        rig: The servers.
+        deployment: The worker and the API.
+    """
+    parts = {"worker": deployment.worker, "api": deployment.api, **rig.servers}
     before = {name: cpu_seconds(part) for name, part in parts.items()}
     await asyncio.sleep(IDLE_SECONDS)
     return {name: (cpu_seconds(part) - before[name]) / IDLE_SECONDS for name, part in parts.items()}
@@ -107,5 +119,10 @@ async def _approval_ms(rig: Rig, deployment: Deployment) -> list[float]:
     return took
 
 
-def _megabytes(deployment: Deployment) -> float:
+def megabytes(deployment: Deployment) -> float:
+    """Return the worker's resident memory.
+
+    Args:
+        deployment: The worker and the API.
+    """
     return float(deployment.worker.memory_info().rss / 1e6)

@@ -26,15 +26,16 @@ def address(of: str) -> str:
     return os.environ[f"BENCH_{of.upper()}"]
 
 
-def lookup_result(step: int, size: int = RESULT_BYTES) -> str:
+def lookup_result(step: int, size: int = RESULT_BYTES, label: float | None = None) -> str:
     """Return the tool's result, and log the execution in a file that the benchmark checks.
 
     Args:
         step: The step that the model asked for.
         size: How many characters of random padding to add.
+        label: What the log calls this execution, if not its step.
     """
     with open(os.environ["BENCH_LOOKUPS"], "a") as lookups:  # noqa: PTH123
-        lookups.write(f"{step} {time.time()}\n")
+        lookups.write(f"{label or step} {time.time()}\n")
     return f"step={step} {os.urandom(size // 2).hex()}"
 
 

@@ -13,7 +13,7 @@ with Latchwork's record at the end.
 - A *scene* (`scenes`) starts jobs and injects faults, through the `testbed`. The *storm* is the
   scene with many runs and random faults.
 - An *execution* is one run of a tool's function (`app`), as the `external_system` saw it. A call
-  that is retried has several.
+  that is retried has several. The `bank` sends the callbacks that some of them are owed.
 - The *evidence* (`evidence`) is all that was recorded. The `checks` read nothing else, so a saved
   copy can be checked again.
 

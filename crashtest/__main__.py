@@ -18,7 +18,7 @@ from crashtest import final_state
 from crashtest.checks import judge
 from crashtest.evidence import Evidence
 from crashtest.report import report
-from crashtest.scenes import boundaries, recovery, storm
+from crashtest.scenes import boundaries, recovery, storm, waits
 from crashtest.testbed import Testbed, open_testbed
 from crashtest.waiting import Stalled
 from latchwork.embedded import StackError
@@ -28,6 +28,7 @@ SCENES = {
     "killed": "time how soon a killed worker's runs move on",
     "paused": "time how soon a paused worker's runs move on",
     "slow": "run slow and blocking tools on healthy workers",
+    "waits": "crash while calls wait for callbacks and timers, in two tenants",
     "storm": "start many runs under random faults",
 }
 PROGRESS_SECONDS = 30
@@ -74,6 +75,7 @@ async def _play(options: argparse.Namespace, evidence: Evidence, folder: Path) -
             "killed": partial(recovery.interrupt_worker, testbed, "kill"),
             "paused": partial(recovery.interrupt_worker, testbed, "pause"),
             "slow": partial(recovery.run_slow_calls, testbed),
+            "waits": partial(waits.play, testbed),
             "storm": partial(storm.play, testbed, options.runs, options.faults),
         }
         for scene in dict.fromkeys(options.scenes):

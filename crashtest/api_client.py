@@ -14,10 +14,13 @@ from typing import Any
 import httpx2
 
 from crashtest.evidence import Evidence, Request
+from crashtest.kinds import TOOLSET
 from crashtest.waiting import STALL_SECONDS
+from latchwork import views
 
-OPERATOR, APPROVERS = "clerk", ("ann", "bob")
-PERMISSIONS = {OPERATOR: "admin", **dict.fromkeys(APPROVERS, "approve")}
+OPERATOR, BANK, APPROVERS = "clerk", "bank", ("ann", "bob")
+PERMISSIONS = {OPERATOR: "admin", BANK: "latchwork:callback", **dict.fromkeys(APPROVERS, "approve")}
+"""The principals that each tenant has. The default tenant's operator can read all tenants."""
 TIMEOUT_SECONDS = 8
 """The timeout of a request. An API is paused for longer than this, so that when it continues, it
 carries out requests that the client has already given up on.
@@ -28,6 +31,8 @@ _PATHS = {
     "reject": "approvals/{}/reject",
     "cancel": "runs/{}/cancel",
     "resume": "runs/{}/resume",
+    "callback": "callbacks",
+    "trespass": "runs/{}/cancel",
 }
 
 
@@ -47,7 +52,7 @@ class ApiClient:
             evidence: Where the POSTs are recorded.
             http: The HTTP client to send them with.
             urls: Each API's URL, by its node's name.
-            keys: Each principal's API key, by its name.
+            keys: Each principal's API key, by its id.
         """
         self._requests, self._http, self._urls, self._keys = evidence.requests, http, urls, keys
         self._next_api = cycle(urls)
@@ -67,15 +72,18 @@ class ApiClient:
         Args:
             request: What to send. Each attempt is recorded as a copy of it.
         """
+        is_call = request.action == "start" and "tool" in request.body
+        path = f"toolsets/{TOOLSET}/calls" if is_call else _PATHS[request.action]
         async for api in self._attempts():
             sent = replace(request, api=api, sent=time.time())
             self._requests.append(sent)
             self._unanswered.append(api)
             try:
                 response = await self._http.post(
-                    f"{self._urls[api]}/v1/{_PATHS[sent.action].format(sent.subject)}",
+                    f"{self._urls[api]}/v1/{path.format(sent.subject)}",
                     json=sent.body,
-                    headers=self._headers(sent.principal) | {"Idempotency-Key": sent.job},
+                    headers=self._headers(sent.principal)
+                    | {"Idempotency-Key": sent.key or sent.job},
                 )
             except httpx2.TransportError:
                 continue
@@ -83,7 +91,9 @@ class ApiClient:
                 self._unanswered.remove(api)
             sent.status, sent.answered = response.status_code, time.time()
             if sent.accepted and sent.action == "start":
-                sent.subject = response.json()["id"]
+                sent.subject = response.json()["run" if is_call else "id"]
+            if sent.accepted and sent.action == "callback":
+                sent.receipt = views.CallbackReceipt(**response.json())
             if _is_final(response):
                 break
         return sent

@@ -1,8 +1,8 @@
 """The agents and tools that the workers under test serve.
 
-There is one tool for each entry of `KINDS`, and one agent for each provider API. A tool does
-nothing but talk to the external system over one connection. That system decides how long the tool
-takes, and sees the connection close if the worker is killed.
+There is one tool for each entry of `KINDS`, one agent for each provider API, and one toolset. A
+tool does nothing but talk to the external system over one connection. That system decides how long
+the tool takes, and sees the connection close if the worker is killed.
 """
 
 import asyncio
@@ -10,11 +10,13 @@ import json
 import os
 import socket
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Any
 
-from crashtest.kinds import APIS, KINDS, RULE_LIMIT, Kind
-from latchwork import Agent, Call, Key, Tool
+from crashtest.kinds import APIS, KINDS, RULE_LIMIT, TOOLSET, Kind, callback_name
+from latchwork import Agent, Call, Key, Pending, Tool, Toolset
 from latchwork.agents.tools.options import ToolOptions
+from latchwork.names import qualified
 
 EXTERNAL_SYSTEM = ("127.0.0.1", int(os.environ["CRASHTEST_EXTERNAL_PORT"]))
 PARAMETERS = {
@@ -67,10 +69,12 @@ def _line(message: dict[str, Any]) -> bytes:
 def _body(name: str, kind: Kind) -> Callable[..., Any]:
     def messages(call: Call, arguments: dict[str, Any]) -> list[dict[str, Any]]:
         caller = {"tool": name, "run": call.run, "key": call.key, "pid": os.getpid()}
+        caller |= {"tenant": call.tenant, "job": call.metadata["job"]}
         return [{"begin": caller | {"arguments": arguments}}, {"effect": True}]
 
     async def coroutine(call: Call, **arguments: Any) -> Any:
-        return await exchange(*messages(call, arguments))
+        receipt = await exchange(*messages(call, arguments))
+        return Pending(callback_name(arguments["ref"])) if kind.calls_back else receipt
 
     def thread(call: Call, **arguments: Any) -> Any:
         return exchange_blocking(*messages(call, arguments))
@@ -82,8 +86,16 @@ def _body(name: str, kind: Kind) -> Callable[..., Any]:
     return bodies[kind.runs_as]
 
 
-async def _receipt(ref: str) -> Any:
-    return await exchange({"receipt": ref})
+async def _receipt(call: Call, ref: str) -> Any:
+    return await exchange({"receipt": qualified(ref, call.tenant)})
+
+
+async def _pending_if_begun(call: Call, ref: str) -> Pending | None:
+    return Pending(callback_name(ref)) if await _receipt(call, ref) else None
+
+
+async def _due(call: Call, ref: str) -> datetime:
+    return datetime.fromtimestamp(await exchange({"due": qualified(ref, call.tenant)}), UTC)
 
 
 async def _facts(account: str) -> Any:
@@ -98,9 +110,11 @@ def _tool(name: str, kind: Kind) -> Tool[..., Any]:
         options["key"] = Key(name, "{ref}")
     if kind.approver == "rule":
         options["auto_approve"] = lambda amount: amount < RULE_LIMIT
+    if kind.timed:
+        options["not_before"] = _due
     made = Tool.from_schema(name, "A test.", PARAMETERS, _body(name, kind), kind.effect, **options)
     if kind.reconciles:
-        made.reconcile(_receipt)
+        made.reconcile(_pending_if_begun if kind.calls_back else _receipt)
     if kind.approver == "person":
         made.precondition(_facts)
     return made
@@ -108,3 +122,4 @@ def _tool(name: str, kind: Kind) -> Tool[..., Any]:
 
 tools = [_tool(name, kind) for name, kind in KINDS.items()]
 chat, responses, messages = (Agent(api, api, "Do as planned.", tools) for api in APIS)
+toolset = Toolset(TOOLSET, tools=tools)

@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 
+from crashtest.kinds import TENANTS
 from crashtest.nodes import Node, Role
 from latchwork.embedded.binaries import fetch_binaries
 from latchwork.embedded.home import Home, claim_home
@@ -16,8 +17,12 @@ from latchwork.embedded.ports import LOOPBACK, choose_ports
 from latchwork.embedded.postgres import database_url, postgres_server
 from latchwork.embedded.processes import Program, running
 from latchwork.embedded.temporal import temporal_server
+from latchwork.names import DEFAULT_TENANT
 from latchwork.settings import Settings
+from latchwork.store import tenant_admin
 from latchwork.store.auth import keys
+from latchwork.store.auth.principals import Principal
+from latchwork.store.db import tenancy
 from latchwork.store.db.database import open_database
 
 ROOT = Path(__file__).parents[1]
@@ -77,7 +82,7 @@ class Cluster:
         await asyncio.gather(*(node.start() for node in nodes))
 
     async def create_keys(self, permissions: dict[str, str]) -> dict[str, str]:
-        """Migrate the database, create principals, and return their API keys by name.
+        """Migrate the database, create each tenant's principals, and return their keys by id.
 
         Args:
             permissions: The one permission of each principal, by its name.
@@ -85,10 +90,15 @@ class Cluster:
         async with open_database(
             Settings(database_url=self.database_url, migrate=True)
         ) as database:
-            return {
-                name: await keys.create(database.pool, name, [permission])
-                for name, permission in permissions.items()
-            }
+            issued, admin = {}, Principal("installer", frozenset({"admin"}))
+            for tenant in TENANTS:
+                await tenant_admin.create(database, admin, tenant_admin.NewTenant(name=tenant))
+            for tenant in (DEFAULT_TENANT, *TENANTS):
+                with tenancy.within(tenant):
+                    for name, permission in permissions.items():
+                        key = await keys.create(database.pool, name, [permission])
+                        issued[tenancy.qualified(name)] = key
+            return issued
 
     @asynccontextmanager
     async def _service(self, name: str, *arguments: str) -> AsyncIterator[Program]:

@@ -12,9 +12,11 @@ from pydantic import TypeAdapter
 
 from crashtest.jobs import Job
 from latchwork import views
+from latchwork.names import qualified
 from latchwork.steps import Step
 
-Action = Literal["start", "approve", "reject", "cancel", "resume"]
+Action = Literal["start", "approve", "reject", "cancel", "resume", "callback", "trespass"]
+"""What a POST asks for. A `trespass` is a cancel by another tenant's admin, which must fail."""
 FaultKind = Literal["kill", "pause"]
 
 
@@ -24,6 +26,8 @@ class ToolExecution:
 
     tool: str
     run: str
+    job: str
+    tenant: str
     key: str
     pid: int
     arguments: dict[str, Any]
@@ -33,8 +37,8 @@ class ToolExecution:
 
     @property
     def ref(self) -> str:
-        """The name of the intended effect. See `PlannedCall.ref`."""
-        return str(self.arguments["ref"])
+        """The name of the intended effect, with its tenant. See `PlannedCall.ref`."""
+        return qualified(self.arguments["ref"], self.tenant)
 
 
 @dataclass
@@ -59,13 +63,17 @@ class Request:
     subject: str
     """The id of the run or approval acted on. For a start, it is the id that the API returned."""
     principal: str
+    """The sender's id, which includes its tenant."""
     body: dict[str, Any]
+    key: str = ""
+    """The idempotency key. By default it is the job's name."""
     api: str = ""
     sent: float = 0
     shown: dict[str, Any] | None = None
     """The arguments that an approver was shown."""
     answered: float | None = None
     status: int | None = None
+    receipt: views.CallbackReceipt | None = None
 
     @property
     def accepted(self) -> bool:
@@ -102,6 +110,12 @@ class CallRecord:
     arguments: dict[str, Any]
     status: str
     started_at: float | None
+    tenant: str
+
+    @property
+    def ref(self) -> str:
+        """The name of the intended effect, with its tenant. See `PlannedCall.ref`."""
+        return qualified(self.arguments["ref"], self.tenant)
 
 
 @dataclass
@@ -131,11 +145,13 @@ class RunRecord:
     steps: list[Step]
     approvals: list[views.Approval]
     calls: list[CallRecord]
+    toolset_call: views.ToolsetCall | None = None
+    """What a toolset's caller is told."""
 
     @property
     def job(self) -> str:
-        """The name of the run's job, which was passed as the run's input."""
-        return str(self.run.input)
+        """The name of the run's job, which was passed in the run's metadata."""
+        return str(self.run.metadata["job"])
 
 
 @dataclass
@@ -151,6 +167,8 @@ class Evidence:
 
     jobs: dict[str, Job] = field(default_factory=dict)
     executions: list[ToolExecution] = field(default_factory=list)
+    due: dict[str, float] = field(default_factory=dict)
+    """The time that the external system gave to each timed call, by the call's `ref`."""
     prompts: list[Prompt] = field(default_factory=list)
     malformed_prompts: list[str] = field(default_factory=list)
     requests: list[Request] = field(default_factory=list)

@@ -4,14 +4,14 @@ It deduplicates nothing, so a call that Latchwork repeats takes effect twice. Ea
 tool is one TCP connection, which closes if the worker is killed and stays open if it is paused.
 
 The protocol is lines of JSON. A tool sends `begin`, waits for the answer, and then sends `effect`.
-A `reconcile` hook sends `receipt`, and a precondition sends `facts`.
+A `reconcile` hook sends `receipt`, a precondition `facts`, and a `not_before` hook `due`.
 """
 
 import asyncio
 import json
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -19,9 +19,19 @@ from crashtest.evidence import Evidence, ToolExecution
 from crashtest.jobs import PlannedCall
 from crashtest.waiting import POLL_SECONDS
 from latchwork.embedded.ports import LOOPBACK
+from latchwork.names import qualified
 
 EFFECTS_PER_TIER = 3
 """An account's facts change after this many effects, which makes some approvals stale."""
+
+
+def receipt_for(ref: str) -> str:
+    """Return the result of a call that has taken effect.
+
+    Args:
+        ref: The name of the effect, as in `ToolExecution.ref`.
+    """
+    return f"Done: {ref}"
 
 
 class ExternalSystem:
@@ -34,7 +44,9 @@ class ExternalSystem:
             evidence: Where the executions are recorded.
         """
         self.port = 0
-        self._executions = evidence.executions
+        self.on_effect: Callable[[ToolExecution, PlannedCall], None] = lambda *_: None
+        """Called as each execution takes effect, with its plan."""
+        self._executions, self._due = evidence.executions, evidence.due
         self._first_tries: dict[str, PlannedCall] = {}
         self._released_at = 0.0
         self._prolonged_until: defaultdict[int, float] = defaultdict(float)
@@ -49,13 +61,14 @@ class ExternalSystem:
         finally:
             server.close()
 
-    def expect(self, call: PlannedCall) -> None:
+    def expect(self, call: PlannedCall, tenant: str) -> None:
         """Register how to treat a call's first execution. Later ones get no planned delay.
 
         Args:
             call: The call, with its delays.
+            tenant: The tenant of the call's job.
         """
-        self._first_tries.setdefault(call.ref, call)
+        self._first_tries.setdefault(qualified(call.ref, tenant), call)
 
     def release(self) -> None:
         """Stop delaying every execution that has already begun."""
@@ -74,7 +87,7 @@ class ExternalSystem:
         """Return every execution so far of one intended effect.
 
         Args:
-            ref: The name of the effect, as in `PlannedCall.ref`.
+            ref: The name of the effect, as in `ToolExecution.ref`.
         """
         return [each for each in self._executions if each.ref == ref]
 
@@ -86,9 +99,9 @@ class ExternalSystem:
         """Return a receipt if an intended effect has happened, and otherwise None.
 
         Args:
-            ref: The name of the effect, as in `PlannedCall.ref`.
+            ref: The name of the effect, as in `ToolExecution.ref`.
         """
-        return f"Done: {ref}" if any(each.took_effect for each in self.executions(ref)) else None
+        return receipt_for(ref) if any(each.took_effect for each in self.executions(ref)) else None
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
@@ -100,6 +113,10 @@ class ExternalSystem:
                         )
                     case {"receipt": ref}:
                         _answer(writer, self.receipt(ref))
+                    case {"due": ref}:
+                        if ref not in self._due:
+                            self._due[ref] = time.time() + self._first_tries[ref].waits
+                        _answer(writer, self._due[ref])
                     case {"facts": account}:
                         _answer(writer, {"tier": self._effects_on(account) // EFFECTS_PER_TIER})
         finally:
@@ -118,6 +135,7 @@ class ExternalSystem:
             _answer(writer, "Go on")
             await reader.readuntil()
             execution.took_effect = time.time()
+            self.on_effect(execution, plan)
             await self._delay(execution, plan.after, reader, can_prolong=not early)
             if not plan.hangs_up:
                 _answer(writer, self.receipt(execution.ref))

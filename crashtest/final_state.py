@@ -21,7 +21,7 @@ from latchwork.workflows.run import STATUS
 SETTLE_SECONDS = 60
 _CALLS = """
     select run, turn || '.' || position, tool, arguments, status,
-           extract(epoch from started_at)::float
+           extract(epoch from started_at)::float, (select tenant from latchwork.runs where id = run)
     from latchwork.calls order by run, turn, position
 """
 _LEFTOVERS = """
@@ -38,6 +38,7 @@ async def collect(testbed: Testbed) -> None:
         testbed: The deployment and its simulated surroundings.
     """
     evidence, api_client = testbed.evidence, testbed.api_client
+    await testbed.bank.until_all_sent()
     temporal = await Client.connect(testbed.cluster.temporal_address)
     db = await asyncpg.connect(testbed.cluster.database_url)
     runs: list[views.Run] = []
@@ -70,6 +71,8 @@ async def collect(testbed: Testbed) -> None:
     for run in runs:
         steps = [read_step(step) for step in await api_client.items(f"runs/{run.id}/steps")]
         evidence.runs[run.id] = RunRecord(run, steps, approvals[run.id], calls[run.id])
+    for call in await api_client.items("calls"):
+        evidence.runs[call["run"]].toolset_call = views.ToolsetCall(**call)
     for page in await api_client.pages("audit/verify"):
         verified = views.Verification(**page)
         evidence.audit_entries += verified.entries

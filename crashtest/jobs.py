@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any, Literal
 
-from crashtest.kinds import APIS, KINDS
+from crashtest.kinds import APIS, KINDS, TENANTS, TOOLSET
+from latchwork.names import DEFAULT_TENANT
 
 HELD = 3600.0
 """A delay so long that it ends only by a kill or by `ExternalSystem.release`."""
-ACCOUNTS = 20
+ACCOUNTS = 10
 
 # A blocking coroutine stalls its whole worker, so only the `slow` scene uses one.
 _STORM_TOOLS = [name for name, kind in KINDS.items() if kind.runs_as != "blocking coroutine"]
@@ -21,7 +22,7 @@ class PlannedCall:
 
     tool: str
     ref: str
-    """The name of the intended effect. Calls share one only if it is their business key."""
+    """The name of the intended effect. A tenant's calls share one only as their business key."""
     account: str
     amount: int = 1
     before: float = 0
@@ -30,6 +31,8 @@ class PlannedCall:
     """Seconds that the first try spends after its effect."""
     hangs_up: bool = False
     """Whether the first try's connection is dropped after the effect, with no answer."""
+    waits: float = 0
+    """Seconds from the effect to its callback, or from a timed call's check to its due time."""
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -45,6 +48,10 @@ class Job:
     turns: list[list[PlannedCall]]
     """The calls that the model proposes in each turn. After the last of them, it answers."""
     agent: str = APIS[0]
+    """The agent's name, or `TOOLSET` if the users propose the job's only call themselves."""
+    tenant: str = DEFAULT_TENANT
+    starts_in: float = 0
+    """If set, the users ask for the run to start this many seconds later."""
     model_delay: float = 0
     """Seconds for which the provider stalls its first reply."""
     chaotic: bool = False
@@ -90,7 +97,12 @@ def storm_jobs(seed: int, count: int) -> Iterator[Job]:
             for turn in range(1, random.randint(2, 3) + 1)
         ]
         job = Job(f"storm-{number}", turns, random.choice(APIS), chaotic=True)
-        if random.random() < 0.2:
+        job.tenant = random.choice(TENANTS)
+        if random.random() < 0.1:
+            job.starts_in = random.uniform(1, 5)
+        if random.random() < 0.15:
+            job.agent, job.turns, job.starts_in = TOOLSET, [turns[0][:1]], 0
+        elif random.random() < 0.2:
             job.budget = _ceiling(random, job)
             job.at_ceiling = random.choice(("raise", "raise", "cancel", "leave"))
         elif random.random() < 0.15:
@@ -108,10 +120,11 @@ def _call(random: Random, job: int, label: str) -> PlannedCall:
         before=_pause(random),
         after=_pause(random),
         hangs_up=random.random() < 0.02,
+        waits=random.choice((0, random.uniform(0, 6))),
     )
     if KINDS[tool].keyed:
-        # Six consecutive runs share a business key, and most of them send the same arguments.
-        call.ref, call.account = f"{tool}-{job // 6}", "shared"
+        # Twelve consecutive runs of both tenants share a business key, mostly with equal arguments.
+        call.ref, call.account = f"{tool}-{job // 12}", "shared"
         call.amount = 1 if random.random() < 0.8 else call.amount
     return call
 

@@ -21,6 +21,10 @@ class Kind:
     """Whether its `ref` argument is a business key, which several runs share."""
     locks: bool = False
     """Whether it locks its `account` argument as a resource."""
+    calls_back: bool = False
+    """Whether it returns `Pending`, so that its result comes in a callback."""
+    timed: bool = False
+    """Whether it has a `not_before` hook, which asks the external system when the call is due."""
     runs_as: Literal["coroutine", "thread", "blocking coroutine"] = "coroutine"
     timeout: float = LONG_TIMEOUT
 
@@ -44,7 +48,22 @@ KINDS = {
     "reconciled": Kind("irreversible", "rule", reconciles=True, locks=True),
     "keyed": Kind("irreversible", "rule", keyed=True),
     "keyed_reconciled": Kind("irreversible", "rule", keyed=True, reconciles=True),
+    "called_back": Kind("irreversible", "rule", reconciles=True, locks=True, calls_back=True),
+    "timed": Kind("irreversible", "rule", locks=True, timed=True),
 }
 
 APIS = ("chat", "responses", "messages")
 """The provider APIs under test. Each is also the name of an agent, and of that agent's model."""
+TOOLSET = "toolset"
+"""The name of the toolset, which has the same tools as the agents."""
+TENANTS = ("acme", "globex")
+"""The tenants of the `storm` and `waits` scenes. The other scenes use the default tenant."""
+
+
+def callback_name(ref: str) -> str:
+    """Return the name of the callback that completes a call. It is the same in every tenant.
+
+    Args:
+        ref: The call's `ref` argument.
+    """
+    return f"settled:{ref}"

@@ -57,6 +57,12 @@ def _work(index: EvidenceIndex) -> Iterator[tuple[str, str]]:
             f"{sum(step.name == 'late_result' for step in steps)} late results"
         ),
     )
+    yield "tenants", _tally(record.run.tenant for record in records)
+    yield "toolset", _tally(each.toolset_call.status for each in records if each.toolset_call)
+    yield "callbacks", _tally(each.receipt.outcome for each in evidence.requests if each.receipt)
+    delayed = sum(record.run.start_at is not None for record in records)
+    timed = sum(step.name == "timer" for step in steps)
+    yield "timers", f"{timed} calls and {delayed} starts waited for their time"
     yield "audit", f"{evidence.audit_entries} entries"
 
 

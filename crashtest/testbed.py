@@ -10,6 +10,7 @@ from pathlib import Path
 import httpx2
 
 from crashtest.api_client import PERMISSIONS, TIMEOUT_SECONDS, ApiClient
+from crashtest.bank import Bank
 from crashtest.cluster import Cluster, open_cluster
 from crashtest.evidence import Evidence, Fault, FaultKind
 from crashtest.external_system import ExternalSystem
@@ -28,6 +29,7 @@ class Testbed:
     evidence: Evidence
     cluster: Cluster
     external: ExternalSystem
+    bank: Bank
     provider: Provider
     api_client: ApiClient
     tasks: asyncio.TaskGroup
@@ -43,7 +45,7 @@ class Testbed:
         for job in jobs:
             self.evidence.jobs[job.name] = job
             for call in job.calls:
-                self.external.expect(call)
+                self.external.expect(call, job.tenant)
             self.active_jobs[job.name] = SimulatedUsers(
                 job, self.evidence, self.cluster, self.api_client, self.external, self.provider
             )
@@ -112,4 +114,6 @@ async def open_testbed(evidence: Evidence, folder: Path) -> AsyncIterator[Testbe
         keys = await cluster.create_keys(PERMISSIONS)
         await cluster.start(cluster.apis)
         api_client = ApiClient(evidence, http, cluster.urls, keys)
-        yield Testbed(evidence, cluster, external, provider, api_client, tasks)
+        bank = Bank(api_client, tasks)
+        external.on_effect = bank.call_back
+        yield Testbed(evidence, cluster, external, bank, provider, api_client, tasks)

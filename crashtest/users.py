@@ -7,6 +7,7 @@ since either would hide a request that Latchwork had lost.
 import asyncio
 import time
 from collections.abc import Awaitable
+from datetime import UTC, datetime, timedelta
 from random import Random
 from typing import Any
 
@@ -15,9 +16,11 @@ from crashtest.cluster import Cluster
 from crashtest.evidence import Action, Evidence, Request
 from crashtest.external_system import ExternalSystem
 from crashtest.jobs import Job
+from crashtest.kinds import TENANTS, TOOLSET
 from crashtest.provider import Provider
 from crashtest.waiting import STALL_SECONDS, within
 from latchwork import Budget, views
+from latchwork.names import qualified
 
 WAIT_SECONDS = 4
 # What one or two approvers do with an approval at the same moment, and how often (a weight).
@@ -75,11 +78,10 @@ class SimulatedUsers:
             following.cancel()
 
     async def _follow(self) -> None:
-        job = self._job
-        body = {"agent": job.agent, "input": job.name, "budget": job.budget}
-        started = await self._post_copies("start", "", body)
+        started = await self._post_copies("start", "", self._start_body())
         if not started.accepted:
             return
+        await self._trespass(started.subject)
         cancelling = asyncio.create_task(self._cancel_when_due(started.subject))
         try:
             while (run := await self._poll(started.subject)) and await self._unblock(run):
@@ -87,6 +89,22 @@ class SimulatedUsers:
                     await asyncio.sleep(0.3)
         finally:
             cancelling.cancel()
+
+    def _start_body(self) -> dict[str, Any]:
+        job = self._job
+        body: dict[str, Any] = {"metadata": {"job": job.name}}
+        if job.agent == TOOLSET:
+            [call] = job.calls
+            return body | {"tool": call.tool, "arguments": call.arguments, "thread": job.name}
+        if job.starts_in:
+            body["start_at"] = (datetime.now(UTC) + timedelta(seconds=job.starts_in)).isoformat()
+        return body | {"agent": job.agent, "input": job.name, "budget": job.budget}
+
+    async def _trespass(self, run_id: str) -> None:
+        """Have the other tenant's admin try to cancel the run."""
+        if self._job.tenant in TENANTS:
+            [stranger] = (qualified(OPERATOR, it) for it in TENANTS if it != self._job.tenant)
+            await self._api_client.post(Request(self._job.name, "trespass", run_id, stranger, {}))
 
     async def _poll(self, run_id: str) -> views.Run | None:
         self.in_flight = self.run is None or self.run.status == "running"
@@ -117,7 +135,11 @@ class SimulatedUsers:
         That means asking the external system, and only once none of the calls is still executing.
         """
         external = self._external
-        doubts = {call.call: call.arguments["ref"] for call in run.open_calls if _in_doubt(call)}
+        doubts = {
+            call.call: qualified(call.arguments["ref"], run.tenant)
+            for call in run.open_calls
+            if _in_doubt(call)
+        }
         if any(each.ref in doubts.values() for each in external.under_way()):
             return
         outcomes = {
@@ -172,7 +194,8 @@ class SimulatedUsers:
         principal: str = OPERATOR,
         shown: dict[str, Any] | None = None,
     ) -> Awaitable[Request]:
-        request = Request(self._job.name, action, subject, principal, body, shown=shown)
+        sender = qualified(principal, self._job.tenant)
+        request = Request(self._job.name, action, subject, sender, body, shown=shown)
         return self._api_client.post(request)
 
 

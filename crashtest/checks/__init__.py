@@ -2,14 +2,15 @@
 
 A check is a pure function that yields one sentence for each violation. `CHECKS` lists them with
 their promises. Those in `effects` are about what the tools did, those in `runs` about what became
-of the runs, and those in `scenes` about one scene each.
+of the runs, those in `waits` about timers and callbacks, the one in `tenants` about what tenants
+keep apart, and those in `scenes` about one scene each.
 
 A new check also needs an entry in tests/crashtest/forgeries.py, which shows that it can fail.
 """
 
 from collections.abc import Callable, Iterator
 
-from crashtest.checks import effects, runs, scenes
+from crashtest.checks import effects, runs, scenes, tenants, waits
 from crashtest.checks.index import EvidenceIndex
 from crashtest.evidence import Evidence
 
@@ -21,6 +22,10 @@ CHECKS: dict[Check, str] = {
     effects.wrong_keys: "One key for each call",
     effects.unreported_overlaps: "No unreported overlap on a resource",
     effects.misreported: "Outcomes on record agree with the external system",
+    effects.wrong_answers: "A toolset's caller is told what happened",
+    waits.miscounted_callbacks: "A callback completes its call exactly once",
+    waits.wrong_times: "Every timer fires, and none early",
+    tenants.crossings: "Nothing crosses between tenants",
     runs.lost_starts: "No accepted start lost or doubled",
     runs.lost_decisions: "No accepted decision, outcome or cancel lost",
     runs.past_ceilings: "Nothing started past a ceiling",

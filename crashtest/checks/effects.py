@@ -6,7 +6,8 @@ from math import inf
 
 from crashtest.checks.index import EvidenceIndex, grouped
 from crashtest.evidence import ToolExecution
-from crashtest.kinds import KINDS, RULE_LIMIT
+from crashtest.kinds import KINDS, RULE_LIMIT, TOOLSET
+from latchwork.names import qualified
 
 _MAY_HAVE_ACTED = ("succeeded", "unknown", "unconfirmed")
 
@@ -111,7 +112,9 @@ def overlaps(index: EvidenceIndex) -> Iterator[tuple[ToolExecution, ToolExecutio
         index: The evidence to read.
     """
     locking = (each for each in index.mutations if KINDS[each.tool].locks)
-    for executions in grouped(locking, lambda each: each.arguments["account"]).values():
+    for executions in grouped(
+        locking, lambda each: f"{each.tenant} {each.arguments['account']}"
+    ).values():
         for first, second in combinations(sorted(executions, key=lambda each: each.began), 2):
             if second.began < (first.ended or inf):
                 yield first, second
@@ -160,9 +163,31 @@ def misreported(index: EvidenceIndex) -> Iterator[str]:
     done = {each.ref for each in index.mutations if each.took_effect}
     for record in index.evidence.runs.values():
         for call in record.calls:
-            ref = call.arguments["ref"]
+            ref = call.ref
             if call.status == "succeeded" and KINDS[call.tool].mutates and ref not in done:
                 yield f"{ref} of {record.run.id} is on record as succeeded, and had no effect."
+
+
+def wrong_answers(index: EvidenceIndex) -> Iterator[str]:
+    """Report each toolset call whose caller is told something that the effects contradict.
+
+    Args:
+        index: The evidence to read.
+    """
+    done = {each.ref for each in index.mutations if each.took_effect}
+    for record in index.evidence.runs.values():
+        if index.evidence.jobs[record.job].agent != TOOLSET:
+            continue
+        if (told := record.toolset_call) is None or not told.settled:
+            yield f"The toolset call of {record.job} has not settled."
+        elif KINDS[told.tool].mutates:
+            ref = qualified(told.arguments["ref"], told.tenant)
+            own = [each for each in index.executions_by_run[told.run] if each.took_effect]
+            denied = told.status not in ("succeeded", "unknown")
+            if told.status == "succeeded" and ref not in done:
+                yield f"The caller of {record.job} is told of a success that had no effect."
+            if denied and not all(map(index.denied_by_a_person, own)):
+                yield f"The caller of {record.job} is told {told.status}, and it took effect."
 
 
 def _name(execution: ToolExecution) -> str:

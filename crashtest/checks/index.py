@@ -60,10 +60,8 @@ class EvidenceIndex:
             call: The call.
         """
         executions = self.executions_by_run[record.run.id]
-        same = [each for each in executions if each.ref == call.arguments["ref"]]
-        same_ref = [
-            other for other in record.calls if other.arguments["ref"] == call.arguments["ref"]
-        ]
+        same = [each for each in executions if each.ref == call.ref]
+        same_ref = [other for other in record.calls if other.ref == call.ref]
         return [each for each in same if _owner(each, same_ref) is call]
 
     def call_of(self, execution: ToolExecution) -> tuple[RunRecord, CallRecord] | None:
@@ -73,7 +71,7 @@ class EvidenceIndex:
             execution: What the external system recorded.
         """
         if record := self.evidence.runs.get(execution.run):
-            same_ref = [call for call in record.calls if call.arguments["ref"] == execution.ref]
+            same_ref = [call for call in record.calls if call.ref == execution.ref]
             if same_ref:
                 return record, _owner(execution, same_ref)
         return None

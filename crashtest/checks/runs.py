@@ -5,7 +5,7 @@ from math import inf
 
 from crashtest.checks.index import EvidenceIndex, grouped
 from crashtest.evidence import Request, RunRecord, Workflow
-from crashtest.kinds import KINDS
+from crashtest.kinds import KINDS, TOOLSET
 
 _EXPECTED_HALTS = ("budget", "unknown_outcome", "provider_unavailable")
 
@@ -137,7 +137,8 @@ def _ended_as_planned(index: EvidenceIndex, record: RunRecord) -> bool:
     job, run = index.evidence.jobs[record.job], record.run
     if run.status == "succeeded":
         planned = [call.ref for call in job.calls]
-        return run.output == "Done." and [c.arguments["ref"] for c in record.calls] == planned
+        answered = job.agent == TOOLSET or run.output == "Done."
+        return answered and [c.arguments["ref"] for c in record.calls] == planned
     if run.status == "cancelled":
         return bool(index.requests(job.name, "cancel"))
     at_ceiling = run.status == "halted" and run.stop is not None and run.stop.reason == "budget"

@@ -3,6 +3,7 @@
 - `boundaries` kills the workers at exact points in a call.
 - `recovery` times the recovery from a killed or paused worker, and runs slow calls on healthy ones.
   It is the simplest, so read it first.
+- `waits` crashes the deployment while calls wait for callbacks and timers.
 - `storm` injects random faults while many runs are under way.
 
 A scene asserts nothing: the checks do that afterwards, from the evidence. It ends with every

@@ -10,13 +10,13 @@ the commit, or lets it commit, as if the worker had died just after.
 """
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import asyncpg
 
 from crashtest.jobs import HELD, Job
-from crashtest.kinds import KINDS, LONG_TIMEOUT
+from crashtest.kinds import KINDS, LONG_TIMEOUT, TOOLSET
 from crashtest.testbed import Testbed
 from crashtest.waiting import until
 
@@ -49,6 +49,8 @@ TOOLS = [
     for name, kind in KINDS.items()
     if kind.mutates and kind.timeout == LONG_TIMEOUT and kind.runs_as != "blocking coroutine"
 ]
+TOOLSET_TOOL = "by_rule"
+"""The tool that also meets each boundary as a toolset's call."""
 
 _TRAP = """
     create schema crashtest;
@@ -75,11 +77,14 @@ async def play(testbed: Testbed) -> None:
     """
     cluster = testbed.cluster
     cases = {f"{tool} {each.name}": (tool, each) for each in BOUNDARIES for tool in TOOLS}
+    direct = {f"{TOOLSET} {each.name}": (TOOLSET_TOOL, each) for each in BOUNDARIES}
+    cases |= direct
     traps = [(name, each.status, each.commits) for name, (_, each) in cases.items() if each.status]
     jobs = [
         Job.of_one_call(name, tool, before=each.before, after=each.after)
         for name, (tool, each) in cases.items()
     ]
+    jobs = [replace(job, agent=TOOLSET) if job.name in direct else job for job in jobs]
     # Each held commit occupies a connection, so these workers need a larger pool. The workers that
     # take over afterwards have the default size.
     cluster.variables["LATCHWORK_POOL_SIZE"] = str(len(jobs))

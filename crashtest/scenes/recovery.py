@@ -13,7 +13,14 @@ from crashtest.jobs import HELD, Job
 from crashtest.testbed import Testbed
 from crashtest.waiting import STALL_SECONDS, until, within
 
-INTERRUPTED_TOOLS = ("long_read", "write", "idempotent", "by_rule", "keyed_reconciled")
+INTERRUPTED_TOOLS = (
+    "long_read",
+    "write",
+    "idempotent",
+    "by_rule",
+    "keyed_reconciled",
+    "called_back",
+)
 SHORT_READS = 8
 """How many short reads are started, a second apart.
 

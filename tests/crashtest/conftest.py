@@ -26,7 +26,7 @@ def short_run(tmp_path_factory):
     The exit status is ignored, because it also depends on recovery times, which vary with load.
     """
     into = tmp_path_factory.mktemp("crash")
-    scenes = ["--scenes", "boundaries", "paused", "storm"]
+    scenes = ["--scenes", "boundaries", "paused", "waits", "storm"]
     done = crashtest("--seed=129", "--runs=30", "--faults=8", *scenes, f"--into={into}")
     [folder] = into.iterdir()
     assert (folder / "report.txt").exists(), done.stderr

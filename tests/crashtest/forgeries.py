@@ -6,7 +6,7 @@ Each edits the evidence of a clean run so that it shows one violation.
 import time
 from dataclasses import replace
 
-from crashtest.checks import effects, runs, scenes
+from crashtest.checks import effects, runs, scenes, tenants, waits
 from crashtest.evidence import Request, Workflow
 from latchwork.machine.run import RunStatus
 from latchwork.views import AuditFault
@@ -18,6 +18,10 @@ KEYED = "keyed before Temporal hears"
 RETRIED = "idempotent after the effect"
 RESOLVED = "by_rule after the effect"
 DENIED = "reconciled before the effect"
+TOLD = "toolset before Temporal hears"
+CALLED_BACK = "acme chat in a crash"
+TIMED = "acme chat due after a crash"
+DELAYED = "acme delayed start"
 
 FORGERIES = []
 
@@ -32,7 +36,7 @@ def record(evidence, job):
 
 
 def execution(evidence, job):
-    return next(each for each in evidence.executions if each.ref == job)
+    return next(each for each in evidence.executions if each.job == job)
 
 
 def accepted(evidence, job, action):
@@ -124,6 +128,113 @@ def a_success_with_no_effect(evidence):
 @noticed_by(effects.misreported, "no call is on record")
 def a_body_with_no_call(evidence):
     record(evidence, WRITE).calls.clear()
+
+
+@noticed_by(effects.wrong_answers, "has not settled")
+def a_caller_that_still_waits(evidence):
+    record(evidence, TOLD).toolset_call.status = "waiting"
+
+
+@noticed_by(effects.wrong_answers, "had no effect")
+def a_caller_told_of_a_false_success(evidence):
+    execution(evidence, TOLD).took_effect = None
+
+
+@noticed_by(effects.wrong_answers, "is told refused")
+def a_caller_told_of_a_false_refusal(evidence):
+    record(evidence, TOLD).toolset_call.status = "refused"
+
+
+@noticed_by(waits.miscounted_callbacks, "took 2 callbacks")
+def a_repeated_callback_that_was_used(evidence):
+    steps = record(evidence, CALLED_BACK).steps
+    steps += [step for step in steps if step.status == "data"]
+
+
+@noticed_by(waits.miscounted_callbacks, "succeeded 2 times")
+def a_call_that_was_completed_twice(evidence):
+    steps = record(evidence, CALLED_BACK).steps
+    steps += [step for step in steps if step.kind == "tool"]
+
+
+@noticed_by(waits.miscounted_callbacks, "is pending")
+def a_callback_that_was_lost(evidence):
+    record(evidence, CALLED_BACK).calls[0].status = "pending"
+
+
+@noticed_by(waits.miscounted_callbacks, "before any callback")
+def a_success_that_did_not_wait_for_its_callback(evidence):
+    for request in evidence.requests:
+        if (request.job, request.action) == (CALLED_BACK, "callback"):
+            request.sent = time.time()
+
+
+@noticed_by(waits.miscounted_callbacks, "different receipts")
+def a_repeat_with_another_receipt(evidence):
+    first = accepted(evidence, CALLED_BACK, "callback")
+    receipt = first.receipt.model_copy(update={"outcome": "late"})
+    evidence.requests.append(replace(first, receipt=receipt))
+
+
+@noticed_by(waits.miscounted_callbacks, "answered 422")
+def a_callback_that_was_refused(evidence):
+    accepted(evidence, CALLED_BACK, "callback").status = 422
+
+
+@noticed_by(waits.wrong_times, "0.001 s early")
+def a_call_just_before_its_time(evidence):
+    early = execution(evidence, TIMED)
+    early.began = evidence.due[early.ref] - 0.001
+
+
+@noticed_by(waits.wrong_times, "never asked")
+def a_call_that_skipped_its_hook(evidence):
+    del evidence.due[execution(evidence, TIMED).ref]
+
+
+@noticed_by(waits.wrong_times, "before its start_at")
+def a_run_before_its_time(evidence):
+    next(each for each in evidence.prompts if each.job == DELAYED).at = 0
+
+
+@noticed_by(waits.wrong_times, "never fired")
+def a_timer_that_was_lost(evidence):
+    record(evidence, TIMED).run.status = RunStatus.WAITING
+    record(evidence, TIMED).calls[0].status = "blocked"
+
+
+@noticed_by(waits.wrong_times, "never fired")
+def a_delayed_start_that_was_lost(evidence):
+    record(evidence, DELAYED).run.status = RunStatus.WAITING
+    evidence.prompts[:] = [each for each in evidence.prompts if each.job != DELAYED]
+
+
+@noticed_by(tenants.crossings, "is stored in globex")
+def a_run_in_the_wrong_tenant(evidence):
+    record(evidence, TIMED).run.tenant = "globex"
+
+
+@noticed_by(tenants.crossings, "acted for globex")
+def a_tool_that_was_told_the_wrong_tenant(evidence):
+    execution(evidence, TIMED).tenant = "globex"
+
+
+@noticed_by(tenants.crossings, "another's result")
+def a_result_from_the_other_tenant(evidence):
+    [step] = (each for each in record(evidence, CALLED_BACK).steps if each.kind == "tool")
+    step.text = step.text.replace("acme/", "globex/")
+
+
+@noticed_by(tenants.crossings, "reached")
+def a_callback_that_reached_the_other_tenant(evidence):
+    sent = (each for each in evidence.requests if each.job == CALLED_BACK and each.receipt)
+    [call] = next(each.receipt.calls for each in sent if each.receipt.calls)
+    call.run = record(evidence, "globex chat in a crash").run.id
+
+
+@noticed_by(tenants.crossings, "got 200")
+def a_cancel_by_the_other_tenant(evidence):
+    next(each for each in evidence.requests if each.action == "trespass").status = 200
 
 
 @noticed_by(runs.lost_starts, "the runs are []")

@@ -23,8 +23,27 @@ def test_every_kind_of_fault_landed_and_every_boundary_was_met(evidence):
 
     assert landed == {(plan.role, plan.fault_kind) for plan in storm.FAULT_PLANS}
     assert any(fault.runs_in_flight for fault in evidence.faults)
-    assert len(evidence.boundaries) == len(boundaries.BOUNDARIES) * len(boundaries.TOOLS) == 48
+    assert (
+        len(evidence.boundaries) == len(boundaries.BOUNDARIES) * (len(boundaries.TOOLS) + 1) == 66
+    )
     assert {"failed", "stalled", "cut"} <= {prompt.treatment for prompt in evidence.prompts}
+
+
+def test_callbacks_came_early_twice_and_in_a_crash(evidence):
+    def outcomes(job):
+        sent = [each for each in evidence.requests if each.job == job and each.receipt]
+        return sorted({each.key: each.receipt.outcome for each in sent}.values())
+
+    for caller in ("acme chat", "acme toolset", "globex chat", "globex toolset"):
+        assert outcomes(f"{caller} early") == ["kept", "kept"]
+        assert outcomes(f"{caller} prompt")[-1] == "kept"
+        assert outcomes(f"{caller} in a crash") == ["delivered", "kept"]
+
+
+def test_each_tenant_paid_the_same_invoice_once(evidence):
+    paid = [each for each in evidence.executions if each.arguments["ref"] == "invoice"]
+
+    assert sorted(each.tenant for each in paid) == ["acme", "globex"]
 
 
 def test_what_reconcile_could_not_find_succeeds_once_its_paused_worker_wakes(evidence):
