@@ -31,16 +31,18 @@ def _due(call: Call) -> datetime:
     return datetime.fromtimestamp(call.metadata["due"], UTC)
 
 
-@tool.read(name="lookup", not_before=_due)
-async def _timed_lookup(call: Call, step: int) -> str:
-    """Look up one step."""
-    return workload.lookup_result(step, label=call.metadata["due"])
+def _timed_lookup() -> Callable[[Call, int], Awaitable[str]]:
+    async def lookup(call: Call, step: int) -> str:
+        """Look up one step."""
+        return workload.lookup_result(step, label=call.metadata["due"])
+
+    return lookup
 
 
 plain = Agent("plain", "bench", tools=[tool.read(_lookup())])
 large = Agent("large", "bench", tools=[tool.read(_lookup(LARGE_RESULT_BYTES))])
 gated = Agent("gated", "bench", tools=[tool.irreversible(summary="Look up step {step}")(_lookup())])
-sleeper = Agent("sleeper", "bench", tools=[_timed_lookup])
+sleeper = Agent("sleeper", "bench", tools=[tool.read(not_before=_due)(_timed_lookup())])
 ruled = Toolset(
     "ruled",
     tools=[

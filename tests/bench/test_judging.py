@@ -6,14 +6,24 @@ from xml.etree import ElementTree
 
 import pytest
 
-from bench import provider, publish
+from bench import provider, publish, report, sleeping
 from bench.comparison import Job, verify
-from bench.rig import InvalidMeasurement
+from bench.rig import ROOT, InvalidMeasurement
 from bench.targets import judge
 
 
 def systems(figure, **values):
     return {name: {figure: value} for name, value in values.items()}
+
+
+def results(date, **scenarios):
+    how = {"date": date, "command": "make bench", "versions": {}, "scenarios": list(scenarios)}
+    return {"machine": "a", "measurements": [how], "scenarios": scenarios}
+
+
+def waking(rate, worst, woken_per_s=1):
+    late = {"median": 0, "p99": 0, "worst": worst}
+    return {"runs": round(60 * rate), "due_per_s": rate, "woken_per_s": woken_per_s, **late}
 
 
 def outcomes(**scenarios):
@@ -57,6 +67,63 @@ def test_the_slowest_approval_and_each_inbox_count():
     assert outcomes(waiting=figures) == ["met", "missed", "met", "missed", "missed"]
 
 
+@pytest.mark.parametrize(("ms", "outcome"), [(150, "met"), (151, "missed")])
+def test_a_toolset_call_may_take_three_turns(ms, outcome):
+    assert outcomes(toolset={"turns": 10, "ms_per_turn": 50, "ms_per_call": ms}) == [outcome]
+
+
+def test_sleepers_are_judged_against_approvals_and_by_the_latest_to_wake():
+    figures = {
+        "runs": 10_000,
+        "approval": {"worker_mb": 300, "idle_cpu": {"worker": 0.02, "api": 0.1}, "bytes": 9000},
+        "asleep": {"worker_mb": 300, "idle_cpu": {"worker": 0.01, "api": 0.2}, "bytes": 8000},
+        "late": waking(167, 2.1),
+        "trials": [waking(20, 0.5), waking(25, 2), waking(31, 3)],
+        "floor": waking(167, 1),
+    }
+
+    assert outcomes(sleeping=figures) == ["met", "missed", "met", "missed"]
+    page = " ".join(report.markdown(results("2026-01-01", sleeping=figures)).split())
+    assert "is 25 a second, kept up for 60 s." in page
+
+
+def test_lateness_is_counted_from_each_runs_own_time():
+    times = list(range(101))
+    late = sleeping.lateness(times, [(at, at + at / 10) for at in reversed(times)], rate=1)
+    assert [late[name] for name in ("median", "p99", "worst")] == pytest.approx([5, 9.9, 10])
+
+
+@pytest.mark.parametrize(
+    ("woken", "fault"),
+    [
+        ([(1, 1)], "exactly once"),
+        ([(1, 1), (1, 2)], "exactly once"),
+        ([(1, 1), (2, 1.999)], "before its time"),
+    ],
+)
+def test_a_run_that_woke_never_twice_or_early_is_not_timed(woken, fault):
+    with pytest.raises(InvalidMeasurement, match=fault):
+        sleeping.lateness([1, 2], woken, rate=1)
+
+
+@pytest.mark.parametrize(
+    ("capacity", "tried"), [(110, [80, 100, 125]), (70, [80, 64]), (1, [80, 64, 51, 41])]
+)
+async def test_the_search_ends_between_a_rate_that_holds_and_one_that_does_not(capacity, tried):
+    async def trial(rate):
+        return waking(rate, 1 if rate <= capacity else 3)
+
+    trials = await sleeping.search(trial, waking(167, 9, woken_per_s=100))
+
+    assert [round(each["due_per_s"]) for each in trials] == tried
+    assert await sleeping.search(trial, waking(167, 2)) == []
+
+
+def test_the_manual_shows_the_published_results():
+    published = json.loads((ROOT / "docs/performance.json").read_text())
+    assert report.markdown(published) in (ROOT / "docs/performance.md").read_text()
+
+
 def test_nothing_is_met_at_another_size_or_without_a_peer():
     timed = systems("ms_per_turn", latchwork=1, pydantic=100)
     assert outcomes(short={"turns": 10, "systems": timed}) == ["no peer"]
@@ -92,17 +159,16 @@ def test_a_system_that_did_other_work_is_not_timed(requests, steps, fault):
 def test_publishing_replaces_the_figures_and_keeps_the_prose(tmp_path):
     page = tmp_path / "performance.md"
     page.write_text(f"Before.\n{publish.START}\nStale.\n{publish.END}\nAfter.\n")
-    first = {"date": "2026-01-01", "commands": ["make bench"], "machine": "a", "versions": {}}
-    first["scenarios"] = {
-        "short": {"turns": 10, "systems": systems("ms_per_turn", latchwork=25, dbos=50)},
-        "history": {"plain": 1, "large": 1},
-    }
-    again = first | {"scenarios": {"history": {"plain": 1400, "large": 1600}}}
+    short = {"turns": 10, "systems": systems("ms_per_turn", latchwork=25, dbos=50)}
+    first = results("2026-01-01", short=short, history={"plain": 1, "large": 1})
+    again = results("2026-02-02", history={"plain": 1400, "large": 1600})
 
     publish.publish(publish.combined([first, again]), tmp_path)
 
     text = page.read_text()
     assert (text[:7], text[-7:], "Stale" in text) == ("Before.", "After.\n", False)
-    assert ["missed" in line for line in text.splitlines() if "history" in line] == [False, True]
+    assert "\n`short`: measured on 2026-01-01" in text
+    assert "\n`history`: measured on 2026-02-02" in text
+    assert ["missed" in line for line in text.splitlines() if "'s history" in line] == [False, True]
     bars = ElementTree.parse(tmp_path / "performance.svg").iterfind(".//*[@class='bar']")
     assert [float(bar.get("width")) for bar in bars] == [75, 150]

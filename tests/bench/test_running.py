@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from bench.rig import ROOT
 
 
@@ -24,3 +26,19 @@ def test_latchwork_and_the_floor_do_the_work_and_are_measured(tmp_path):
     assert abs(found["history"]["large"] - found["history"]["plain"]) < 50
     assert found["marathon"]["summaries"] >= 1
     assert "other size" in done.stdout
+
+
+@pytest.mark.timeout(600)
+def test_toolset_calls_and_sleeping_runs_are_measured(tmp_path):
+    arguments = "--scenarios toolset sleeping --rounds 1 --short-runs 1 --short-turns 2"
+    arguments += " --sleeping-runs 5 --trial-seconds 1 --output"
+    command = [sys.executable, "-m", "bench", *arguments.split(), tmp_path / "results.json"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert [each["scenarios"] for each in results["measurements"]] == [["toolset", "sleeping"]]
+    sleeping = results["scenarios"]["sleeping"]
+    assert sleeping["late"]["runs"] == sleeping["floor"]["runs"] == 5
+    assert 0 < sleeping["asleep"]["history_bytes"] < sleeping["asleep"]["bytes"]
+    assert "A toolset's call" in done.stdout
