@@ -124,7 +124,7 @@ def lateness(times: list[float], woken: list[tuple[float, float]], rate: float) 
 def _spread(runs: int, rate: float, pace: float, idle_seconds: float = 0) -> list[float]:
     """Return evenly spaced times, which begin once there has been time to start that many runs."""
     first = time.time() + MARGIN * pace * runs + SPARE_SECONDS + idle_seconds
-    return [first + number / rate for number in range(runs)]
+    return [round(first + number / rate, 4) for number in range(runs)]
 
 
 async def _cost(rig: Rig, deployment: Deployment, ids: list[str]) -> dict[str, Any]:
