@@ -1,18 +1,19 @@
 """Faults that crashes brought out, where the short run would meet them only by luck."""
 
 import asyncio
+import threading
 
 import psutil
 import pytest
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import PollActivityTaskQueueRequest
 
-from latchwork import tool, use
+from latchwork import Pending, tool, use
 from latchwork.settings import Settings
 from latchwork.store.guards import locks
 from latchwork.workflows import reconcile, reconciler
 from latchwork.workflows.connection import connect
-from tests.support.plans import follower, plan, until_ended
+from tests.support.plans import follower, plan, until, until_ended
 from tests.support.shop import Shop, break_down, refund
 
 
@@ -27,6 +28,26 @@ async def test_tries_that_ended_are_not_taken_for_lost(latchwork):
 
     assert [call.status for call in run.open_calls] == ["unconfirmed"]
     assert "lost_try" not in [step.name for step in await latchwork.client.steps(run.id)]
+
+
+async def test_a_callback_corrects_a_person_who_denied_a_call_that_was_only_slow(latchwork):
+    may_return = threading.Event()
+
+    @tool.irreversible(auto_approve=lambda: True, timeout=0.1)
+    def wire() -> str | Pending:
+        may_return.wait(60)
+        return Pending("wired")
+
+    async def has_succeeded():
+        return "succeeded" in [step.status for step in await run.steps("tool")]
+
+    run = await latchwork.run(follower(wire), plan(use("wire")))
+    await run.resume(outcomes={"1.0": {"happened": False}})
+    await latchwork.client.callback("wired", "Sent.")
+    may_return.set()
+    await until(has_succeeded)
+
+    assert "late_result" in [step.name for step in await latchwork.client.steps(run.id)]
 
 
 async def test_a_poll_does_not_outlive_the_heartbeat_of_a_worker_that_froze(latchwork):

@@ -455,7 +455,7 @@ class Execution:
         if row.status is CallStatus.STARTED:  # Another try is under way or due, and is not needed.
             await output.settle(tx, row, seconds=self.seconds)
         elif isinstance(output, _PendingOutput):
-            if row.status in IN_DOUBT:  # It stays in doubt, but its callback can now settle it.
+            if row.status in (*IN_DOUBT, CallStatus.FAILED):  # Its callback can now correct that.
                 row.callback, row.result_schema = output.pending.name, output.tool.result.schema
                 await callbacks.claim_kept(tx, row)
         elif row.status in (*IN_DOUBT, CallStatus.FAILED):
