@@ -65,6 +65,7 @@ nav:
       - choosing.md
       - install.md
       - examples.md
+      - payables.md
       - cli.md
   - Build:
       - agents.md
@@ -78,6 +79,10 @@ nav:
       - pipelines.md
       - mcp.md
       - toolsets.md
+      - adapters.md
+      - pydantic-ai.md
+      - openai-agents.md
+      - langgraph.md
       - testing.md
   - Run:
       - runs.md

@@ -180,6 +180,7 @@ class Dispatcher:
             self._settings.heartbeat_seconds,
             self._settings.history_events,
             run.parent,
+            decides_locally=run.toolset_call,
         )
         with suppress(WorkflowAlreadyStartedError):
             await (await self.client()).start_workflow(

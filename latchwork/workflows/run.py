@@ -88,6 +88,8 @@ class Setup:
         history_events: The length of history at which the workflow continues as new, which means
             that it restarts from its current state with an empty history.
         parent: The id of the run that started this one as a child, if one did.
+        decides_locally: Whether `Decide` runs as a local activity, which saves a round trip. It is
+            set for a toolset's call, whose turns ask no model and are safe to repeat.
     """
 
     state: RunState
@@ -95,6 +97,7 @@ class Setup:
     heartbeat_seconds: float = 10
     history_events: int = 2000
     parent: str | None = None
+    decides_locally: bool = False
 
 
 # Temporal's sandbox guards against code that is not deterministic. It is not needed here, since no
@@ -153,6 +156,7 @@ class RunWorkflow:
             if isinstance(event, CallMoved) and (child := event.child):
                 state, parent = RunState(child.ceilings), workflow.info().workflow_id
                 setup = replace(self._setup, state=state, model=child.model, parent=parent)
+                setup = replace(setup, decides_locally=False)
                 # ABANDON lets the child survive when this workflow continues as new. A cancel
                 # reaches the child through its rows.
                 await start_child(child, setup, workflow.ParentClosePolicy.ABANDON)
@@ -218,6 +222,8 @@ class RunWorkflow:
         return ""
 
     def _runs_locally(self, command: Command) -> bool:
+        if isinstance(command, Decide):
+            return self._setup.decides_locally
         # A local activity delays the ordinary ones that are scheduled with it, so a turn's calls
         # run locally only if all of them can.
         brief = isinstance(command, Start) and all(call.brief for call in self._state.calls)

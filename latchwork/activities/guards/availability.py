@@ -81,7 +81,7 @@ async def take_locks(candidate: Candidate) -> None:
     tx, call = candidate.tx, candidate.call
     acquired = await locks.acquire(tx, call)
     if wait := await locks.wait_for_another_tenant(tx.connection, call):
-        why = f"Waiting for {call.resource}, which is shared"
+        why = f"Waiting for {candidate.shown_resource}, which is shared"
         await waiting.hold(tx, call, "resource", wait, why, 0.5 if wait is Wait.LOCK else None)
         return
     holder = next(iter(await locks.holders(tx.connection, call)), None)

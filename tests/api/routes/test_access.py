@@ -106,6 +106,7 @@ FOR_A_STRANGER = {
     "POST /v1/runs/cancel": 200,
     "POST /v1/runs/resume": 200,
     "POST /v1/callbacks": 403,
+    "POST /v1/runs/{id}/end-wait": 403,
     "POST /v1/tenants": 403,
     "GET /v1/tenants": 403,
     "GET /v1/keys": 403,
