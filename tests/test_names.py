@@ -66,7 +66,7 @@ PAYLOAD_FIELDS = {
     events.CallMoved: "position status resource retry_in stop child",
     events.PollResult: "calls cancelled asked resumes ceilings parked alarm_in",
     events.Closed: "ending",
-    run.Setup: "state model heartbeat_seconds history_events parent",
+    run.Setup: "state model heartbeat_seconds history_events parent decides_locally",
     RunState: "ceilings used version phase decider calls halt cancelling resumes looking woken "
     "ending delayed",
     CallState: "tool effect status resource brief occupation counted",
