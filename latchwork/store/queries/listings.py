@@ -80,10 +80,16 @@ _RUNS = f"""
     ) as partial
     from runs where {SEES_RUN}
 """
+# This is what the caller said about the toolset's call that a row of `runs` makes or works for.
+_CALLERS_CONTEXT = """(
+    with recursive above as (
+        select runs.id, runs.parent
+        union all select up.id, up.parent from runs as up join above on up.id = above.parent)
+    select top.input->>'context' from runs as top
+    where top.id = (select id from above where parent is null) and top.toolset_call)"""
 _APPROVALS = f"""
     select approvals.*, approvals.turn || '.' || position as call, agent, trace_id,
-           case when toolset_call then input->>'context' end as context,
-           {IS_UNUSED_APPROVAL} as can_withdraw
+           {_CALLERS_CONTEXT} as context, {IS_UNUSED_APPROVAL} as can_withdraw
     from approvals join runs on runs.id = approvals.run
     where {SEES_APPROVAL}
 """
@@ -162,6 +168,18 @@ async def approvals(
         conditions["approvals.run = any"] = await db.fetchval(_WITH_DESCENDANTS, run)
     records = await _listing(db, principal, _APPROVALS, conditions, "asc", limit)
     return page_of(records, limit, lambda record: views.Approval(**record))
+
+
+async def callers_context(db: Queryable, run_id: str) -> str | None:
+    """Return the `context` of a run's approvals, without checking who may see it.
+
+    Args:
+        db: The database.
+        run_id: The run of a toolset's call, or of a sub-agent inside one. Any other has none.
+    """
+    sql = f"select {_CALLERS_CONTEXT} from runs where id = $1"
+    context: str | None = await db.fetchval(sql, run_id)
+    return context
 
 
 async def steps(
