@@ -11,20 +11,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mcp import MCPError, types
-from mcp.server import Server, ServerRequestContext
+from mcp.server import Server
 
 from latchwork.agents.values.parameters import InvalidValue, check_against
 from latchwork.client import ApiError, Client
 from latchwork.machine.run import RunStatus
 from latchwork.mcp.offers import CANCEL, RUN_TOOLS, SEND, WAIT, agent_tool, failure, report
-from latchwork.mcp.toolsets import WAIT_SECONDS, ToolsetTools
+from latchwork.mcp.toolsets import WAIT_SECONDS, RequestScope, ToolsetTools
 from latchwork.text import suggest
 from latchwork.views import Run
 
 LONG_POLL_SECONDS = 25
 RECHECK_SECONDS = 0.5
-
-RequestScope = ServerRequestContext[Any, Any]
 
 
 @dataclass(frozen=True)
@@ -63,7 +61,7 @@ class AgentTools:
             context: RequestScope, asked: types.CallToolRequestParams
         ) -> types.CallToolResult:
             try:
-                return await self._call(client_of(context), asked)
+                return await self._call(client_of(context), context, asked)
             except ApiError as error:
                 return failure(error.detail)
 
@@ -86,13 +84,13 @@ class AgentTools:
         )
 
     async def _call(
-        self, client: Client, asked: types.CallToolRequestParams
+        self, client: Client, context: RequestScope, asked: types.CallToolRequestParams
     ) -> types.CallToolResult:
         name, given, offers = asked.name, asked.arguments or {}, await self._offers(client)
         if name not in offers:
             others = await self._toolset_tools(client)
             if name in others.offers:
-                return await others.call(asked)
+                return await others.call(context, asked)
             return failure(f"There is no tool {name!r}. {suggest(name, offers | others.offers)}")
         try:
             check_against(offers[name].input_schema, given)

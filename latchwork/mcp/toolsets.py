@@ -8,14 +8,16 @@ An MCP request cannot stay open while a person decides. So a call that has not s
 because the caller is a model and approvals are for people.
 """
 
+import asyncio
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
 from typing import Any, Literal, Protocol
 
 from mcp import types
-from mcp.server import Server
+from mcp.server import Server, ServerRequestContext
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -31,6 +33,10 @@ WAIT_CALL, CANCEL_CALL = "latchwork_wait_call", "latchwork_cancel_call"
 KEY_ARGUMENT, KEY_IN_META = "idempotency_key", "latchwork/idempotency-key"
 WAIT_SECONDS = 50
 """How long a request waits before it answers that its call is pending. Clients allow about 60."""
+PROGRESS_SECONDS = 1.0
+"""How often a request that asks for progress looks whether its call has made any."""
+
+RequestScope = ServerRequestContext[Any, Any]
 
 _VERSION = version("latchwork")
 _KEY_SCHEMA = {
@@ -173,31 +179,34 @@ class ToolsetTools:
         async def list_tools(*_: object) -> types.ListToolsResult:
             return types.ListToolsResult(tools=list(self.offers.values()))
 
-        async def call_tool(_: object, asked: types.CallToolRequestParams) -> types.CallToolResult:
-            return await self.call(asked)
-
         return Server(
-            "latchwork", version=_VERSION, on_list_tools=list_tools, on_call_tool=call_tool
+            "latchwork", version=_VERSION, on_list_tools=list_tools, on_call_tool=self.call
         )
 
-    async def call(self, asked: types.CallToolRequestParams) -> types.CallToolResult:
+    async def call(
+        self, scope: RequestScope, asked: types.CallToolRequestParams
+    ) -> types.CallToolResult:
         """Carry out a client's request, and return its result. A failure is a result too.
 
         Args:
+            scope: The request's scope, through which the client is told of progress.
             asked: The request.
         """
         if asked.name not in self.offers:
             return failure(f"There is no tool {asked.name!r}. {suggest(asked.name, self.offers)}")
         try:
             if asked.name in _CALL_TOOLS:
-                return _report(await self._steer(asked.name, asked.arguments or {}))
-            return await self._propose(asked)
+                call = await self._steer(asked.name, asked.arguments or {})
+                return _report(await self._follow(scope, call, "settled"))
+            return await self._propose(scope, asked)
         except InvalidValue as fault:
             return failure(f"The arguments are invalid: {fault}. Nothing was done.")
         except ApiError as error:
             return failure(error.detail)
 
-    async def _propose(self, asked: types.CallToolRequestParams) -> types.CallToolResult:
+    async def _propose(
+        self, scope: RequestScope, asked: types.CallToolRequestParams
+    ) -> types.CallToolResult:
         (toolset, tool), arguments = self._targets[asked.name], dict(asked.arguments or {})
         given = arguments.pop(KEY_ARGUMENT, None) if _takes_a_key(tool) else None
         key: Any = (asked.meta or {}).get(KEY_IN_META, given)
@@ -212,8 +221,9 @@ class ToolsetTools:
             untrusted=self.untrusted,
             from_mcp=True,
             idempotency_key=key,
-            wait=self.wait,
+            wait=0,
         )
+        call = await self._follow(scope, call, "waiting")
         may_retry = _takes_a_key(tool) and call.status in ("refused", "failed", "cancelled")
         again = f" To make this same call anew within ten minutes, give a new {KEY_ARGUMENT}."
         return _report(call, again if may_retry else "")
@@ -223,9 +233,38 @@ class ToolsetTools:
         call = await self.api.get_call(arguments["call"])
         if call.toolset not in self.toolsets or self.user not in (None, call.user):
             raise ApiError(404, f"There is no call {call.id}.")
-        if name == CANCEL_CALL:
-            await self.api.cancel_call(call.id)
-        return await self.api.get_call(call.id, wait=self.wait, until="settled")
+        return await self.api.cancel_call(call.id) if name == CANCEL_CALL else call
+
+    async def _follow(
+        self, scope: RequestScope, call: ToolsetCall, until: Literal["waiting", "settled"]
+    ) -> ToolsetCall:
+        """Wait for a call, and return it. If the wait fails, return it as it was.
+
+        An error would hide the call's id, and would read as if nothing had been done.
+        """
+        wants_progress = (scope.meta or {}).get("progress_token") is not None
+        relay = asyncio.create_task(self._relay_progress(scope, call)) if wants_progress else None
+        try:
+            return await self.api.get_call(call.id, wait=self.wait, until=until)
+        except ApiError:
+            return call
+        finally:
+            if relay:
+                relay.cancel()
+
+    async def _relay_progress(self, scope: RequestScope, call: ToolsetCall) -> None:
+        """Notify the client of each change in a call's progress, until this is cancelled.
+
+        Progress is never put in a result. It can be an outsider's text, and models read results.
+        """
+        count, last = 0, None
+        while True:
+            if call.progress not in (None, last):
+                count, last = count + 1, call.progress
+                await scope.session.report_progress(count, message=last)
+            await asyncio.sleep(PROGRESS_SECONDS)
+            with suppress(ApiError):
+                call = await self.api.get_call(call.id)
 
 
 def answer_over_http(server: Server[Any], max_body_bytes: int) -> ASGIApp:
@@ -238,7 +277,7 @@ def answer_over_http(server: Server[Any], max_body_bytes: int) -> ASGIApp:
 
     async def answer(scope: Scope, receive: Receive, send: Send) -> None:
         manager = StreamableHTTPSessionManager(
-            server, json_response=True, stateless=True, max_request_body_size=max_body_bytes
+            server, stateless=True, max_request_body_size=max_body_bytes
         )
         async with manager.run():
             await manager.handle_request(scope, receive, send)

@@ -10,7 +10,8 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from latchwork.client import ApiError, Client
-from latchwork.mcp.serving import AgentTools, RequestScope
+from latchwork.mcp.serving import AgentTools
+from latchwork.mcp.toolsets import RequestScope
 
 _CLIENT = "latchwork.client"
 """The key of the ASGI scope under which a request's REST client is kept."""
