@@ -426,6 +426,7 @@ class ToolsetCall(BaseModel):
     result: Any = Field(description="All that the tool returned, if the call has succeeded.")
     attachments: list[Attachment] = Field(description="The images and PDFs that it returned.")
     reason: str | None = Field(description="Why it has no result, for a person.")
+    progress: str | None = Field(None, description="Its latest progress, until it has settled.")
     approval: str | None = Field(description="The id of its latest approval, if it has any.")
     message: str = Field(description="What to tell the model, whatever the status.")
     created_at: datetime

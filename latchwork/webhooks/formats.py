@@ -83,7 +83,11 @@ def slack(delivery: Delivery, console: str) -> dict[str, Any]:
 
 
 def slack_approval(
-    delivery: Delivery, approval: ApprovalRow | None, redact: Callable[[str], str], console: str
+    delivery: Delivery,
+    approval: ApprovalRow | None,
+    redact: Callable[[str], str],
+    console: str,
+    context: str | None = None,
 ) -> dict[str, Any]:
     """Return a Slack app's message about an approval as it stands, whatever the event.
 
@@ -95,6 +99,8 @@ def slack_approval(
         approval: The approval's row, or None if a restore has dropped it.
         redact: Hides what the run's agent redacts.
         console: The console's public URL.
+        context: What a toolset's caller says about the call. It is no part of what is approved, so
+            it may be cut short.
     """
     assert delivery.approval
     lines = [delivery.approval["summary"]]
@@ -116,6 +122,8 @@ def slack_approval(
     is_whole = all(len(_escaped(line)) <= _SLACK_CHARACTERS for line in lines)
     if not is_whole:
         lines.append("This is too long to show here in full. Approve it in the console.")
+    if context:
+        lines.append(_listed("The caller's own words, unverified", {"context": context}, redact))
     if count := len(approval.attachments):
         lines.append(f"The console has {count} attached file{'s' * (count > 1)}.")
     if approval.not_before:

@@ -19,6 +19,7 @@ from slack_sdk.web.async_client import AsyncWebClient
 from latchwork.store.auth import tenants
 from latchwork.store.db import tenancy
 from latchwork.store.db.database import Queryable
+from latchwork.store.queries import listings
 from latchwork.store.runs import slack_messages
 from latchwork.store.runs.deliveries import Delivery
 from latchwork.store.runs.slack_messages import SlackMessageRow
@@ -75,11 +76,12 @@ async def _show_approval(
     db: Queryable, slack: AsyncWebClient, endpoint: Endpoint, delivery: Delivery, approval: str
 ) -> None:
     redact = await redactor_of(db, delivery)
+    context = await listings.callers_context(db, delivery.run)
     about = {"webhook": endpoint.name, "run": delivery.run, "approval": approval}
     shown: dict[str, dict[str, Any]] = {}  # What this delivery has written into each message.
     while True:
         row = await slack_messages.current_approval(db, approval)
-        content = formats.slack_approval(delivery, row, redact, endpoint.console)
+        content = formats.slack_approval(delivery, row, redact, endpoint.console, context)
         posted = await slack_messages.posted(db, endpoint.name, delivery.run, approval)
         # A request that was decided before it could be sent is still posted, for the record.
         is_news = delivery.event == "approval.requested" or (row and row.status == "pending")

@@ -6,6 +6,7 @@ has, so they cannot disagree with the run's record.
 
 import json
 from dataclasses import replace
+from datetime import UTC
 from typing import Any
 
 from latchwork import feedback, views
@@ -13,8 +14,9 @@ from latchwork.agents.definition import Definition
 from latchwork.machine.call import IN_DOUBT, CallStatus, Effect
 from latchwork.machine.run import RunStatus
 from latchwork.machine.stops import StopReason
+from latchwork.machine.waits import Wait
 from latchwork.store import definitions, transcripts
-from latchwork.store.auth.access import SEES_RUN, one_visible
+from latchwork.store.auth.access import READABLE_METADATA, SEES_RUN, one_visible
 from latchwork.store.auth.principals import Principal
 from latchwork.store.db.database import Queryable
 from latchwork.store.guards import pauses
@@ -28,6 +30,7 @@ from latchwork.transcript import Message
 _CALLS = f"""
     select runs.*, call.tool, call.arguments, call.effect, call.status as call_status,
            call.waits_for, call.edited, call.child, call.signature,
+           call.wait, call.wake_at, call.progress, {READABLE_METADATA} as readable,
            approval.id as approval, approval.status as verdict, approval.reason as verdict_reason,
            outcome.text as outcome, messages.body, results.text as result, results.form,
            (select output from runs as child where child.id = call.child) as answer,
@@ -52,6 +55,13 @@ _STATUS_OF_VERDICT: dict[str, views.ToolsetCallStatus] = {
 _STATUS_OF_STOP: dict[str, views.ToolsetCallStatus] = {
     StopReason.CANCELLED: "cancelled",
     StopReason.ABANDONED: "expired",
+}
+# The row's own phrase for these waits is a label with no time, which tells a caller too little.
+_REASON_OF_WAIT: dict[str, str] = {
+    Wait.TIMER: "It will not start before {time}.",
+    Wait.RETRY: "It will be tried again at {time}.",
+    Wait.CALLBACK: "It has begun, and waits until {time} for an outside system's result.",
+    Wait.CHILD: "It waits for its sub-agent, whose run is {child}.",
 }
 
 
@@ -193,8 +203,10 @@ def _view(record: Any) -> views.ToolsetCall:
         result=_result(record) if status == "succeeded" and not told.failed else None,
         attachments=list(told.attachments),
         reason=_reason(record, status, told),
+        progress=record["progress"] if status in ("running", "waiting") else None,
         message=(told.framed or told).text,
-        **{name: record[name] for name in ("approval", "thread", "metadata", "principal")},
+        metadata=record["readable"],
+        **{name: record[name] for name in ("approval", "thread", "principal")},
         **{name: record[name] for name in ("tenant", "untrusted", "created_at", "erased_at")},
     )
 
@@ -267,5 +279,8 @@ def _wait(record: Any, status: views.ToolsetCallStatus) -> str | None:
         return str(record["stop_detail"])
     if status == "waiting" and record["verdict"] == "pending":
         return "A person must approve it."
+    if not record["unserved"] and (reason := _REASON_OF_WAIT.get(record["wait"])):
+        time = record["wake_at"] and f"{record['wake_at'].astimezone(UTC):%F %T} UTC"
+        return reason.format(time=time, child=record["child"])
     why: str | None = record["unserved"] or record["waits_for"]
     return why
