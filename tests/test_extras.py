@@ -18,6 +18,7 @@ from latchwork.telemetry import providers
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 OPTIONAL = [module for modules in EXTRAS.values() for module in modules]
+ADAPTERS = ("langgraph", "openai-agents", "pydantic-ai")
 
 
 def python(code, *arguments, without=()):
@@ -44,7 +45,14 @@ def test_the_table_of_extras_agrees_with_pyproject():
 def test_the_image_has_every_extra_that_a_service_can_switch_on():
     [listed] = re.findall(r"^ARG EXTRAS=(.*)", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
 
-    assert set(listed.split(",")) == EXTRAS.keys() - {"embeddings", "testing"}
+    assert set(listed.split(",")) == EXTRAS.keys() - {"embeddings", "testing", *ADAPTERS}
+
+
+@pytest.mark.parametrize("extra", ADAPTERS)
+def test_an_adapter_names_its_extra(extra):
+    done = python(f"import latchwork.adapters.{extra.replace('-', '_')}", without=OPTIONAL)
+
+    assert f"`latchwork[{extra}]`" in done.stderr
 
 
 @pytest.mark.parametrize("statement", ["from latchwork import Client", "import latchwork.client"])

@@ -21,6 +21,15 @@ class ApiError(Exception):
         self.run = run
 
 
+def is_temporary(error: ApiError) -> bool:
+    """Return whether the same request may succeed later, as after an outage.
+
+    Args:
+        error: How the request failed.
+    """
+    return error.status is None or error.status in (408, 429) or error.status >= 500
+
+
 def unreachable(url: httpx2.URL, error: httpx2.TransportError) -> ApiError:
     """Return the error for a request that got no response.
 

@@ -12,7 +12,7 @@ import httpx2
 from pydantic import TypeAdapter
 
 from latchwork.client.connection import send_with_retries
-from latchwork.client.errors import ApiError, error_from, unreachable
+from latchwork.client.errors import ApiError, error_from, is_temporary, unreachable
 from latchwork.events import EndEvent, Event, View
 
 _EVENT = TypeAdapter[Event](Event)
@@ -60,7 +60,7 @@ async def follow(
             failure = error
         lost_at = time.monotonic() if connected else lost_at
         # An API that never answered is more likely a wrong address than an outage.
-        if lost_at is None or not _is_temporary(failure):
+        if lost_at is None or not is_temporary(failure):
             raise failure
         if (lost_for := time.monotonic() - lost_at) >= patience:
             raise failure
@@ -71,7 +71,3 @@ async def _require_stream(response: httpx2.Response) -> None:
     if not response.is_success or "event-stream" not in response.headers.get("content-type", ""):
         await response.aread()
         raise error_from(response)
-
-
-def _is_temporary(failure: ApiError) -> bool:
-    return failure.status is None or failure.status in (408, 429) or failure.status >= 500

@@ -1,10 +1,13 @@
 """The client's methods for toolsets and their calls. A new one also needs a line in `sync.py`."""
 
+import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Mapping
 from typing import Any, Literal
 
 from latchwork.client.connection import POLL_SECONDS, ApiConnection, given, path_of
+from latchwork.client.errors import ApiError, is_temporary
 from latchwork.text import jsonable
 from latchwork.views import Page, ToolsetCall, ToolsetInfo, ToolsetTool
 
@@ -88,15 +91,27 @@ class ToolsetMethods(ApiConnection):
         path = path_of("calls", call)
         return await self._request(ToolsetCall, "GET", path, **_waiting(wait, until=until))
 
-    async def wait_call(self, call: str, *, until: Until = "waiting") -> ToolsetCall:
+    async def wait_call(
+        self, call: str, *, until: Until = "waiting", patience: float = 0
+    ) -> ToolsetCall:
         """Return a call of a toolset once it has settled or is `waiting`. There is no time limit.
 
         Args:
             call: The call's id.
             until: With `"settled"`, go on waiting while the call is `waiting`, as for a person.
+            patience: How many seconds to go on reconnecting before raising `ApiError`.
         """
+        lost_at = None
         while True:
-            found = await self.get_call(call, wait=POLL_SECONDS, until=until)
+            try:
+                found = await self.get_call(call, wait=POLL_SECONDS, until=until)
+            except ApiError as error:
+                lost_at = lost_at or time.monotonic()
+                if not is_temporary(error) or time.monotonic() - lost_at >= patience:
+                    raise
+                await asyncio.sleep(1)
+                continue
+            lost_at = None
             if found.settled or found.status == until:
                 return found
             if found.status == "running" and found.reason:
