@@ -6,7 +6,7 @@ create function current_tenant() returns text language sql stable as $$
     select nullif(coalesce(nullif(current_setting('latchwork.tenant', true), ''), 'default'), '*')
 $$;
 
--- The default tenant has no row, since it cannot be suspended, capped or erased.
+-- The default tenant has a row only once it has been capped.
 create table tenants (
     tenant text primary key,
     created_at timestamptz not null default clock(),
