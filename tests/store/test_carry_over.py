@@ -9,7 +9,6 @@ from standardwebhooks import Webhook
 
 from latchwork.embedded.binaries import fetch_binaries
 from latchwork.store.auth import keys, slack_users
-from latchwork.store.db import tenancy
 from latchwork.store.db.database import scratch_database
 from tests.api.streams.wire import key_of
 from tests.cli.shell import Shell
