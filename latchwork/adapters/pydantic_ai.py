@@ -32,7 +32,7 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 __all__ = ["LatchworkToolset"]
 
 # Latchwork checks the arguments, and records a call that it refuses.
-_ANY_OBJECT = TypeAdapter(dict[str, Any]).validator
+_ANY_OBJECT: Any = TypeAdapter(dict[str, Any]).validator
 
 
 @dataclass

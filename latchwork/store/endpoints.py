@@ -17,13 +17,12 @@ from pydantic import BaseModel, Field
 
 from latchwork import views
 from latchwork.names import DEFAULT_TENANT
-from latchwork.store import audit
+from latchwork.store import audit, paging
 from latchwork.store.auth import tenants
 from latchwork.store.auth.principals import Principal
 from latchwork.store.db import tenancy
 from latchwork.store.db.database import Connection, Queryable, advisory_lock, atomically
 from latchwork.store.errors import Conflict, Forbidden, NotFound
-from latchwork.store.queries import listings
 from latchwork.store.rows import new_id
 from latchwork.store.runs import deliveries
 from latchwork.store.runs.deliveries import NO_QUEUE
@@ -143,10 +142,10 @@ async def listing(
     records = await db.fetch(
         f"""{_ENDPOINTS} where $1::timestamptz is null or (created_at, id) > ($1, $2)
             order by created_at, id limit $3""",
-        *(*listings.key_of(cursor), limit + 1),
+        *(*paging.key_of(cursor), limit + 1),
     )
-    return listings.page_of(
-        records, limit, _view, lambda record: listings.cursor_of(record["created_at"], record["id"])
+    return paging.page_of(
+        records, limit, _view, lambda record: paging.cursor_of(record["created_at"], record["id"])
     )
 
 

@@ -5,11 +5,10 @@ deliveries to its own endpoints. `runs/deliveries.py` is the queue itself, as th
 """
 
 from latchwork import views
-from latchwork.store import audit, endpoints
+from latchwork.store import audit, endpoints, paging
 from latchwork.store.auth.principals import Principal
 from latchwork.store.db.database import Database, Queryable, switched_to
 from latchwork.store.errors import Forbidden, Invalid, NotFound
-from latchwork.store.queries import listings
 from latchwork.store.runs import deliveries
 from latchwork.store.runs.deliveries import NO_QUEUE, QUEUE_AGAIN, STATUS
 
@@ -92,13 +91,13 @@ async def list_deliveries(
             and ($5::timestamptz is null or (created_at, id) < ($5, $6))
             order by created_at desc, id desc limit $7""",
         principal.is_installation_admin,
-        *(webhook, status, run, *listings.key_of(cursor), limit + 1),
+        *(webhook, status, run, *paging.key_of(cursor), limit + 1),
     )
-    return listings.page_of(
+    return paging.page_of(
         records,
         limit,
         lambda record: views.WebhookDelivery(**record),
-        lambda record: listings.cursor_of(record["created_at"], record["id"]),
+        lambda record: paging.cursor_of(record["created_at"], record["id"]),
     )
 
 

@@ -18,7 +18,7 @@ from latchwork.store.db.database import Connection, Database, Queryable
 from latchwork.store.db.unit import select
 from latchwork.store.erasure import scrubbing
 from latchwork.store.errors import NotFound
-from latchwork.store.queries.listings import page_of
+from latchwork.store.paging import page_of
 
 CHAINS_AT_ONCE = 500
 

@@ -14,6 +14,7 @@ from pydantic import BaseModel, Field
 
 from latchwork import views
 from latchwork.names import DEFAULT_TENANT
+from latchwork.store import paging
 from latchwork.store.auth.access import (
     IS_APPROVER,
     OWN_OR_ADMIN,
@@ -23,7 +24,6 @@ from latchwork.store.auth.access import (
 from latchwork.store.auth.principals import Principal
 from latchwork.store.db.database import Queryable
 from latchwork.store.guards.repeats import SUPERSEDED
-from latchwork.store.queries import listings
 from latchwork.store.runs import reviews
 
 InboxKind = Literal["approval", "unknown", "overrun", "question", "halted", "review"]
@@ -195,18 +195,18 @@ async def items(
     key = "coalesce(asked.expires_at, since)" if matching.sort == "expiring" else "since"
     beyond, order = ("<", "desc") if matching.sort == "newest" else (">", "asc")
     if cursor:
-        values += listings.key_of(cursor)
+        values += paging.key_of(cursor)
         where += f" and ({key}, waiting.id) {beyond} (${len(values) - 1}, ${len(values)})"
     records = await db.fetch(
         f"""select waiting.*, {key} as key from {_source(kind)} {where}
             order by key {order}, waiting.id {order} limit {limit + 1}""",
         *values,
     )
-    return listings.page_of(
+    return paging.page_of(
         records,
         limit,
         lambda record: InboxItem(**record),
-        lambda record: listings.cursor_of(record["key"], record["id"]),
+        lambda record: paging.cursor_of(record["key"], record["id"]),
     )
 
 
@@ -222,7 +222,7 @@ async def approval_after(
         approval: Where they are in it. It need not be waiting any more.
     """
     key = approval.expires_at if matching.sort == "expiring" else approval.created_at
-    for cursor in (listings.cursor_of(key, approval.id), None):
+    for cursor in (paging.cursor_of(key, approval.id), None):
         page = await items(db, principal, "approval", matching, cursor, 1)
         if page.items and page.items[0].id != approval.id:
             return page.items[0].id

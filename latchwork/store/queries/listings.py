@@ -1,8 +1,7 @@
 """Lists the runs, steps, approvals, threads and incidents that a principal may see."""
 
-from collections.abc import Callable, Sequence
-from datetime import UTC, datetime, timedelta
-from typing import Any, TypeVar
+from datetime import datetime
+from typing import Any
 
 from latchwork import views
 from latchwork.machine.run import RunStatus
@@ -18,16 +17,12 @@ from latchwork.store.auth.principals import Principal
 from latchwork.store.db.database import Queryable
 from latchwork.store.db.unit import build
 from latchwork.store.errors import NotFound
+from latchwork.store.paging import cursor_of, key_of, page_of, split_cursor
 from latchwork.store.queries.disclosure import Disclosure
 from latchwork.store.queries.search import RunSearch
 from latchwork.store.rows import RunRow
 from latchwork.store.transaction import IS_UNUSED_APPROVAL
 from latchwork.store.workers.presence import UNSERVED
-
-T = TypeVar("T")
-
-_EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
-
 
 # This is a subquery with a row for each incident. Join it to `runs` on `run`, and order it by
 # `happened_at` and `id`, which is unique.
@@ -243,7 +238,7 @@ async def thread_messages(
             and coalesce(text, body->>'text') <> ''
             and (runs.number, lpad(steps.number::text, 10, '0')) > ($4, $5)
             order by runs.number, steps.number limit $6""",
-        *(*key, *_split(cursor or "0-0"), limit + 1),
+        *(*key, *split_cursor(cursor or "0-0"), limit + 1),
     )
     return page_of(
         records,
@@ -289,51 +284,6 @@ async def incidents(
         lambda record: views.Incident(**record),
         lambda record: cursor_of(record["created_at"], record["id"]),
     )
-
-
-def cursor_of(moment: datetime, id: str) -> str:
-    """Return the cursor that follows an item, in a list that is ordered by time and then by id.
-
-    Args:
-        moment: The item's time.
-        id: Its id.
-    """
-    return f"{(moment - _EPOCH) // _MICROSECOND}-{id}"
-
-
-def key_of(cursor: str | None) -> tuple[datetime | None, str | None]:
-    """Return the time and the id from which `cursor_of` made a cursor.
-
-    Args:
-        cursor: The cursor, or None for the first page, which gives (None, None).
-    """
-    if cursor is None:
-        return None, None
-    microseconds, id = _split(cursor)
-    return _EPOCH + microseconds * _MICROSECOND, id
-
-
-def page_of(
-    records: Sequence[Any],
-    limit: int,
-    view: Callable[[Any], T],
-    cursor: Callable[[Any], str] = lambda record: str(record["number"]),
-) -> views.Page[T]:
-    """Make a page from the records that a query found.
-
-    Args:
-        records: Up to `limit` + 1 records. The extra one shows that there is a next page.
-        limit: The size of a page.
-        view: Turns a record into an item.
-        cursor: Returns the cursor that follows a record.
-    """
-    after = cursor(records[limit - 1]) if len(records) > limit else None
-    return views.Page(items=[view(record) for record in records[:limit]], next=after)
-
-
-def _split(cursor: str) -> tuple[int, str]:
-    number, _, rest = cursor.partition("-")
-    return int(number), rest
 
 
 async def _listing(

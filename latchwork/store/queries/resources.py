@@ -11,7 +11,7 @@ from latchwork.store.auth.access import SEES_RUN
 from latchwork.store.auth.principals import Principal
 from latchwork.store.db.database import Queryable
 from latchwork.store.errors import NotFound
-from latchwork.store.queries.listings import cursor_of, key_of, page_of
+from latchwork.store.paging import cursor_of, key_of, page_of
 from latchwork.store.queries.search import IS_ON_RESOURCE
 
 _CALLS = f"""calls join runs on runs.id = calls.run

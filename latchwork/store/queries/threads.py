@@ -16,7 +16,8 @@ from latchwork.store.auth.principals import Principal
 from latchwork.store.db.database import Queryable
 from latchwork.store.db.unit import build
 from latchwork.store.errors import NotFound
-from latchwork.store.queries.listings import IN_CONVERSATION, page_of
+from latchwork.store.paging import page_of
+from latchwork.store.queries.listings import IN_CONVERSATION
 from latchwork.store.rows import RunRow
 
 

@@ -21,7 +21,7 @@ from latchwork.store.auth.principals import Principal
 from latchwork.store.db.database import Queryable
 from latchwork.store.guards import pauses
 from latchwork.store.guards.toolset_threads import call_id
-from latchwork.store.queries.listings import page_of
+from latchwork.store.paging import page_of
 from latchwork.store.runs import toolset_calls
 from latchwork.store.workers.presence import UNSERVED
 from latchwork.transcript import Message
