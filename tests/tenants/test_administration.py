@@ -178,3 +178,24 @@ async def test_a_cap_holds_for_one_tenant_and_changes_without_a_restart(
 
     await latchwork.client.set_caps("acme", **{cap: None})
     assert (await halted[0].resume()).status == "succeeded"
+
+
+async def test_the_default_tenant_can_be_capped_but_not_suspended(latchwork, provider):
+    admin, olga = latchwork.client, await latchwork.client_for("olga", "run")
+    provider.respond = lambda request: Say("Hi.")
+    agent = Agent("desk", provider.alias(price={"input": 1, "output": 1}))
+    assert (await admin.tenant("default")).daily_cap is None
+    assert (await refused(olga.set_caps("default", daily_cap=5)))[0] == 403
+
+    assert (await admin.set_caps("default", daily_cap=0)).daily_cap == 0
+    run = await latchwork.run(agent, "Hi.")
+    assert (run.stop.reason, "tenant" in run.stop.detail) == ("spend_cap", False)
+    assert await admin.tenants() == []
+    for change in (admin.suspend_tenant, admin.resume_tenant, admin.erase_tenant):
+        assert (await refused(change("default")))[0] == 422
+
+    acme = await latchwork.client_for("boss", "admin", tenant="acme")
+    assert (await latchwork.run(agent, "Hi.", client=acme)).status == "succeeded"
+    assert (await refused(acme.set_caps("default", daily_cap=0)))[0] == 404
+    await admin.set_caps("default", daily_cap=None)
+    assert (await run.resume()).status == "succeeded"

@@ -233,7 +233,7 @@ class _OutputLimit:
 def _spend_cap_halt(allowance: limits.Allowance) -> Callable[[str], Stopped]:
     whose, is_daily = allowance.whose, allowance.period == "day"
     now, later = ("Today", "tomorrow") if is_daily else ("This month", "next month")
-    cap = "the tenant's cap" if whose.startswith("tenant ") else "[caps] in latchwork.toml"
+    cap = "its cap" if allowance.is_overall else "[caps] in latchwork.toml"
     remedy = f"Resume the run {later} (UTC), or after raising {cap}."
     return lambda state: Stopped(StopReason.SPEND_CAP, f"{now}, {whose} {state}. {remedy}")
 

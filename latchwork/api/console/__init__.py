@@ -8,7 +8,9 @@ The *viewer* is the principal who is signed in, and a `Visit` is one request by 
 `pages.py`, which renders pages and handles forms, and then read `agents.py` for a small example.
 
 - `app.py` assembles the console, and `signing_in.py` identifies the viewer.
-- `inbox.py`, `finding.py`, `agents.py` and `trends.py` serve the four sections of the menu.
+- `inbox.py`, `finding.py`, `agents.py` and `trends.py` serve four sections of the menu.
+- `managing/` serves the fifth: keys, caps, schedules, erasure and tenants.
+- `toolsets.py` lists toolsets' calls, and `callbacks.py` sends a pending call its callback.
 - `runs.py` and `threads.py` serve one run and one thread. `versions.py` compares an agent's.
 - `steering.py`, `timeline.py` and `drawings.py` serve the forms, steps and diagrams of a run's
   page.

@@ -13,12 +13,15 @@ from latchwork.api import problems
 from latchwork.api.console import (
     agents,
     approvals,
+    callbacks,
     finding,
     inbox,
+    managing,
     runs,
     signing_in,
     steering,
     threads,
+    toolsets,
     trends,
 )
 from latchwork.api.console.pages import address, render
@@ -28,7 +31,7 @@ from latchwork.store.errors import Forbidden
 
 PATH = "/console"
 ROUTERS = [each.router for each in (signing_in, inbox, approvals, runs, steering, agents, trends)]
-ROUTERS += [finding.router, threads.router]
+ROUTERS += [finding.router, threads.router, callbacks.router, toolsets.router, *managing.ROUTERS]
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -70,7 +73,8 @@ class SecurityHeaders:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
-                headers.update(HEADERS)
+                for name, value in HEADERS.items():
+                    headers.setdefault(name, value)  # A download has a stricter policy of its own.
                 # A browser may keep static files, which have an ETag. It must keep nothing else, or
                 # that could be read after signing out.
                 headers["Cache-Control"] = "no-cache" if "etag" in headers else "no-store"

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
 from latchwork import views
-from latchwork.api.console import fields
+from latchwork.api.console import fields, refusals
 from latchwork.api.console.pages import FormError, FormValues, Visit
 from latchwork.api.console.signing_in import CurrentVisit
 from latchwork.api.routes import approvals
@@ -18,7 +18,7 @@ from latchwork.api.routes.parameters import Id, KeyCursor
 from latchwork.store.auth import access, tenants
 from latchwork.store.db import tenancy
 from latchwork.store.errors import Conflict, Invalid, NotFound, RequestError
-from latchwork.store.queries import console_queries, inbox, listings
+from latchwork.store.queries import attachments, console_queries, inbox, listings
 from latchwork.store.rows import RunRow
 
 router = APIRouter()
@@ -77,6 +77,8 @@ class ApprovalCard:
     """What has become of the call, or None while the approval is pending."""
     obstacle: Literal["permission", "barred", "voted"] | None
     """Why the viewer could not approve it, even while it is pending."""
+    labels: console_queries.RunLabels | None = None
+    """The run's labels, if it is a child, a fork or an undo."""
 
     @property
     def is_open(self) -> bool:
@@ -99,6 +101,12 @@ async def show_approval(
 ) -> Response:
     """Show an approval, and what has become of its call."""
     return await _page(visit, id, place, unfolded=place.open)
+
+
+@router.get("/approvals/{id}/attachments/{number}")
+async def download_attachment(id: Id, number: int, visit: CurrentVisit) -> Response:
+    """Download one of the files of an approval's run."""
+    return approvals.download(*await attachments.read(visit.pool, visit.viewer, id, number))
 
 
 @router.post("/approvals/{id}/{decision}")
@@ -144,7 +152,7 @@ async def decide_selection(
     place: Annotated[Selection, Query()],
 ) -> Response:
     """Approve or reject each of several approvals. One that is refused does not stop the rest."""
-    refusals: dict[str, str] = {}
+    failures: dict[str, str] = {}
 
     async def act(submitted: FormValues) -> str:
         # The form names those that its page showed as open, and the address all that it showed.
@@ -160,15 +168,15 @@ async def decide_selection(
                     else:
                         await approvals.approve(id, visit.viewer, visit.backend)
             except RequestError as error:
-                refusals[id] = str(error)
-        if refusals:
+                failures[id] = str(error)
+        if failures:
             raise Conflict(
-                f"Your decision was recorded for {len(chosen) - len(refusals)} of {len(chosen)}. "
+                f"Your decision was recorded for {len(chosen) - len(failures)} of {len(chosen)}. "
                 "The others are marked below."
             )
         return place.link("/selection", id=place.id)
 
-    return await visit.submit(decision, act, partial(_selection_page, visit, place, refusals))
+    return await visit.submit(decision, act, partial(_selection_page, visit, place, failures))
 
 
 async def card_of(visit: Visit, id: str) -> ApprovalCard:
@@ -186,7 +194,7 @@ async def card_of(visit: Visit, id: str) -> ApprovalCard:
     is_pending = approval.status == "pending"
     outcome = None if is_pending else await console_queries.call_after_approval(pool, approval)
     obstacle: Literal["permission", "barred", "voted"] | None = None
-    if not any(map(viewer.can, approval.permissions)):
+    if not visit.may_decide(approval.permissions):
         obstacle = "permission"
     elif viewer.id in approval.barred:
         obstacle = "barred"
@@ -199,7 +207,10 @@ async def card_of(visit: Visit, id: str) -> ApprovalCard:
     tool = await console_queries.tool_of(pool, approval)
     checks = await console_queries.calls_before(pool, viewer, approval, CHECKS_SHOWN)
     editable = fields.of_object(tool.parameters, approval.arguments)
-    return ApprovalCard(approval, run, checks, editable, tool.effect, outcome, obstacle)
+    labels = None
+    if run.parent or run.forked_from or run.undoes:
+        labels = (await console_queries.labels(pool, viewer, [run.id]))[run.id]
+    return ApprovalCard(approval, run, checks, editable, tool.effect, outcome, obstacle, labels)
 
 
 async def _page(
@@ -219,11 +230,12 @@ async def _page(
         place=place,
         unfolded=form_error.form if form_error else unfolded,
         following=following,
+        refused=refusals.by_field(card.fields, form_error, "edit"),
     )
 
 
 async def _selection_page(
-    visit: Visit, place: Selection, refusals: dict[str, str], form_error: FormError | None = None
+    visit: Visit, place: Selection, failures: dict[str, str], form_error: FormError | None = None
 ) -> Response:
     cards, missing = [], []
     for id in _ids(place):
@@ -233,7 +245,7 @@ async def _selection_page(
         except NotFound:
             missing.append(id)
     return await visit.page(
-        "selection.html", form_error, place=place, cards=cards, missing=missing, refusals=refusals
+        "selection.html", form_error, place=place, cards=cards, missing=missing, refusals=failures
     )
 
 

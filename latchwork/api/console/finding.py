@@ -8,6 +8,7 @@ from pydantic import model_validator
 from latchwork.api.console.signing_in import CurrentVisit
 from latchwork.api.routes.parameters import KeyCursor, RunQuery
 from latchwork.machine.run import RunStatus
+from latchwork.store import definitions
 from latchwork.store.auth import tenants
 from latchwork.store.db import tenancy
 from latchwork.store.errors import NotFound
@@ -52,6 +53,9 @@ async def list_runs(visit: CurrentVisit, form: Annotated[RunsForm, Query()]) -> 
         chosen=_chosen(form),
         cursor=form.cursor,
         has_tenants=await console_queries.sees_tenants(visit.pool, visit.viewer),
+        has_toolsets=any(
+            it.is_toolset for it in (await definitions.published(visit.pool)).values()
+        ),
         statuses=list(RunStatus),
         verdicts=list(reviews.ReviewVerdict),
     )

@@ -1,7 +1,8 @@
 """The inbox, which lists what is waiting for the viewer.
 
 While it is open, `inbox.js` fetches it again and again, naming the items that it has as `shown`.
-The answer has only the items that are new, and says which of the others no longer wait.
+The answer has only the items that are new, and says which of the others no longer wait. Of the
+approvals that still do, it has the votes and escalations.
 """
 
 from typing import Annotated
@@ -12,7 +13,7 @@ from pydantic import Field
 from latchwork.api.console.approvals import InboxPlace, card_of
 from latchwork.api.console.pages import Visit
 from latchwork.api.console.signing_in import CurrentVisit
-from latchwork.store.queries import inbox
+from latchwork.store.queries import console_queries, inbox, listings
 
 router = APIRouter()
 
@@ -42,6 +43,10 @@ async def show_inbox(visit: CurrentVisit, place: Annotated[InboxRequest, Query()
         kind: [item for item in page.items if f"{kind}:{item.id}" not in place.shown]
         for kind, page in pages.items()
     }
+    gone = await _gone(visit, list(matches), place.shown)
+    kept = [it.partition(":")[2] for it in set(place.shown) - gone if it.startswith("approval:")]
+    moved = await console_queries.voted_or_escalated(pool, kept) if kept else []
+    rows = [item.run for kind, items in listed.items() if kind != "approval" for item in items]
     return await visit.page(
         "inbox.html",
         waiting=None if place.narrows else matches,
@@ -50,7 +55,9 @@ async def show_inbox(visit: CurrentVisit, place: Annotated[InboxRequest, Query()
         listed=listed,
         cards=[await card_of(visit, item.id) for item in listed.get("approval", ())],
         more={kind: page.next for kind, page in pages.items() if page.next},
-        gone=await _gone(visit, list(matches), place.shown),
+        gone=gone,
+        moved=[await listings.approval(pool, viewer, id) for id in moved],
+        labels=await console_queries.labels(pool, viewer, rows) if rows else {},
         tallies={} if place.shown else await inbox.tallies(pool, viewer, place),
         first_step=None if any(matches.values()) else await inbox.first_step(pool),
     )

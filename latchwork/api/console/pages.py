@@ -1,6 +1,7 @@
 """Renders the console's pages, and handles the forms that they send."""
 
-from collections.abc import Awaitable, Callable, Mapping
+import secrets
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -33,6 +34,8 @@ _templates = jinja2.Environment(
 )
 _templates.filters.update(formats.FILTERS)
 _templates.globals["differences"] = edits.differences
+# A form sends this as its idempotency key, so that sending it twice has one effect.
+_templates.globals["once"] = lambda: f"console-{secrets.token_hex(16)}"
 
 MOST_FIELDS = 20_000
 ACCEPTED_COOKIE = "latchwork_accepted"
@@ -74,6 +77,19 @@ class Visit:
         """The database's connection pool."""
         return self.backend.pool
 
+    @property
+    def chosen_tenant(self) -> str | None:
+        """The tenant that the request acts in, if that is not the viewer's own."""
+        return None if tenancy.current() == self.viewer.tenant else tenancy.current()
+
+    def within(self, path: str) -> str:
+        """Return the path of a page that takes a `TenantVisit`, for the tenant that is chosen now.
+
+        Args:
+            path: The page's path within the console, with no query.
+        """
+        return f"{path}?tenant={self.chosen_tenant}" if self.chosen_tenant else path
+
     def across_inbox(self) -> AbstractContextManager[None]:
         """Let a block read all that the viewer's inbox lists, whichever tenant the page is in.
 
@@ -88,6 +104,14 @@ class Visit:
             tenant: The tenant of something that the page shows.
         """
         return tenant != self.viewer.tenant
+
+    def may_decide(self, permissions: Iterable[str]) -> bool:
+        """Return whether the viewer holds a permission with which an approval can be decided.
+
+        Args:
+            permissions: All of the approval's, including those that it was escalated to.
+        """
+        return any(map(self.viewer.can, permissions))
 
     async def page(
         self,
@@ -124,7 +148,9 @@ class Visit:
         Args:
             path: The page's path within the console.
         """
-        response = RedirectResponse(address(self.request, path), 303)
+        return self._accepted(RedirectResponse(address(self.request, path), 303))
+
+    def _accepted(self, response: Response) -> Response:
         if self.request.method == "POST":
             response.set_cookie(ACCEPTED_COOKIE, "1", max_age=60, path=address(self.request, "/"))
         return response
@@ -132,14 +158,15 @@ class Visit:
     async def submit(
         self,
         form: str,
-        act: Callable[[FormValues], Awaitable[str]],
+        act: Callable[[FormValues], Awaitable[str | Response]],
         show_again: Callable[[FormError], Awaitable[Response]],
     ) -> Response:
         """Act on a posted form. Redirect if that works, and otherwise show the form's page again.
 
         Args:
             form: The form's name, by which its template recognises an error as its own.
-            act: Does what the form asks, and returns the path to redirect to.
+            act: Does what the form asks, and returns the path to redirect to. If the result can be
+                shown only now, as a new key can, it returns that page instead.
             show_again: Renders the form's page with an error.
         """
         sent = await self.request.form(max_files=0, max_fields=MOST_FIELDS)
@@ -149,7 +176,8 @@ class Visit:
             key, _, rows = submitted["rows"].partition("=")
             return await show_again(FormError(form, 200, "", submitted | {key: rows}))
         try:
-            return self.redirect(await act(submitted))
+            done = await act(submitted)
+            return self.redirect(done) if isinstance(done, str) else self._accepted(done)
         except RequestError as error:
             status, why = problems.STATUSES[type(error)], str(error)
         except ValidationError as error:

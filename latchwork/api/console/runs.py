@@ -24,9 +24,10 @@ from latchwork.settings import Settings
 from latchwork.store import definitions
 from latchwork.store.auth import access
 from latchwork.store.errors import RequestError
-from latchwork.store.queries import console_queries, listings, resources
+from latchwork.store.guards.toolset_threads import call_id
+from latchwork.store.queries import console_queries, listings, resources, toolsets
 from latchwork.store.rows import RunRow
-from latchwork.store.runs import reviews
+from latchwork.store.runs import reviews, waits
 
 router = APIRouter()
 
@@ -134,6 +135,10 @@ async def _panel_values(visit: Visit, id: str) -> dict[str, Any]:
         "resources": await resources.of_run(pool, viewer, id, RESOURCES_SHOWN),
         "stage": stage,
         "row": row,
+        "toolset_call": await toolsets.call(pool, viewer, call_id(id))
+        if row.toolset_call
+        else None,
+        "may_end_waits": viewer.can(waits.PERMISSION),
         "pending": pending.items,
         "children": await console_queries.children(pool, viewer, id),
         "review": await reviews.of_run(pool, id) if run.status.ended else None,

@@ -16,7 +16,9 @@ from starlette.routing import Match
 from latchwork.api.auth.callers import Authenticate, enter_tenant, why_refused
 from latchwork.api.backend import Services, backend_of
 from latchwork.api.console.pages import Visit, address, render
+from latchwork.api.routes.parameters import Filter
 from latchwork.store.auth import principals, sessions, tenants
+from latchwork.store.db import tenancy
 from latchwork.store.errors import Forbidden, NotFound
 
 router = APIRouter()
@@ -79,6 +81,22 @@ async def _counted(request: Request, backend: Services) -> Visit:
 
 CurrentVisit = Annotated[Visit, Depends(_counted)]
 """A route's parameter of this type receives the `Visit`, and so requires a viewer."""
+
+
+async def _in_chosen_tenant(visit: CurrentVisit, tenant: Filter = None) -> Visit:
+    viewer = visit.viewer
+    if tenant not in (None, viewer.tenant) and not viewer.is_installation_admin:
+        raise NotFound("There is no page at this address.")
+    tenancy.enter(await tenants.admit(visit.pool, viewer, tenant or viewer.tenant))
+    return visit
+
+
+TenantVisit = Annotated[Visit, Depends(_in_chosen_tenant)]
+"""Like `CurrentVisit`, for a page that is about one tenant, which is normally the viewer's own.
+
+The installation's admin can choose another with `?tenant=`. The choice is in the address and not in
+the session, so that a form in one tab never acts in the tenant that was chosen in another.
+"""
 
 
 async def ask_to_sign_in(request: Request, _: Exception) -> Response:

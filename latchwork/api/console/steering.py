@@ -8,7 +8,7 @@ from latchwork.agents.budget import Budget
 from latchwork.api.console.pages import FormValues, Visit
 from latchwork.api.console.runs import run_page
 from latchwork.api.console.signing_in import CurrentVisit
-from latchwork.api.routes import record, runs
+from latchwork.api.routes import record, runs, waits
 from latchwork.api.routes.parameters import Id
 from latchwork.store.errors import Invalid, NotFound
 from latchwork.store.runs import forking, notes, reviews
@@ -20,7 +20,7 @@ router = APIRouter()
 @router.post("/runs/{id}/{form}")
 async def steer(id: Id, form: Id, visit: CurrentVisit) -> Response:
     """Act on one of the forms of a run's page, and show the run that results."""
-    if form not in ("cancel", "undo", "message", "resume", "release", "fork", "review"):
+    if form not in ("cancel", "undo", "message", "resume", "release", "fork", "review", "end-wait"):
         raise NotFound(f"A run has no form named {form!r}.")
     return await visit.submit(form, partial(_act, visit, id, form), partial(run_page, visit, id))
 
@@ -43,6 +43,9 @@ async def _act(visit: Visit, id: str, form: str, submitted: FormValues) -> str:
             await runs.release_lock(id, submitted.get("call", ""), viewer, backend)
         case "fork":
             id = (await record.fork_run(id, viewer, backend, _read_fork(submitted))).id
+        case "end-wait":
+            wait = waits.WaitToEnd(call=submitted.get("call") or None)
+            await waits.end_wait(id, viewer, backend, wait)
         case "review":
             await _review(visit, id, submitted)
     return f"/runs/{id}"

@@ -1,10 +1,10 @@
 """The page that shows a thread as one conversation, with the form that continues it."""
 
-import secrets
 from functools import partial
 
 from fastapi import APIRouter, Response
 
+from latchwork.api.console import toolsets
 from latchwork.api.console.pages import FormError, FormValues, Visit
 from latchwork.api.console.signing_in import CurrentVisit
 from latchwork.api.routes import runs
@@ -68,6 +68,8 @@ async def _page(
 ) -> Response:
     pool, viewer = visit.pool, visit.viewer
     member = await access.run_row(pool, viewer, id)
+    if member.toolset_call and member.thread:
+        return await toolsets.calls_page(visit, {}, cursor, form_error, beside=member)
     page = await threads.runs(pool, viewer, member, cursor, RUNS_PER_PAGE)
     last = (await threads.runs(pool, viewer, member, None, 1) if cursor is not None else page).items
     run = last[0].run
@@ -87,5 +89,4 @@ async def _page(
         ),
         may_steer=await access.may_steer(visit.backend.pool, viewer, run),
         is_own=viewer.id == run.principal,
-        once=f"console-{secrets.token_hex(16)}",
     )

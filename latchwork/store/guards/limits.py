@@ -1,6 +1,7 @@
 """Limits that runs share: daily spending caps, and the rate limits of tools and models.
 
-The caps come from `[caps]` in latchwork.toml, and their days are those of UTC.
+The caps on agents, principals and users come from `[caps]` in latchwork.toml. A tenant's *overall*
+caps are in its row, where an admin can change them. Days and months are those of UTC.
 """
 
 from collections.abc import Iterable, Sequence
@@ -26,6 +27,10 @@ _SECONDS_UNTIL_ROOM = """
         from rate_uses where name = $1 and until > exact_clock()) as uses
     where since + $2 > $3
 """
+_OVERALL_CAPS = f"""
+    select daily_cap, monthly_cap,
+           exists (select from latchwork.tenants where tenant <> '{DEFAULT_TENANT}') from tenants
+"""
 
 Cap = Annotated[Decimal, Field(ge=0)]
 
@@ -47,6 +52,18 @@ class Caps(BaseModel, frozen=True, extra="forbid"):
     """Exceptions to `agent`, by name."""
 
 
+def cap_on(kind: str, name: str, tables: Iterable[Caps]) -> Decimal | None:
+    """Return the lowest daily cap that some `[caps]` tables put on someone, if any does.
+
+    Args:
+        kind: "agent", "principal" or "user".
+        name: The agent's or the user's name, or the principal's id.
+        tables: The tables.
+    """
+    caps = (getattr(table, f"{kind}s").get(name, getattr(table, kind)) for table in tables)
+    return min((cap for cap in caps if cap is not None), default=None)
+
+
 def read_caps() -> Caps | None:
     """Return the `[caps]` table, or None if there is none. An empty table lifts the caps."""
     caps: Caps | None = read_table("caps", Caps | None, None)
@@ -65,6 +82,8 @@ class Allowance:
     spent: Decimal
     in_flight: bool
     """Whether part of `spent` is reserved for model calls under way, and may soon be given back."""
+    is_overall: bool
+    """Whether it caps all of a tenant's runs, and so is not set in latchwork.toml."""
 
 
 async def allowances(tx: RunTransaction, tables: Sequence[Caps]) -> list[Allowance]:
@@ -78,21 +97,19 @@ async def allowances(tx: RunTransaction, tables: Sequence[Caps]) -> list[Allowan
             applies.
     """
     run, found = tx.run, []
-    agent_cap = _lowest(caps.agents.get(run.agent, caps.agent) for caps in tables)
-    principal_cap = _lowest(caps.principals.get(run.principal, caps.principal) for caps in tables)
-    user_cap = _lowest(caps.users.get(run.end_user, caps.user) for caps in tables if run.end_user)
+    agent_cap = cap_on("agent", run.agent, tables)
+    principal_cap = cap_on("principal", run.principal, tables)
+    user_cap = cap_on("user", run.end_user, tables) if run.end_user else None
     of_user = "principal = $1 and (end_user = $2 or erased_user = name_digest($2))"
     scopes: list[tuple[str, str, Decimal | None, str, list[Any]]] = [
         (f"agent {run.agent}", "day", agent_cap, "agent = $1", [run.agent]),
         (f"principal {run.principal}", "day", principal_cap, "principal = $1", [run.principal]),
         (f"user {run.end_user}", "day", user_cap, of_user, [run.principal, run.end_user]),
     ]
-    if run.tenant != DEFAULT_TENANT:
-        for daily, monthly in await tx.connection.fetch(
-            "select daily_cap, monthly_cap from tenants"
-        ):
-            for period, cap in (("day", daily), ("month", monthly)):
-                scopes.append((f"tenant {run.tenant}", period, cap, "tenant = $1", [run.tenant]))
+    for daily, monthly, has_tenants in await tx.connection.fetch(_OVERALL_CAPS):
+        everyone = f"tenant {run.tenant}" if has_tenants else "the installation"
+        for period, cap in (("day", daily), ("month", monthly)):
+            scopes.append((everyone, period, cap, "tenant = $1", [run.tenant]))
     for whose, period, cap, where, values in scopes:
         if cap is not None:
             await advisory_lock(tx.connection, "cap", run.tenant, where, *values)
@@ -103,12 +120,9 @@ async def allowances(tx: RunTransaction, tables: Sequence[Caps]) -> list[Allowan
                     and created_at >= date_trunc('{period}', clock(), 'UTC')""",
                 *values,
             )
-            found.append(Allowance(whose, period, cap, spent, bool(in_flight)))
+            is_overall = where == "tenant = $1"
+            found.append(Allowance(whose, period, cap, spent, bool(in_flight), is_overall))
     return found
-
-
-def _lowest(caps: Iterable[Decimal | None]) -> Decimal | None:
-    return min((cap for cap in caps if cap is not None), default=None)
 
 
 async def take_rate(tx: RunTransaction, *claims: tuple[str, Rate, int]) -> float | None:

@@ -1,7 +1,7 @@
 """Reads what the console shows beside a run or an approval, and the REST API does not offer."""
 
 from collections import Counter
-from datetime import date
+from datetime import date, datetime
 from typing import Any
 
 from pydantic import BaseModel
@@ -14,7 +14,8 @@ from latchwork.store import definitions
 from latchwork.store.auth.access import SEES_RUN
 from latchwork.store.auth.principals import Principal
 from latchwork.store.db.database import Queryable
-from latchwork.store.db.unit import select
+from latchwork.store.db.unit import select, select_one
+from latchwork.store.queries import toolsets
 from latchwork.store.queries.listings import INCIDENTS
 from latchwork.store.rows import CallRow, RunRow
 from latchwork.store.runs import steering
@@ -58,6 +59,8 @@ class RunLabels(BaseModel):
     source_input: Any
     undo: str | None
     """If someone asked to undo it: "being undone", "undone", "partly undone" or "not undone"."""
+    call_status: str | None
+    """If it makes a toolset's call, that call's status. The run of a refused call succeeds."""
 
 
 class EarlierCall(BaseModel):
@@ -74,16 +77,19 @@ class CallAfterApproval(BaseModel):
     """What has become of an approval's call."""
 
     status: CallStatus
+    wait: str | None
     waits_for: str | None
     """What the call waits for, in words, if it waits."""
+    wake_at: datetime | None
+    progress: str | None
     why: str
     """Why the call was refused, if it was."""
     result: str
     """What the model was told of the call, once it has an outcome."""
     latest: str
-    """The id of the call's newest approval. `note` and `permission` are that approval's."""
+    """The id of the call's newest approval. `note` and `permissions` are that approval's."""
     note: str | None
-    permission: str
+    permissions: list[str]
     is_being_checked: bool
     """Whether a worker is about to start the call, refuse it or say what it waits for."""
 
@@ -96,10 +102,10 @@ async def call_after_approval(db: Queryable, approval: views.Approval) -> CallAf
         approval: An approval that the reader may see.
     """
     [record] = await db.fetch(
-        """select calls.status, waits_for,
+        """select calls.status, wait, waits_for, wake_at, progress,
                   case calls.status when 'refused' then body->>'text' end as told,
                   coalesce(body->>'text', '') as result,
-                  approvals.id as latest, note, permission,
+                  approvals.id as latest, note, permission || escalated_to as permissions,
                   calls.status in ('proposed', 'cleared') and waits_for is null
                   and (select status from runs where id = $1) = 'running' as is_being_checked
            from calls join approvals using (run, turn, position)
@@ -141,7 +147,8 @@ async def labels(db: Queryable, principal: Principal, ids: list[str]) -> dict[st
     records = await db.fetch(
         f"""select shown.id, nullif(shown.tenant, $4) as tenant,
                    runs.id as source, runs.agent as source_agent,
-                   runs.input as source_input, ({_UNDO_STATE}) as undo,
+                   case when runs.toolset_call then runs.input->'tool' else runs.input end
+                   as source_input, ({_UNDO_STATE}) as undo, shown.toolset_call,
                    case when shown.undoes is not null then 'undo'
                         when shown.parent is not null then 'child'
                         when shown.forked_from is not null then 'fork' end as relation
@@ -150,7 +157,9 @@ async def labels(db: Queryable, principal: Principal, ids: list[str]) -> dict[st
             where shown.id = any($3)""",
         *(principal.id, list(principal.permissions), ids, DEFAULT_TENANT),
     )
-    return {record["id"]: RunLabels(**record) for record in records}
+    calls = [record["id"] for record in records if record["toolset_call"]]
+    statuses = await toolsets.statuses(db, calls) if calls else {}
+    return {it["id"]: RunLabels(**it, call_status=statuses.get(it["id"])) for it in records}
 
 
 async def sees_tenants(db: Queryable, principal: Principal) -> bool:
@@ -160,8 +169,30 @@ async def sees_tenants(db: Queryable, principal: Principal) -> bool:
         db: The database.
         principal: The reader.
     """
-    sql = "select exists (select from latchwork.tenants)"
-    return principal.is_installation_admin and bool(await db.fetchval(sql))
+    sql = "select exists (select from latchwork.tenants where tenant <> $1)"
+    return principal.is_installation_admin and bool(await db.fetchval(sql, DEFAULT_TENANT))
+
+
+async def call_row(db: Queryable, run_id: str, label: str) -> CallRow | None:
+    """Return one of a run's calls, or None if it has no such call.
+
+    Args:
+        db: The database.
+        run_id: A run that the reader may see.
+        label: The call's turn and position, such as `2.0`.
+    """
+    return await select_one(db, CallRow, "run = $1 and turn || '.' || position = $2", run_id, label)
+
+
+async def voted_or_escalated(db: Queryable, ids: list[str]) -> list[str]:
+    """Return those of some approvals that have a vote or have been escalated.
+
+    Args:
+        db: The database.
+        ids: Approvals that the reader may see.
+    """
+    sql = "select id from approvals where id = any($1) and cardinality(votes || escalated_to) > 0"
+    return [id for (id,) in await db.fetch(sql, ids)]
 
 
 async def undone_calls(db: Queryable, run_id: str) -> set[str]:

@@ -145,6 +145,17 @@ async def outline(db: Queryable, run_id: str) -> dict[str, Any]:
     return {"id": call_id(run_id), "tool": tool, "status": _status(record)}
 
 
+async def statuses(db: Queryable, run_ids: list[str]) -> dict[str, views.ToolsetCallStatus]:
+    """Return the status of each of some calls, by the id of its run.
+
+    Args:
+        db: The database.
+        run_ids: The ids of calls' runs that the reader may see.
+    """
+    records = await db.fetch(f"{_CALLS} and runs.id = any($3)", "", ["admin"], run_ids)
+    return {record["id"]: _status(record) for record in records}
+
+
 async def calls(
     db: Queryable,
     principal: Principal,
@@ -152,6 +163,7 @@ async def calls(
     toolset: str | None = None,
     thread: str | None = None,
     user: str | None = None,
+    beside: str | None = None,
     before: int | None = None,
     limit: int = 50,
 ) -> views.Page[views.ToolsetCall]:
@@ -163,6 +175,7 @@ async def calls(
         toolset: Only this toolset's calls.
         thread: Only calls on this thread.
         user: Only calls for this user.
+        beside: Only calls with the same principal, user and thread as the run with this id.
         before: The cursor, which is a run's number, or None for the first page.
         limit: The size of a page.
     """
@@ -172,6 +185,11 @@ async def calls(
         if value is not None:
             values.append(value)
             sql += f" and runs.{condition} ${len(values)}"
+    if beside:
+        values.append(beside)
+        sql += f""" and exists (select from runs as own where own.id = ${len(values)}
+                        and (own.principal, own.thread) = (runs.principal, runs.thread)
+                        and own.end_user is not distinct from runs.end_user)"""
     records = await db.fetch(f"{sql} order by runs.number desc limit {limit + 1:d}", *values)
     return page_of(records, limit, _view)
 

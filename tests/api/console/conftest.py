@@ -1,5 +1,6 @@
-"""Fixtures for the console's tests, which share one Chromium and one HTTP server.
+"""Fixtures for the console's tests, which share one browser and one HTTP server.
 
+The browser is Chromium, or Firefox with `CONSOLE_BROWSER=firefox`.
 The server forwards each request to the current test's app.
 """
 
@@ -23,16 +24,44 @@ QUIET = [
     "--disable-gpu",
     "--host-resolver-rules=MAP localhost 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+# Turn off Firefox's own network services, and let it resolve no name but localhost.
+FIREFOX_PREFERENCES = {
+    "network.dns.disabled": True,
+    "network.dns.localDomains": "localhost",
+    "network.trr.mode": 5,
+    "network.proxy.type": 0,
+    "network.captive-portal-service.enabled": False,
+    "network.connectivity-service.enabled": False,
+    "app.normandy.enabled": False,
+    "browser.region.update.enabled": False,
+    "datareporting.healthreport.uploadEnabled": False,
+    "dom.push.connection.enabled": False,
+    "extensions.update.enabled": False,
+    "media.gmp-manager.updateEnabled": False,
+    "services.settings.server": "data:,#remote-settings-dummy/v1",
+}
+BROWSER = os.environ.get("CONSOLE_BROWSER", "chromium")
+PROGRAMS = {"chromium": ["chromium"], "firefox": ["firefox-esr", "firefox"]}
 
 
 @pytest.fixture(scope="package")
 async def browser():
-    if not (chromium := shutil.which("chromium")):
+    if BROWSER not in PROGRAMS:
+        pytest.fail(f"CONSOLE_BROWSER is {BROWSER!r}, but must be one of {list(PROGRAMS)}.")
+    if not (program := next(filter(None, map(shutil.which, PROGRAMS[BROWSER])), None)):
         absent = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        absent("There is no `chromium` on PATH.")
+        absent(f"There is no `{BROWSER}` on PATH.")
     expect.set_options(timeout=PATIENCE_MS)
     async with async_playwright() as playwright:
-        yield await playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        if BROWSER == "chromium":
+            yield await playwright.chromium.launch(executable_path=program, args=QUIET)
+        else:  # This channel drives an ordinary Firefox, through WebDriver BiDi.
+            yield await playwright.firefox.launch(
+                channel="moz-firefox",
+                executable_path=program,
+                firefox_user_prefs=FIREFOX_PREFERENCES,
+                env={**os.environ, "MOZ_DISABLE_NONLOCAL_CONNECTIONS": "1"},
+            )
 
 
 @pytest.fixture(scope="package")
@@ -79,7 +108,7 @@ async def new_page(browser, site):
     faults = []
 
     def note(message):
-        if "Content Security Policy" in message.text:
+        if "Content Security Policy" in message.text.replace("-", " "):
             faults.append(message.text)
 
     async def open_page(**options):

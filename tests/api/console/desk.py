@@ -1,16 +1,17 @@
 """A billing agent whose runs stop in each of the ways that need a person."""
 
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from enum import StrEnum
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
 from latchwork import (
     END,
     Agent,
     Budget,
+    Pending,
     Pipeline,
     Refused,
     Route,
@@ -63,6 +64,8 @@ class Desk:
 
         @refund.precondition
         def refundable(amount: int) -> dict:
+            if amount < 0:
+                raise Refused("The amount must be positive.")
             if amount > 840:
                 raise Refused("That is more than was charged.")
             return {"customer": "Acme Corp", "charged": 840, "refunded": self.refunded_before}
@@ -142,6 +145,13 @@ class Address(BaseModel):
     street: str
     city: str = "Leeds"
 
+    @field_validator("city")
+    @classmethod
+    def _is_served(cls, city):
+        if city == "Atlantis":
+            raise ValueError("the post does not go there")
+        return city
+
 
 class Line(BaseModel):
     item: str
@@ -178,3 +188,24 @@ def mailing(sent, body):
     letter = {"body": body, "address": {"street": "1 Mill Lane"}, "copies": ["legal", "sales"]}
     moves = [use("send_letter", to="Acme Corp", **letter), "Sent."]
     return Agent("letters", Scripted(moves), tools=[send_letter])
+
+
+class Receipt(BaseModel):
+    reference: str
+    fee: Decimal = Field(ge=0)
+
+
+def paying(name="payables", **options):
+    """Return an agent whose payment is due in 20 days, and then waits for the bank's callback."""
+
+    @tool.irreversible(
+        summary="Pay {invoice}",
+        resource="invoice:{invoice}",
+        not_before=lambda: timedelta(days=20),
+        **options,
+    )
+    def pay_invoice(invoice: str) -> Receipt | Pending:
+        """Pay an invoice on its due date."""
+        return Pending(f"settled:{invoice}", timeout=timedelta(days=3))
+
+    return Agent(name, Scripted([use("pay_invoice", invoice=name), "Paid."]), tools=[pay_invoice])

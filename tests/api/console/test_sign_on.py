@@ -155,6 +155,25 @@ async def test_expiry_and_sign_out_say_so_and_lead_back(latchwork, site, configu
     assert page.url == site.url + path
 
 
+async def test_typed_text_outlasts_an_expired_session(latchwork, configure, new_page):
+    run = await latchwork.run(Desk().refunding(), REQUEST)
+    [approval] = await run.approvals()
+    await configure()
+    page = await signed_on(new_page, "ann", f"/console/approvals/{approval.id}")
+    await page.get_by_text("Reject…").click()
+    await page.get_by_label("Reason").fill("It was refunded by hand.")
+    await (await latchwork.backend()).pool.execute("update sessions set expires_at = clock()")
+    await page.context.clear_cookies(domain="localhost")  # The provider forgets the person too.
+
+    await page.get_by_role("button", name="Reject", exact=True).click()
+    await expect(page.get_by_role("status")).to_contain_text("was not carried out")
+    await sign_on(page, "ann")
+
+    await expect(page.get_by_label("Reason")).to_have_value("It was refunded by hand.")
+    await page.get_by_role("button", name="Reject", exact=True).click()
+    await expect(page.get_by_role("status")).to_contain_text("Reason: It was refunded by hand.")
+
+
 async def test_a_session_loses_what_its_person_loses(latchwork, idp, configure, new_page):
     await configure()
     pool, first = (await latchwork.backend()).pool, await signed_on(new_page, "sam")

@@ -14,9 +14,12 @@ from tests.api.console.desk import REQUEST, SENTENCE, Desk
 
 FORMS = {
     "{decision}": ("approve", "edit", "reject"),
-    "{form}": ("cancel", "undo", "message", "resume", "fork", "review"),
+    "{form}": ("cancel", "undo", "message", "resume", "fork", "review", "end-wait"),
+    "{kind}": ("data", "error", "progress"),
+    "{step}": ("preview", "confirm"),
     "{switch}": ("pause", "resume"),
 }
+CHANGES = {"keys": "revoke?name=rex", "schedules": "pause", "tenants": "suspend"}
 
 
 def routes(run, approval):
@@ -24,7 +27,8 @@ def routes(run, approval):
     for route in (route for router in ROUTERS for route in router.routes):
         subject = approval if route.path.startswith("/approvals") else run
         path = route.path.replace("{id}", subject).replace("{name}", "billing")
-        start, _, last = path.replace("{number}", "3").rpartition("/")
+        path = path.replace("{change}", CHANGES.get(path.split("/")[1], ""))
+        start, _, last = path.replace("{number}", "3").replace("{call}", "3.0").rpartition("/")
         if not last.startswith("sign-"):
             yield from ((*route.methods, f"{start}/{end}") for end in FORMS.get(last, [last]))
 
@@ -135,7 +139,8 @@ async def test_no_route_serves_a_stranger_a_revoked_key_or_another_principal(lat
             assert answer.headers["location"].startswith("/console/sign-in"), path
         answer = await other.request(method, path)
         assert "Acme" not in answer.text, path
-        assert (answer.status_code == 404) == (run.id in path or approval.id in path), path
+        is_hidden = any(each in path for each in (run.id, approval.id, "/tenants", "/toolsets"))
+        assert (answer.status_code == 404) == is_hidden, path
         assert "default-src 'none'" in answer.headers["content-security-policy"]
         assert answer.headers["cache-control"] == "no-store"
     assert await run.steps() == before

@@ -14,7 +14,7 @@ export function showTimes() {
     const found = Object.entries(UNITS).find(([, [, from]]) => Math.abs(seconds) >= from);
     const text = found
       ? relative.format(Math.round(seconds / found[1][0]), found[0])
-      : time.closest(".deadline") ? "within a minute" : "just now";
+      : time.closest(".deadline") || seconds > 5 ? "within a minute" : "just now";
     if (time.textContent !== text) time.textContent = text;
     time.classList.toggle("soon", seconds < HOUR);
   }
@@ -45,6 +45,10 @@ function catchUp() {
 showTimes();
 setInterval(catchUp, 10_000);
 document.addEventListener("visibilitychange", catchUp);
+
+// A page that shows a new key answers a form. Reloading it must not send that form again.
+const result = document.querySelector("[data-address]");
+if (result) history.replaceState(null, "", result.dataset.address);
 
 // A form is marked as busy once it is sent, so that a double click does not send it twice.
 document.addEventListener("submit", (event) => {
