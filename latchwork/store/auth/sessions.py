@@ -9,7 +9,7 @@ import secrets
 from datetime import timedelta
 
 from latchwork.store.auth import principals
-from latchwork.store.auth.keys import WORKING
+from latchwork.store.auth.keys import WORKING, authenticate
 from latchwork.store.auth.principals import Principal, from_record, hash_of
 from latchwork.store.db.database import Queryable
 
@@ -26,7 +26,8 @@ async def begin(db: Queryable, key: str) -> str | None:
         db: The database.
         key: The API key.
     """
-    return await _issue(db, hash_of(key), is_link=False)
+    # Authenticating also notes the key's use, which admins read before they revoke one.
+    return await _issue(db, hash_of(key), is_link=False) if await authenticate(db, key) else None
 
 
 async def begin_vouched(db: Queryable, principal: Principal, lifetime: timedelta) -> str:

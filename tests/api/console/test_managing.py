@@ -19,6 +19,7 @@ async def test_a_key_is_created_rotated_and_revoked(latchwork, page_for):
     pool, page = (await latchwork.backend()).pool, await page_for("root", "admin")
     await page.goto("/console/")
     await page.get_by_role("link", name="Manage").click()
+    await expect(page.get_by_role("listitem").filter(has_text="root")).to_contain_text("last used")
     await page.get_by_label("Name").fill("bob")
     await page.get_by_label("Permissions").fill("run, approve")
     await button(page, "Create").click()

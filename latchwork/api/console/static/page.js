@@ -14,7 +14,7 @@ export function showTimes() {
     const found = Object.entries(UNITS).find(([, [, from]]) => Math.abs(seconds) >= from);
     const text = found
       ? relative.format(Math.round(seconds / found[1][0]), found[0])
-      : time.closest(".deadline") || seconds > 5 ? "within a minute" : "just now";
+      : time.closest(".deadline, .ahead") ? "within a minute" : "just now";
     if (time.textContent !== text) time.textContent = text;
     time.classList.toggle("soon", seconds < HOUR);
   }
