@@ -95,7 +95,12 @@ async def calls_page(
     """
     pool, viewer = visit.pool, visit.viewer
     page = await toolsets.calls(
-        pool, viewer, **chosen, beside=beside and beside.id, before=cursor, limit=CALLS_PER_PAGE
+        pool,
+        viewer,
+        **chosen,
+        beside=beside.id if beside else None,
+        before=cursor,
+        limit=CALLS_PER_PAGE,
     )
     return await visit.page(
         "calls.html",
