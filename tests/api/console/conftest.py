@@ -1,6 +1,8 @@
 """Fixtures for the console's tests, which share one browser and one HTTP server.
 
-The browser is Chromium, or Firefox with `CONSOLE_BROWSER=firefox`.
+The browser is Chromium, or Firefox with `CONSOLE_BROWSER=firefox`. Firefox ESR 153 needs an
+older Playwright, such as 1.62, since 1.66 sends a command that it lacks.
+
 The server forwards each request to the current test's app.
 """
 
@@ -116,7 +118,7 @@ async def new_page(browser, site):
         exits.push_async_callback(context.close)
         context.set_default_timeout(PATIENCE_MS)
         page = await context.new_page()
-        page.on("pageerror", faults.append)
+        page.on("pageerror", lambda error: faults.append(error))
         page.on("console", note)
         return page
 
