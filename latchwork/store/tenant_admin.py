@@ -34,6 +34,11 @@ _TENANTS = """
         when suspended_at is not null then 'suspended' else 'active' end as status
     from latchwork.tenants
 """
+# The default tenant gets its row when it is first capped. It is as old as the first principal.
+_UNCAPPED_DEFAULT = """
+    select $1::text as name, 'active' as status, null as daily_cap, null as monthly_cap,
+           coalesce(min(created_at), clock()) as created_at from latchwork.principals
+"""
 
 
 class TenantCaps(BaseModel, extra="forbid"):
@@ -89,6 +94,8 @@ async def get(db: Queryable, principal: Principal, name: str) -> views.Tenant:
         NotFound: There is no such tenant, or the principal may not see it.
     """
     record = await db.fetchrow(f"{_TENANTS} where tenant = $1", name)
+    if name == DEFAULT_TENANT and not record:
+        record = await db.fetchrow(_UNCAPPED_DEFAULT, name)
     if not (record and principal.reaches(name)):
         raise NotFound(f"There is no tenant {name!r}.")
     return views.Tenant(**record)
@@ -108,7 +115,8 @@ async def listing(
     if principal.tenant == DEFAULT_TENANT:
         principal.require(TENANTS, "Listing tenants")
     records = await db.fetch(
-        f"{_TENANTS} where tenant = coalesce($1, tenant) and tenant > $2 order by tenant limit $3",
+        f"""{_TENANTS} where tenant = coalesce($1, tenant) and tenant <> '{DEFAULT_TENANT}'
+            and tenant > $2 order by tenant limit $3""",
         *(None if principal.tenant == DEFAULT_TENANT else principal.tenant, after, limit + 1),
     )
     found = [views.Tenant(**record) for record in records]
@@ -124,7 +132,7 @@ async def set_caps(database: Database, principal: Principal, name: str, caps: Te
         name: The tenant's name.
         caps: The caps to change.
     """
-    async with _changing(database, principal, name) as (connection, tenant):
+    async with _changing(database, principal, name, or_default=True) as (connection, tenant):
         principal.require("admin", "Changing a tenant's caps")
         for column, cap in caps.model_dump(exclude_unset=True).items():
             if (was := getattr(tenant, column)) is not None and (cap is None or cap > was):
@@ -222,15 +230,18 @@ async def erase(database: Database, principal: Principal, name: str) -> None:
 
 @asynccontextmanager
 async def _changing(
-    database: Database, principal: Principal, name: str
+    database: Database, principal: Principal, name: str, *, or_default: bool = False
 ) -> AsyncIterator[tuple[Connection, views.Tenant]]:
     """Yield a transaction inside a tenant, with that tenant's row locked, and the tenant."""
-    if name == DEFAULT_TENANT == principal.tenant:
-        raise Invalid("The default tenant cannot be capped, suspended or erased.")
-    await get(database.pool, principal, name)
+    if name == DEFAULT_TENANT == principal.tenant and not or_default:
+        raise Invalid("The default tenant cannot be suspended or erased.")
+    known = await get(database.pool, principal, name)
     await tenants.require_known(database.pool, name)
     with tenancy.within(name):
         async with database.transaction() as connection:
+            if name == DEFAULT_TENANT:
+                sql = "insert into tenants values ($1, $2) on conflict do nothing"
+                await connection.execute(sql, name, known.created_at)
             await connection.execute("select from tenants for update")
             yield connection, await get(connection, principal, name)
 

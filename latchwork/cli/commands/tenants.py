@@ -50,7 +50,7 @@ def list_tenants(as_json: AsJson = False) -> None:
 
 @app.command()
 def cap(name: TenantName, daily_cap: Daily = None, monthly_cap: Monthly = None) -> None:
-    """Change a tenant's caps, with immediate effect."""
+    """Change a tenant's caps, with immediate effect. With one tenant, its name is `default`."""
     if not (caps := _caps(daily_cap, monthly_cap)):
         raise CommandError("Give --daily-cap, --monthly-cap or both.")
     _print([with_client(lambda client: client.set_caps(name, **caps))])
