@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from latchwork import views
 
 T = TypeVar("T")
-_EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
+EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 
 
 def cursor_of(moment: datetime, id: str) -> str:
@@ -17,7 +17,7 @@ def cursor_of(moment: datetime, id: str) -> str:
         moment: The item's time.
         id: Its id.
     """
-    return f"{(moment - _EPOCH) // _MICROSECOND}-{id}"
+    return f"{(moment - EPOCH) // _MICROSECOND}-{id}"
 
 
 def key_of(cursor: str | None) -> tuple[datetime | None, str | None]:
@@ -29,7 +29,7 @@ def key_of(cursor: str | None) -> tuple[datetime | None, str | None]:
     if cursor is None:
         return None, None
     microseconds, id = split_cursor(cursor)
-    return _EPOCH + microseconds * _MICROSECOND, id
+    return EPOCH + microseconds * _MICROSECOND, id
 
 
 def page_of(

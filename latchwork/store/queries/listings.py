@@ -17,7 +17,7 @@ from latchwork.store.auth.principals import Principal
 from latchwork.store.db.database import Queryable
 from latchwork.store.db.unit import build
 from latchwork.store.errors import NotFound
-from latchwork.store.paging import cursor_of, key_of, page_of, split_cursor
+from latchwork.store.paging import EPOCH, cursor_of, key_of, page_of, split_cursor
 from latchwork.store.queries.disclosure import Disclosure
 from latchwork.store.queries.search import RunSearch
 from latchwork.store.rows import RunRow
@@ -253,7 +253,7 @@ async def incidents(
     principal: Principal,
     cursor: str | None,
     limit: int,
-    since: datetime = _EPOCH,
+    since: datetime = EPOCH,
 ) -> views.Page[views.Incident]:
     """Return a page of the incidents in the runs that a principal may see, newest first.
 
