@@ -9,7 +9,7 @@ import re
 import httpx2
 import pytest
 
-from latchwork import Attachment, Pending, tool, use
+from latchwork import Agent, Attachment, Pending, tool, use
 from latchwork.api import api_docs
 from latchwork.api.console.app import ROUTERS
 from latchwork.store.db import tenancy
@@ -30,16 +30,25 @@ ANSWERS = {
         GET /v1/toolsets/{name}/tools, GET /v1/audit/verify, POST /v1/erasures, POST /v1/callbacks,
         POST /v1/runs/cancel, POST /v1/runs/resume, POST /v1/agents/{name}/ag-ui,
         GET /console/, GET /console/waiting, GET /console/agents, GET /console/agents/{name},
-        GET /console/trends, GET /console/runs, GET /console/timeline, GET /console/selection""",
+        GET /console/trends, GET /console/runs, GET /console/timeline, GET /console/selection,
+        GET /console/calls, GET /console/toolsets/{name}, GET /console/keys, GET /console/caps,
+        POST /console/keys/create, GET /console/schedules, GET /console/agents/{name}/schedules,
+        GET /console/erase""",
     201: "POST /v1/runs, POST /v1/schedules, POST /v1/keys, POST /v1/toolsets/{name}/calls",
     204: "POST /v1/tools/{name}/pause, POST /v1/tools/{name}/resume",
     303: """
-        POST /console/agents, POST /console/agents/{name}/start,
-        POST /console/agents/{name}/{switch}""",
+        POST /console/agents/{name}/start, POST /console/agents/{name}/{switch},
+        POST /console/toolsets/{name}/{switch}, POST /console/caps/set,
+        POST /console/agents/{name}/schedules/create""",
     403: "POST /v1/tenants, GET /v1/webhooks, POST /v1/webhooks/{name}/resume",
     409: "POST /console/selection/{decision}",
     422: "POST /v1/endpoints",
 }
+# These are 404 for a tenant's own admin too.
+NOT_THE_OWNERS = (
+    *("GET /console/tenants", "GET /console/tenants/{name}", "POST /console/tenants"),
+    *("POST /console/tenants/{name}/{change}", "POST /console/agents"),
+)
 STATUSES = {each.strip(): status for status, text in ANSWERS.items() for each in text.split(",")}
 
 
@@ -50,18 +59,20 @@ def send_letter() -> str | Pending:
 
 
 @pytest.fixture
-async def theirs(latchwork, acme, connect):
+async def theirs(latchwork, provider, acme, connect):
     """Gives `acme` one of everything, and returns what each path's parameters should be."""
     shop, bank = Shop(), Bank()
     agent = follower(*shop.tools, send_letter, name="refunds")
-    await latchwork.serve(agent, bank.toolset)
+    desk = Agent("desk", provider.alias())
+    provider.queue(SECRET)
+    await latchwork.serve(agent, desk, bank.toolset)
     # The worker of these tests sends no webhooks.
     endpoint = await connect(latchwork.client, "acme").create_endpoint(
         "http://127.0.0.1/", description=SECRET, allow_private=True
     )
     own = {"client": acme, "user": "ada", "metadata": {"note": SECRET}}
-    ended = await latchwork.run(agent, plan(refund(1, "B")), **own)
-    await latchwork.run(agent, plan(use("send_letter")), **own)
+    ended = await latchwork.run(desk, SECRET, **own)
+    pending = await latchwork.run(agent, plan(use("send_letter")), **own)
     files = [Attachment(SECRET.encode(), "invoice.txt")]
     waiting = await latchwork.run(agent, plan(refund(420)), thread="t", attachments=files, **own)
     [approval] = await waiting.approvals()
@@ -72,6 +83,8 @@ async def theirs(latchwork, acme, connect):
     return {
         "runs/{id}": waiting.id,
         "ended": ended.id,
+        "pending": pending.id,
+        "steps/{number}": str((await ended.steps("model"))[0].number),
         "threads/{id}": waiting.id,
         "approvals/{id}": approval.id,
         "calls/{id}": call.id,
@@ -91,13 +104,19 @@ NAMES = {
     "tools/{name}": "order_status",
     "webhooks/{name}": "any",
     "calls/{call}": "1.0",
-    "steps/{number}": "2",
+    "callbacks/{call}": "1.0",
     "attachments/{number}": "1",
 }
+# These are the words with which the console's forms end their paths.
 FORMS = {
-    "{decision}": ("approve", "reject"),
-    "{form}": ("message", "resume", "release", "fork", "review", "cancel", "undo"),
-    "{switch}": ("pause", "resume"),
+    "{decision}": "approve reject",
+    "{form}": "message resume release fork review end-wait cancel undo",
+    "{switch}": "pause resume",
+    "{kind}": "progress data error",
+    "{step}": "preview confirm",
+    "/keys/{change}": "rotate revoke",
+    "/schedules/{id}/{change}": "pause resume trigger delete",
+    "/tenants/{name}/{change}": "suspend resume erase",
 }
 
 
@@ -115,9 +134,11 @@ def requests(app, theirs):
         "create_endpoint": {"url": "https://127.0.0.1/"},
         "make_call": {"tool": "invoice", "arguments": {"id": "1"}},
     }
-    query = {"chain": run, "user": "ada", "resource": "order:A"}
+    query = {"chain": run, "user": "ada", "resource": "order:A", "name": "app"}
     form = {"text": "Hi.", "reason": "No.", "open": approval, "tool": "order_status"}
-    form |= {"input": plan(), "verdict": "flagged", "call": "1.0"}
+    form |= {"field.input": plan(), "verdict": "flagged", "call": "1.0", "run": run}
+    form |= {"name": "spare", "permissions": "run", "minutes": "60"}
+    form |= {"field.daily_cap": "5", "progress": "Half.", "error": "No.", "field.result": "Yes."}
     routes = [
         (method.upper(), path, operation)
         for path, operations in app.openapi()["paths"].items()
@@ -129,9 +150,11 @@ def requests(app, theirs):
         if path.startswith(PUBLIC):
             continue
         if operation is None:
+            form["overlap"] = "0" if "/keys/" in path else "skip"
+            form["tool"] = "mail" if "/toolsets/" in path else "order_status"
             options = {
                 "params": query | {"id": approval},
-                "data": form if method == "POST" else None,
+                "data": dict(form) if method == "POST" else None,
             }
         else:
             name, taken = operation["operationId"], operation.get("parameters", ())
@@ -144,15 +167,17 @@ def requests(app, theirs):
 
 
 def urls(path, names):
-    """Return a path's addresses. A stream of a waiting run would never end."""
-    if re.search(r"/runs/{id}/(events|ag-ui)", path):
+    """Return a path's addresses, with the run that suits it."""
+    if re.search(r"/runs/{id}/(events|ag-ui|steps/)", path):  # A waiting run's stream never ends.
         names = names | {"runs/{id}": names["ended"]}
+    elif "/runs/{id}/callbacks" in path:
+        names = names | {"runs/{id}": names["pending"]}
+    words = next((words.split() for end, words in FORMS.items() if path.endswith(end)), [None])
     for parameter, value in names.items():
         path = path.replace(f"/{parameter}", f"/{parameter.partition('/')[0]}/{value}")
-    if left := re.search(r"{\w+}", path):
-        assert left[0] in FORMS, f"Give {path} something real in NAMES or in `theirs`."
-        return [path.replace(left[0], word) for word in FORMS[left[0]]]
-    return [path]
+    filled = [f"{path.rpartition('/')[0]}/{word}" if word else path for word in words]
+    assert "{" not in filled[0], f"Give {path} something real in NAMES, FORMS or `theirs`."
+    return filled
 
 
 async def signed_in(latchwork, client):
@@ -184,19 +209,30 @@ async def test_another_tenants_admin_sees_nothing_and_changes_nothing(
     for route, request in requests(latchwork.app, theirs):
         response = await intruder.request(**request)
         # An answer may repeat what the request itself named.
-        told = [
-            it for it in (SECRET, "acme", *ids) if it in response.text and it not in str(request)
-        ]
+        hidden = [it for it in (SECRET, "acme", *ids) if it not in str(request)]
+        told = [it for it in hidden if it in response.text]
         if told or response.status_code != STATUSES.get(route, 404):
-            wrong.append(f"{route}: {response.status_code} {told} {response.text[:200]!r}")
+            wrong.append(f"{route}: {response.status_code} {told}")
+        # Naming the tenant, in the header or as the console's pages do, gains nothing either.
+        named = await intruder.request(**request, headers={"Latchwork-Tenant": "acme"})
+        asked = await intruder.request(
+            **request | {"params": request["params"] | {"tenant": "acme"}}
+        )
+        if named.status_code != 404 or any(it in asked.text for it in hidden if it != "acme"):
+            wrong.append(f"{route} with the tenant named: {named.status_code} {asked.status_code}")
     assert not wrong, "\n".join(wrong)
     assert await rows_of_acme(latchwork) == before
 
     # Each 404 was due to the tenant, since the owner's same request finds what it names.
     owner = await signed_in(latchwork, acme)
-    hidden = [each for each in requests(latchwork.app, theirs) if each[0] not in STATUSES]
-    hidden.sort(key=lambda each: ["GET", "POST", "PATCH", "DELETE"].index(each[1]["method"]))
-    missed = [route for route, it in hidden if (await owner.request(**it)).status_code == 404]
-    assert missed == []
+    walk = [each for each in requests(latchwork.app, theirs) if each[0] not in STATUSES]
+    walk.sort(key=lambda each: ["GET", "POST", "PATCH", "DELETE"].index(each[1]["method"]))
+    found = {
+        route
+        for route, request in walk
+        if not request["url"].endswith("/delete")
+        and (await owner.request(**request)).status_code != 404
+    }
+    assert {route for route, _ in walk} - found == set(NOT_THE_OWNERS)
     for http in (intruder, owner):
         await http.aclose()

@@ -194,7 +194,7 @@ async def card_of(visit: Visit, id: str) -> ApprovalCard:
     is_pending = approval.status == "pending"
     outcome = None if is_pending else await console_queries.call_after_approval(pool, approval)
     obstacle: Literal["permission", "barred", "voted"] | None = None
-    if not visit.may_decide(approval.permissions):
+    if not visit.viewer.can_any(approval.permissions):
         obstacle = "permission"
     elif viewer.id in approval.barred:
         obstacle = "barred"

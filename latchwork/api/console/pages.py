@@ -1,7 +1,7 @@
 """Renders the console's pages, and handles the forms that they send."""
 
 import secrets
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -104,14 +104,6 @@ class Visit:
             tenant: The tenant of something that the page shows.
         """
         return tenant != self.viewer.tenant
-
-    def may_decide(self, permissions: Iterable[str]) -> bool:
-        """Return whether the viewer holds a permission with which an approval can be decided.
-
-        Args:
-            permissions: All of the approval's, including those that it was escalated to.
-        """
-        return any(map(self.viewer.can, permissions))
 
     async def page(
         self,
