@@ -12,6 +12,9 @@ class Settings(BaseSettings):
 
     A field that is not given here is read from the environment, so that `task_queue` comes from
     `LATCHWORK_TASK_QUEUE`. An empty variable counts as unset.
+
+    Args:
+        **given: Values for any of the fields.
     """
 
     model_config = SettingsConfigDict(env_prefix="LATCHWORK_", env_ignore_empty=True)
