@@ -86,7 +86,7 @@ async def assert_all_get_503(http):
     page, *answers = await asyncio.gather(page, *requests)
 
     assert {problem(each, 503) for each in answers} == {"The database is unreachable. Try again."}
-    assert (page.status_code, "<h1>Service Unavailable</h1>" in page.text) == (503, True)
+    assert (page.status_code, "<h1>Not available at the moment</h1>" in page.text) == (503, True)
     assert {each.headers["retry-after"] for each in (page, *answers)} == {"1"}
     assert (await http.get("/healthz")).status_code == 200
 
