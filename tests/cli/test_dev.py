@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from latchwork import SyncClient
+from latchwork.cli.hosting import local_stack
 from tests.cli.shell import complaint, offered, until
 from tests.cli.test_runs import rested, start
 
@@ -118,3 +119,12 @@ def test_the_first_run_is_one_command(shell):
         assert terminal.finish() == (0, "Refunded $420.\n")
         assert "The tool says hello." in terminal.screen
     assert shell.processes() == []
+
+
+async def test_a_port_that_is_taken_after_its_check_does_not_stop_the_stack(tmp_path, monkeypatch):
+    monkeypatch.setenv("LATCHWORK_HOME", str(tmp_path / "home"))
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        monkeypatch.setattr(local_stack, "_if_free", lambda it: port if it == 7233 else None)
+        async with local_stack._open_servers() as servers:
+            assert not servers.temporal_address.endswith(f":{port}")

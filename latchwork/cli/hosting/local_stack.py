@@ -17,7 +17,7 @@ from latchwork.cli.hosting.child import worker_process
 from latchwork.cli.stopping import first_of
 from latchwork.cli.terminal import say, warn
 from latchwork.client.local import LocalCommand, home
-from latchwork.embedded import Stack, open_stack
+from latchwork.embedded import Stack, StackError, open_stack
 from latchwork.embedded.processes import Program
 from latchwork.settings import Settings
 from latchwork.store.auth import keys, sessions
@@ -80,9 +80,7 @@ class LocalStack:
             reloads: Whether the caller replaces the worker when the app's code changes.
         """
         clear_temporal_environment()
-        async with open_stack(
-            home(), temporal_port=_if_free(TEMPORAL_PORT), ui_port=_if_free(TEMPORAL_UI_PORT)
-        ) as servers:
+        async with _open_servers() as servers:
             self = cls(app, servers)
             key = await _dev_key(self.settings)
             async with serving_api(self.settings, listener) as url, self._worker_exit:
@@ -169,6 +167,22 @@ async def _dev_key(settings: Settings) -> str:
     with connections.create_private(key_file()) as file:
         print(key, file=file)
     return key
+
+
+@asynccontextmanager
+async def _open_servers() -> AsyncIterator[Stack]:
+    """Start the embedded servers, with Temporal on its usual ports if those are free."""
+    async with AsyncExitStack() as exits:
+        temporal_port, ui_port = _if_free(TEMPORAL_PORT), _if_free(TEMPORAL_UI_PORT)
+        try:
+            usual = open_stack(home(), temporal_port=temporal_port, ui_port=ui_port)
+            servers = await exits.enter_async_context(usual)
+        except StackError as error:
+            # Another command that starts at the same moment can take a port after it was checked.
+            if "already in use" not in str(error):
+                raise
+            servers = await exits.enter_async_context(open_stack(home()))
+        yield servers
 
 
 def _if_free(port: int) -> int | None:
