@@ -33,6 +33,10 @@ SAID = {"id": "1", "role": "user", "content": "Hello."}
 BODIES = {
     "/v1/runs": RUN,
     "/v1/toolsets/{name}/calls": {"tool": "pay", "arguments": {"amount": 5}},
+    "/v1/tenants": {"name": "globex"},
+    "/v1/tenants/{name}/caps": {"daily_cap": 5},
+    "/v1/keys": {"name": "another", "permissions": ["run"]},
+    "/v1/keys/{name}/rotate": {"overlap": 60},
     "/v1/erasures": {"thread": "t"},
     "/v1/endpoints": {"url": "http://127.0.0.1/", "allow_private": True},
     "/v1/callbacks": {"name": "settled", "data": 1},
@@ -74,6 +78,8 @@ async def existing(latchwork, names):
         "calls": [call.id for call in calls],
         "tools": list(agent.tools),
         "schedules": [schedule.id],
+        "tenants": [(await client.create_tenant("acme")).name],
+        "keys": [(await client.create_key("spare", ["run"])).name],
         "endpoints": [(await client.create_endpoint(**BODIES["/v1/endpoints"])).id],
     }
     for schedule in await client.schedules():

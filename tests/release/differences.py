@@ -56,6 +56,14 @@ DIFFERENCES = [
         now=[],
         changelog="plain writes need a person too",
     ),
+    Difference(
+        "3467fb7",
+        "latchwork undo $run --json",
+        ".budget.steps",
+        was="number",
+        now="null",
+        changelog="An undo has no ceiling on `steps`",
+    ),
     *(
         Difference(
             "3467fb7",
