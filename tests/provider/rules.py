@@ -40,6 +40,8 @@ def refusal_of(request):
             check_name(name)
         for tool in request.declarations:
             key = {"messages": "input_schema", "gemini": "parametersJsonSchema"}.get(request.api)
+            if request.api == "gemini" and key not in tool:  # Google accepts both spellings.
+                key = "parameters_json_schema"
             schema = tool[key or "parameters"]
             require(schema.get("type") == "object", "a tool's schema must be of type object")
             combined = schema.keys() & {"oneOf", "anyOf", "allOf"}
