@@ -71,7 +71,7 @@ async def test_a_reply_whose_commit_lands_unheard_is_counted_once(latchwork, mon
     assert ([step.status for step in steps], run.usage.tokens) == (["calls", "answer"], spent)
 
 
-async def test_an_ordinary_turn_is_four_transactions(latchwork, monkeypatch):
+async def test_an_ordinary_turn_is_four_commits_and_two_reads(latchwork, monkeypatch):
     """Whatever an activity sends counts, whichever table it names, and so do begin and commit."""
     sent_by = []
 
@@ -93,7 +93,8 @@ async def test_an_ordinary_turn_is_four_transactions(latchwork, monkeypatch):
     agent = follower(page)
     await statements_for(1)  # The first run fills the worker's caches.
 
-    assert await statements_for(6) - await statements_for(1) == 5 * 21
+    # Each of its two activities also reads the run first, in a transaction that enters the tenant.
+    assert await statements_for(6) - await statements_for(1) == 5 * 26
 
 
 @pytest.mark.parametrize("size", [1, 5000])

@@ -91,7 +91,7 @@ async def test_the_console_shares_the_keys_allowance(latchwork, limited):
     page = await http.get("/console/", headers=cookie)
 
     assert (page.status_code, page.headers["retry-after"]) == (429, "10")
-    assert "<h1>Too Many Requests</h1>" in page.text
+    assert "<h1>Too many requests</h1>" in page.text
     problem(await http.get("/v1/runs"), 429)
 
 
