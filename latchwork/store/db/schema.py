@@ -31,9 +31,12 @@ _LOCK = int(digest(["migrations"])[:15], 16)
 _CLOSING_TRIES, _CLOSING_SECONDS = 10, 0.1
 
 # This selects the tables that have a `tenant` column and lack the view that tenancy.py describes.
-# All do after a migration, and after the tables alone were loaded from a backup.
+# All do after a migration, and after the tables alone were loaded from a backup. The second column
+# says whether the table holds runs or their parts.
 _WITHOUT_VIEW = f"""
-    select relname from pg_class as base
+    select relname, relname = 'runs' or exists (
+        select from pg_attribute where attrelid = base.oid and attname = 'run')
+    from pg_class as base
     join pg_namespace on pg_namespace.oid = relnamespace and nspname = 'latchwork'
     join pg_attribute on attrelid = base.oid and attname = 'tenant'
     where relkind = 'r' and not exists (
@@ -45,9 +48,15 @@ _WITHOUT_VIEW = f"""
 # `security_invoker` makes the tables' own privileges apply, so the views can be open to any role.
 _VIEW = f"""
     create view {VIEWS}.{{table}} with (security_invoker) as select * from latchwork.{{table}}
-    where tenant = current_setting('latchwork.tenant') with check option;
+    where {{condition}} with check option;
     grant select, insert, update, delete on {VIEWS}.{{table}} to public;
 """
+_IS_OWN = "tenant = current_setting('latchwork.tenant')"
+# This means the same, but the planner cannot see into it. Given the plain condition, it expects
+# one row for a tenant that is small or new, reads all of that tenant's runs in a loop, and keeps
+# the plan for other tenants. A query that wants an index on `tenant` must therefore say
+# `tenant = current_tenant()` itself.
+_IS_OWN_RUN = f"coalesce({_IS_OWN}, false)"
 
 
 async def migrate(connection: _Connection) -> list[str]:
@@ -78,8 +87,11 @@ async def _create_views(connection: _Connection) -> None:
         f"""drop schema if exists {VIEWS} cascade; create schema {VIEWS};
             grant usage on schema {VIEWS} to public"""
     )
-    tables = await connection.fetch(_WITHOUT_VIEW)
-    await connection.execute("".join(_VIEW.format(table=table) for (table,) in tables))
+    views = [
+        _VIEW.format(table=table, condition=_IS_OWN_RUN if holds_runs else _IS_OWN)
+        for table, holds_runs in await connection.fetch(_WITHOUT_VIEW)
+    ]
+    await connection.execute("".join(views))
 
 
 async def is_current(connection: _Connection) -> bool:

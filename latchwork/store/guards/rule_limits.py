@@ -15,7 +15,8 @@ from latchwork.store.transaction import IS_UNUSED_APPROVAL, RunTransaction
 _COUNTED = f"""
     select coalesce(sum((limit_usage->>$4)::numeric), 0)
     from approvals join calls as made using (run, turn, position)
-    where approvals.tool = $5 and limit_usage is not null and decided_at > $6
+    where approvals.tenant = current_tenant() and approvals.tool = $5
+    and limit_usage is not null and decided_at > $6
     and approvals.status = 'approved' and (run, turn, position) <> ($1, $2, $3)
     and (made.started_at is not null or {IS_UNUSED_APPROVAL})
 """

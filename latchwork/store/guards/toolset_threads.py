@@ -22,6 +22,7 @@ _SHARED_FOR = "interval '24 hours'"
 def _is_peer(principal: str, user: str, thread: str, since: str) -> str:
     """Return SQL for whether the run `peer` is on a thread. Each argument is an SQL expression."""
     return f"""peer.toolset_call and peer.erased_at is null and peer.principal = {principal}
+        and peer.tenant = (select current_tenant())
         and coalesce(peer.end_user, '') = coalesce({user}, '')
         and coalesce(peer.thread, '') = coalesce({thread}, '') and {_IN_USE_UNTIL} > {since}"""
 

@@ -345,7 +345,7 @@ def _is_waiting(call: CallRow) -> bool:
 async def _require_room(connection: Connection, row: CallbackRow) -> None:
     [(in_all, of_name)] = await connection.fetch(
         """select count(*), count(*) filter (where name = $1) from callbacks
-           where body is not null and created_at >= $2""",
+           where tenant = current_tenant() and body is not null and created_at >= $2""",
         *(row.name, row.created_at - KEPT_FOR),
     )
     if of_name >= MAX_KEPT_PER_NAME or in_all >= MAX_KEPT:
