@@ -44,6 +44,17 @@ class Settings(BaseSettings):
     probe_host: str = "127.0.0.1"
     """The address on which a worker's probes listen."""
 
+    slots: int = Field(default=1200, ge=3)
+    """How many turns and calls a worker executes at once. A tenth is kept for other callers."""
+    tenant_slots: PositiveInt | None = None
+    """The most of a worker's slots that one tenant may hold, even when it is alone."""
+    principal_slots: PositiveInt | None = None
+    """The most of a worker's slots that one principal may hold in a tenant."""
+    agent_slots: PositiveInt | None = None
+    """The most of a worker's slots that one principal's runs of one agent may hold."""
+    result_megabytes: PositiveInt = 256
+    """A worker starts calls with large results only while those should fit in this much memory."""
+
     heartbeat_seconds: PositiveFloat = 10
     """A worker that is silent for this long is taken for dead."""
     drain_seconds: float = Field(default=30, ge=0)

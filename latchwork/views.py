@@ -135,6 +135,12 @@ class Run(BaseModel):
     output: Any
     stop: Stop | None
     unserved: str | None = Field(None, description="Why no worker can continue it at the moment.")
+    queued_since: datetime | None = Field(
+        None, description="Since when it has waited for a worker, if it does now."
+    )
+    queued_seconds: float = Field(
+        0, description="How long its earlier waits for a worker took. They spend no `seconds`."
+    )
     usage: Usage
     budget: Budget
     tools: list[str]

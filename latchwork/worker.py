@@ -8,6 +8,7 @@ worker starts.
 
 import asyncio
 import logging
+import resource
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -23,6 +24,7 @@ from temporalio.client import Client
 from latchwork import gateway, telemetry, webhooks
 from latchwork.activities.model.classifying import classify
 from latchwork.activities.registry import activities_of
+from latchwork.activities.runtime.capacity import CONTROL_TASKS, REPORT_SECONDS, Capacity
 from latchwork.activities.runtime.configuration import Configuration
 from latchwork.activities.runtime.rekeying import rekey
 from latchwork.activities.runtime.worker_state import Runtime, ServedAgent
@@ -131,6 +133,7 @@ class Worker:
         self._stop, self._stopped, ready = _uncancellable(), _uncancellable(), _uncancellable()
         # The version is fixed here, before a lifespan can change any value that it covers.
         log.info("The application's version is %s.", self.version)
+        _allow_open_files(self._settings.slots)
         async with AsyncExitStack() as exits:
             served = await self._enter_lifespans(exits)
             serving = self._serve(served, asyncio.get_running_loop(), ready)
@@ -196,7 +199,8 @@ class Worker:
             client = await connect(settings, database)
             watch = await enter(RunWatch(database).polling(CANCEL_POLL_SECONDS))
             models = gateway.Gateway(self._credentials_hook)
-            runtime = Runtime(database, models, served, watch, classify, self.version)
+            capacity = Capacity(settings)
+            runtime = Runtime(database, models, served, watch, classify, self.version, capacity)
             exits.push_async_callback(runtime.aclose)
             for each in served.values():
                 for model in each.definition.models.values():
@@ -213,7 +217,10 @@ class Worker:
             # a draining worker must not count as alive or fire schedules.
             free_locks = partial(worker_liveness.end_lapsed, database)
             await enter(repeating(1, free_locks, "Cannot free lapsed locks"))
+            report = partial(capacity.report, database)
+            await enter(repeating(REPORT_SECONDS, report, "Cannot mark runs as queued"))
             while_serving = await enter(AsyncExitStack())
+            while_serving.callback(capacity.close)
             await while_serving.enter_async_context(self._presence(runtime))
             erase = partial(retention.enforce, database, queue)
             await enter(
@@ -262,6 +269,13 @@ class Worker:
             task_queue=settings.task_queue,
             workflows=[RunWorkflow, FiringWorkflow, AgentWorkflow, EditWorkflow],
             activities=activities_of(runtime),
+            # `Capacity` decides what runs. Temporal's limits leave room for the work that holds a
+            # slot, as much again that waits for one, and control work. A local activity never waits
+            # for a slot, but holds its workflow's task, and that must stay in the cache.
+            max_concurrent_activities=2 * settings.slots + CONTROL_TASKS,
+            max_concurrent_local_activities=settings.slots + CONTROL_TASKS,
+            max_concurrent_workflow_tasks=settings.slots + CONTROL_TASKS,
+            max_cached_workflows=settings.slots + CONTROL_TASKS,
             # `Attempt` times its own heartbeats, so the SDK must not delay them.
             max_heartbeat_throttle_interval=timedelta(milliseconds=100),
             # A workflow prefers the worker that has it cached. That worker may be dead, so the
@@ -329,6 +343,18 @@ def _models_of(agent: Agent) -> dict[Stage, dict[str, Any]]:
         raise DeclarationError(
             f"The model of agent {agent.name!r} cannot be used. {error}"
         ) from None
+
+
+def _allow_open_files(slots: int) -> None:
+    """Raise the process's limit on open files if it may be too low, as the usual 1,024 is."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 2 * slots + 1024  # Each slot can have a socket open, and leave another one idle.
+    allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+    if soft != resource.RLIM_INFINITY and soft < allowed:
+        with suppress(ValueError, OSError):  # The system has a lower limit of its own.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+    if 0 <= resource.getrlimit(resource.RLIMIT_NOFILE)[0] < slots + 256:
+        log.warning("Too few files may be open. Raise `ulimit -n`, or lower LATCHWORK_SLOTS.")
 
 
 def _uncancellable() -> Future[None]:

@@ -10,11 +10,11 @@ from latchwork.activities import guards
 from latchwork.activities.call import proposals
 from latchwork.activities.model.metering import Deferred
 from latchwork.activities.runtime import compatibility, consistency
+from latchwork.activities.runtime.admission import Queued, load_with_slot
 from latchwork.activities.runtime.attempt import Attempt, Stopped, Superseded
 from latchwork.activities.runtime.loaded_run import (
     LoadedRun,
     code_changed,
-    load_run,
     require_alive,
     require_current,
     require_suitable_worker,
@@ -55,8 +55,15 @@ async def decide(attempt: Attempt, command: Decide) -> Decided:
 
 
 async def _decide(attempt: Attempt, command: Decide) -> Decided:
-    loaded_run = await load_run(attempt)
-    run = loaded_run.run
+    try:
+        loaded_run = await load_with_slot(attempt)
+    except Queued as queued:
+        return Decided(retry_in=queued.seconds)
+    return await _decide_in_slot(loaded_run, command)
+
+
+async def _decide_in_slot(loaded_run: LoadedRun, command: Decide) -> Decided:
+    attempt, run = loaded_run.attempt, loaded_run.run
     if run.status.ended:
         return Decided(ending=run.status)
     consistency.require(run, command)
@@ -73,6 +80,7 @@ async def _decide(attempt: Attempt, command: Decide) -> Decided:
     try:
         decided = await _next_move(loaded_run)
     except Deferred as deferred:
+        await attempt.store_waits()
         return Decided(retry_in=deferred.seconds)
     except Stopped as stop:
         if isinstance(stop, compatibility.CodeMismatch) or stop.reason in _CAUSED_BY_DEPLOYS:

@@ -11,7 +11,7 @@ from latchwork import feedback
 from latchwork.activities.call import delegation, waiting
 from latchwork.activities.call.proposals import moved
 from latchwork.activities.runtime import consistency
-from latchwork.activities.runtime.attempt import Attempt
+from latchwork.activities.runtime.attempt import NOTICEABLE_SECONDS, Attempt
 from latchwork.activities.runtime.loaded_run import out_of_budget
 from latchwork.machine.call import CallState, CallStatus, Effect
 from latchwork.machine.commands import Close, Poll, Withdraw
@@ -152,7 +152,10 @@ async def _collect_children(tx: RunTransaction, calls: list[CallRow]) -> list[Ru
     children = await delegation.children_of(tx.connection, calls)
     for call in calls:
         if call.child in children:
-            await delegation.collect(tx, call, children[call.child])
+            child = children[call.child]
+            if child.status.ended and child.queued_seconds >= NOTICEABLE_SECONDS:
+                tx.run.leave_queue(tx.now, child.queued_seconds)  # Its parent waited that long too.
+            await delegation.collect(tx, call, child)
     return [child for child in children.values() if not child.status.ended]
 
 

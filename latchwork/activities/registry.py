@@ -13,7 +13,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from latchwork import names
 from latchwork.activities import decide, edit_check, poll, reply, run_call, start_run
 from latchwork.activities.runtime import consistency
-from latchwork.activities.runtime.attempt import Attempt, Superseded, WrongWorker
+from latchwork.activities.runtime.attempt import Attempt, Superseded, WorkerFull, WrongWorker
 from latchwork.activities.runtime.worker_state import Runtime
 from latchwork.machine.commands import (
     Check,
@@ -69,7 +69,7 @@ def _activity(runtime: Runtime, kind: type, work: Work) -> Callable[..., Any]:
             if not isinstance(error, Superseded):
                 ids = {"run_id": activity.info().workflow_id}
                 log.warning("An activity failed.", exc_info=True, extra=ids)
-            elsewhere = isinstance(error, WrongWorker)
+            elsewhere = isinstance(error, WrongWorker | WorkerFull)
             failure = names.NOT_HERE_ERROR if elsewhere else names.stored_name(type(error))
         # An error's message can quote content, which must stay out of Temporal's history. So this
         # is raised outside the `except` block, where the original is not attached as its context.

@@ -14,8 +14,9 @@ from latchwork.activities.context.menu import menu_for
 from latchwork.activities.context.shortlist import shortlisted
 from latchwork.activities.model.model_call import ModelCall, ask_if_affordable
 from latchwork.activities.model.outgoing import Origin
+from latchwork.activities.runtime.admission import Queued, load_with_slot
 from latchwork.activities.runtime.attempt import Attempt, Stopped
-from latchwork.activities.runtime.loaded_run import Grant, LoadedRun, load_run
+from latchwork.activities.runtime.loaded_run import Grant, LoadedRun
 from latchwork.activities.turn.think import request_for, transcript_of
 from latchwork.agents.hooks import recorder
 from latchwork.gateway import Reply
@@ -56,7 +57,10 @@ async def _report_stop(_: RunTransaction, stop: Stopped) -> Decided:
 
 
 async def _reply(attempt: Attempt) -> Decided:
-    loaded_run = await load_run(attempt)
+    try:
+        loaded_run = await load_with_slot(attempt)
+    except Queued as queued:
+        return Decided(retry_in=queued.seconds)
     asked = loaded_run.run.last_note
     if not loaded_run.run.awaits_reply:
         return Decided()

@@ -8,6 +8,7 @@ runs its body.
 import asyncio
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import cast
 
 from latchwork.activities import guards
 from latchwork.activities.call import delegation, execution, pending, results
@@ -16,6 +17,7 @@ from latchwork.activities.call.execution import Lease
 from latchwork.activities.call.proposals import CallRefused, moved, rebind
 from latchwork.activities.guards.candidate import Candidate, CheckResult
 from latchwork.activities.guards.tool_rules import ChecksDue, assess
+from latchwork.activities.runtime.admission import Queued, load_with_slot
 from latchwork.activities.runtime.attempt import Attempt, Stopped, Superseded
 from latchwork.activities.runtime.compatibility import require_refusable
 from latchwork.activities.runtime.loaded_run import (
@@ -45,7 +47,10 @@ async def run_call(attempt: Attempt, command: Check | Start) -> CallMoved:
 
 
 async def _run_call(attempt: Attempt, command: Check | Start) -> CallMoved:
-    loaded_run = await load_run(attempt, (command.turn, command.position))
+    try:
+        loaded_run = await load_with_slot(attempt, (command.turn, command.position))
+    except Queued as queued:
+        return replace(moved(cast(CallRow, queued.call)), retry_in=queued.seconds)
     call, is_starting = loaded_run.call, isinstance(command, Start)
     assert call, "A call is on record before the machine hears of it."
     if is_starting and call.status is CallStatus.STARTED:

@@ -373,6 +373,12 @@ def _delegating_tool(agent: Agent, options: ToolOptions, *, handoff: bool) -> An
             f"Agent {agent.name!r} already has {MAX_DEPTH} levels of agents below it. Flatten them."
         )
 
+    if "concurrency" in options:
+        raise DeclarationError(
+            f"Agent {agent.name!r} cannot have a concurrency, since a call that waits for a child "
+            "run is not executing. Give that to its tools."
+        )
+
     def never_called(**_: Any) -> None:
         raise TypeError(f"Agent {agent.name!r} runs only as a child run.")
 

@@ -25,7 +25,10 @@ class Decide:
 
 @dataclass(frozen=True)
 class ReplyWhileWaiting:
-    """Reply to a person who writes while the calls wait. The answer is an empty `Decided`."""
+    """Reply to a person who writes while the calls wait.
+
+    The answer is a `Decided` that decides no turn.
+    """
 
     __stored_as__ = "Reply"
 

@@ -54,5 +54,9 @@ class Wait(StrEnum):
     """A lock whose holder is running normally."""
     RATE = "rate", None
     """Room in the tool's rate limit."""
+    CONCURRENCY = "concurrency", None
+    """The end of another call of a tool that has as many executing as it allows."""
+    QUEUE = "queue", None
+    """A worker with a free slot."""
     RETRY = "retry", None
     """A delay of up to an hour before another try."""

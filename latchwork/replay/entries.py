@@ -18,7 +18,8 @@ _COMPARED = ("stage", "guard", "ceiling", "decided_by", "votes", "tools", "score
 _ACKNOWLEDGING_TOOLS = ("give_up", "discard_result")
 # These guards only make a call wait, which depends on other runs and on the clock.
 _WAITING_GUARDS = (
-    *("resource", "rate", "paused", "late_result", "lost_try", "overrun", "released"),
+    *("resource", "rate", "concurrency", "paused"),
+    *("late_result", "lost_try", "overrun", "released"),
     *("timer", "wait_ended", "unfit_callback"),
 )
 _EXTERNAL_STOPS = (

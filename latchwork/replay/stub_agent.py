@@ -68,7 +68,7 @@ def stubbed(
             tool.limits = [RecordedLimit(each.at_most, record, of=each.of) for each in tool.limits]
             tool.escalations = {}
             tool.timeout = tool.expires = stubs.NO_TIMEOUT
-            tool.rate = tool.remind = None
+            tool.rate = tool.concurrency = tool.remind = None
     agent.hooks = recorded(agent.hooks)
     agent.model, agent.models = stubs.RecordedPolicy(gateway), {}
     used_cache = any("cache_hit" in entry.step.detail for entry in record.entries)

@@ -487,6 +487,8 @@ class RunTransaction(UnitOfWork):
         Args:
             action: `start`, `restart` or `wake`.
         """
+        if self.run.status_since == self.now:  # It has just been set running, and needs a worker.
+            self.run.enter_queue(self.now)
         self.add(OutboxRow(run=self.run.id, action=action, due_at=self.now + RESEND_AFTER))
 
     def _write(self, number: int, message: Message) -> Message:

@@ -4,7 +4,7 @@ from opentelemetry import metrics
 
 from latchwork.store.db.database import Queryable
 from latchwork.store.recovery import sweeps
-from latchwork.store.runs import deliveries, outbox
+from latchwork.store.runs import deliveries, outbox, queueing
 from latchwork.store.workers.presence import count_alive, count_unserved
 from latchwork.telemetry.providers import is_set
 
@@ -12,6 +12,8 @@ from latchwork.telemetry.providers import is_set
 _GAUGES = (
     ("latchwork.workers", "{worker}", "Workers that are alive.", count_alive),
     ("latchwork.runs.unserved", "{run}", "Open runs that no worker serves.", count_unserved),
+    ("latchwork.queue.size", "{run}", "Runs that wait for a worker.", queueing.count),
+    ("latchwork.queue.age", "s", "The longest such wait.", queueing.longest_wait),
     ("latchwork.outbox.size", "{entry}", "What Temporal has yet to be told.", outbox.size),
     ("latchwork.sweep.age", "s", "Since runs were compared with workflows.", sweeps.seconds_since),
     ("latchwork.webhooks.backlog", "{event}", "Events yet to be delivered.", deliveries.backlog),

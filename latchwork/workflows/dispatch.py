@@ -3,28 +3,36 @@
 A transaction that needs a workflow to be started or woken writes that to the outbox table. Its
 process then delivers the entry at once. If that fails, or the process dies, any process delivers it
 later. An entry may therefore be delivered twice, which does no harm.
+
+One caller can start runs faster than Temporal and the workers take them. So the outbox holds back
+such a caller's starts, deliveries are shared fairly, wakes have a share of their own, and the runs
+of a caller that has many under way get a lower priority.
 """
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 from functools import partial
+from typing import Any
 
 from temporalio.client import Client
+from temporalio.common import Priority
 from temporalio.common import WorkflowIDReusePolicy as Reuse
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
+from latchwork.fair_share import FairShare
 from latchwork.gateway import Model
 from latchwork.machine.run import RunStatus
 from latchwork.settings import Settings
 from latchwork.store import definitions
 from latchwork.store.db import tenancy
-from latchwork.store.db.database import Database
+from latchwork.store.db.database import UNREACHABLE, Database
 from latchwork.store.recovery import detaching
 from latchwork.store.rows import RunRow
-from latchwork.store.runs import outbox
+from latchwork.store.runs import outbox, queueing
 from latchwork.store.runs.approvals import CheckEdit
 from latchwork.store.transaction import run_transaction
 from latchwork.telemetry import gauges
@@ -35,8 +43,14 @@ from latchwork.workflows.periodic import repeating
 from latchwork.workflows.run import RunWorkflow, Setup, start_options
 
 SWEEP_SECONDS = 1
+BACKLOG_SECONDS = 0.1
+"""The pause between sweeps for as long as starts that were held back keep coming due."""
 STALLED_SECONDS = 3
 GAUGE_SECONDS = 30
+DELIVERIES_AT_ONCE, DELIVERIES_RESERVED = 16, 4
+MANY_OF_PRINCIPAL, MANY_OF_TENANT = 10, 30
+"""A caller with more runs under way than this has its new ones put behind those of others."""
+_CONTROL = Priority(priority_key=1)
 log = logging.getLogger(__name__)
 
 
@@ -59,6 +73,9 @@ class Dispatcher:
         # Some deliveries call Temporal while they hold a run's lock, and so a connection. This
         # limit keeps them from using up the pool while Temporal is down.
         self._row_lock_slots = asyncio.Semaphore(2)
+        self._starts = FairShare(DELIVERIES_AT_ONCE, DELIVERIES_RESERVED)
+        self._wakes = FairShare(DELIVERIES_AT_ONCE, DELIVERIES_RESERVED)
+        self._following_backlog = False
         self._deliveries: set[asyncio.Task[None]] = set()
 
     async def client(self) -> Client:
@@ -87,6 +104,7 @@ class Dispatcher:
                     id=command.edit,
                     task_queue=task_queue,
                     execution_timeout=timedelta(seconds=seconds),
+                    priority=_CONTROL,
                 )
         except Exception as error:
             log.warning("No worker checked an edit or a callback: %r", error)
@@ -103,9 +121,7 @@ class Dispatcher:
             *run_ids: The runs.
         """
         for run_id in run_ids:
-            task = asyncio.create_task(self._deliver(run_id))
-            self._deliveries.add(task)
-            task.add_done_callback(self._deliveries.discard)
+            self._spawn(self._deliver(run_id))
 
     @asynccontextmanager
     async def sweeping(self) -> AsyncIterator["Dispatcher"]:
@@ -125,17 +141,65 @@ class Dispatcher:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _deliver_overdue(self) -> None:
-        await asyncio.gather(*map(self._deliver, await outbox.claim_overdue(self._database.pool)))
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._deliveries.add(task)
+        task.add_done_callback(self._deliveries.discard)
 
-    async def _deliver(self, run_id: str) -> None:
+    async def _deliver_overdue(self) -> None:
+        if await self._sweep():
+            self._follow_backlog()
+
+    async def _sweep(self) -> bool:
+        """Deliver the entries that are due, and return whether there were any."""
+        due = await outbox.claim_overdue(self._database.pool)
+        await asyncio.gather(*(self._deliver(run_id, is_due=True) for run_id in due))
+        return bool(due)
+
+    def _follow_backlog(self) -> None:
+        """Sweep often, until nothing has come due for as long as the regular sweep's pause."""
+
+        async def follow() -> None:
+            found_at = time.monotonic()
+            try:
+                with suppress(*UNREACHABLE):  # The regular sweep reports that, and takes over.
+                    while time.monotonic() - found_at < SWEEP_SECONDS:
+                        await asyncio.sleep(BACKLOG_SECONDS)
+                        found_at = time.monotonic() if await self._sweep() else found_at
+            finally:
+                self._following_backlog = False
+
+        if not self._following_backlog:
+            self._following_backlog = True
+            with tenancy.everywhere():
+                self._spawn(follow())
+
+    async def _deliver(self, run_id: str, *, is_due: bool = False) -> None:
         tenancy.enter(None)  # A request in one tenant can free a lock that another waits for.
         try:
-            if pending := await outbox.pending(self._database.pool, run_id):
-                await self._send(pending)
+            if not (pending := await outbox.pending(self._database.pool, run_id)):
+                return
+            may_hold = pending.actions == ["start"] and not is_due
+            if may_hold and await outbox.hold_back(self._database.pool, pending.run):
+                self._follow_backlog()
+            else:
+                await self._send_in_turn(pending)
         except Exception as error:
             problem = "Temporal has not heard about %s yet, and will be told again: %s"
             log.warning(problem, run_id, error, extra={"run_id": run_id})
+
+    async def _send_in_turn(self, pending: outbox.UnsentActions) -> None:
+        run, share = pending.run, self._wakes if "wake" in pending.actions else self._starts
+        claim = share.claim((run.tenant, run.principal))
+        try:
+            if claim.granted:
+                return await self._send(pending)
+            await claim.answered.wait()
+            # Another process may have delivered the entries meanwhile.
+            if still_pending := await outbox.pending(self._database.pool, run.id):
+                await self._send(still_pending)
+        finally:
+            claim.release()
 
     async def _send(self, pending: outbox.UnsentActions) -> None:
         """Carry out one run's entries, and remove them from the outbox."""
@@ -190,8 +254,18 @@ class Dispatcher:
                 task_queue=run.task_queue,
                 id_reuse_policy=reuse,
                 **start_options(run.agent, setup),
+                priority=await self._priority_of(run),
                 rpc_timeout=RPC_TIMEOUT,
             )
+
+    async def _priority_of(self, run: RunRow) -> Priority:
+        """Return a run's priority, from 2 (first) to 5. Its activities and children inherit it."""
+        if run.cancel_reason:
+            return _CONTROL
+        tenant, principal = await queueing.running_beside(
+            self._database.pool, run, MANY_OF_TENANT + 1
+        )
+        return Priority(2 + 2 * (tenant > MANY_OF_TENANT) + (principal > MANY_OF_PRINCIPAL))
 
     async def _wake(self, run: RunRow) -> bool:
         """Signal a run's workflow, and return whether it has one that is running."""

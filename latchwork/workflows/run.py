@@ -246,6 +246,8 @@ class RunWorkflow:
                         name, command, start_to_close_timeout=_LOCAL_TIMEOUT, **here
                     )
             options["heartbeat_timeout"] = timedelta(seconds=self._setup.heartbeat_seconds)
+            # Temporal would queue it by this priority anyway, but not always tell the worker of it.
+            options["priority"] = workflow.info().priority
             return await workflow.execute_activity(
                 name, command, start_to_close_timeout=_ACTIVITY_TIMEOUT, **options
             )

@@ -154,8 +154,9 @@ async def recover(loaded_run: LoadedRun, call: CallRow) -> CallMoved:
             proposal = await proposals.rebind(tx.connection, loaded_run, call)
         may_repeat = proposal is not None and _may_repeat(proposal.tool, call, tx.now)
         if proposal and may_repeat:
-            if seconds := await waiting.take_rate(tx, proposal.tool):
-                waiting.sleep(tx, call, Wait.RATE, seconds)
+            busy = await waiting.for_concurrency(tx, call, proposal.tool)
+            if seconds := busy or await waiting.take_rate(tx, proposal.tool):
+                waiting.sleep(tx, call, Wait.CONCURRENCY if busy else Wait.RATE, seconds)
                 await tx.update_clock(call)
                 return moved(call, tx.now)
             call.end_wait()
@@ -360,9 +361,13 @@ class Execution:
             await self._write(None, output)
 
     async def _examine(self, tool: AnyTool, value: Any) -> "_Output":
-        if not isinstance(value, Pending):
-            return await results.examine(self.loaded_run, tool, value)
-        return _PendingOutput(tool, value)
+        note = partial(self.attempt.runtime.capacity.note_result, self.loaded_run.run.agent)
+        if isinstance(value, Pending):
+            note(tool.name, 0)
+            return _PendingOutput(tool, value)
+        output = await results.examine(self.loaded_run, tool, value)
+        note(tool.name, len(output.text) + sum(len(file.data) for file in output.files))
+        return output
 
     async def _succeeded(self, tool: AnyTool, value: Any, **detail: Any) -> CallMoved:
         output = await self._examine(tool, value)

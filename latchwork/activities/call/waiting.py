@@ -12,13 +12,14 @@ from latchwork.agents.tools.tool import AnyTool
 from latchwork.machine.call import CallStatus, Effect
 from latchwork.machine.waits import Wait
 from latchwork.store.db import tenancy
-from latchwork.store.guards import limits, locks, pauses
+from latchwork.store.guards import concurrency, limits, locks, pauses
 from latchwork.store.rows import CallRow
 from latchwork.store.runs import callbacks, waits
 from latchwork.store.transaction import RunTransaction, is_unknown_irreversible
 
 MAX_SLEEP_SECONDS = 3600
 """The longest delay before another try for which the run stays `running`."""
+_CONCURRENCY_POLL_SECONDS, _LONGEST_CONCURRENCY_SLEEP = 0.1, 10
 
 
 async def hold(
@@ -143,6 +144,26 @@ async def take_rate(tx: RunTransaction, tool: AnyTool) -> float | None:
     is_shared = "rate" in tool.across_tenants
     name = f"shared:{tool.name}" if is_shared else f"tool:{tenancy.qualified(tool.name)}"
     return await limits.take_rate(tx, (name, tool.rate, 1)) if tool.rate else None
+
+
+async def for_concurrency(tx: RunTransaction, call: CallRow, tool: AnyTool) -> float | None:
+    """Return the seconds that a call must wait for its tool's `concurrency`, or None if none.
+
+    The more of a principal's calls wait, the longer each of them sleeps. Every principal then asks
+    about equally often, and so gets an equal share of the places that come free.
+
+    Args:
+        tx: The transaction that is to start the call.
+        call: The call.
+        tool: Its tool, which may have no limit.
+    """
+    if tool.concurrency is None:
+        return None
+    is_shared = "concurrency" in tool.across_tenants
+    executing, waiting = await concurrency.count_others(tx, call, shared=is_shared)
+    if executing < tool.concurrency:
+        return None
+    return min(_CONCURRENCY_POLL_SECONDS * (1 + waiting), _LONGEST_CONCURRENCY_SLEEP)
 
 
 async def unblock_if_free(tx: RunTransaction, call: CallRow) -> None:

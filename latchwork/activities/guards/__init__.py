@@ -79,6 +79,7 @@ CALL_GUARDS: tuple[CallGuard, ...] = (
     approval.pretend_in_dry_run,
     approval.require_approval,
     at_start(availability.wait_for_start_time),
+    at_start(availability.require_concurrency),
     at_start(availability.take_rate),
 )
 """These run before every call, after the run guards."""

@@ -1,4 +1,4 @@
-"""The guards that ask whether a call can start just now: timers, pauses, locks and rate limits.
+"""The guards that ask whether a call can start just now: timers, pauses, locks and limits.
 
 An undo also has to find no later write on its resource, which is checked around the lock.
 """
@@ -119,6 +119,18 @@ async def require_no_later_write(candidate: Candidate) -> None:
     tx, label = candidate.tx, candidate.call.arguments.get("of", "")
     if tx.run.undoes and (later := await later_writes.newest(tx.connection, tx.run, label)):
         raise CallRefused("later_write", feedback.not_reversed(label, str(later)))
+
+
+async def require_concurrency(candidate: Candidate) -> None:
+    """Hold a call while as many calls of its tool are executing as its `concurrency` allows.
+
+    Args:
+        candidate: The call.
+    """
+    tx, call = candidate.tx, candidate.call
+    if seconds := await waiting.for_concurrency(tx, call, candidate.tool):
+        why = f"Waiting for another call of {call.tool} to end"
+        await waiting.hold(tx, call, "concurrency", Wait.CONCURRENCY, why, seconds)
 
 
 async def take_rate(candidate: Candidate) -> None:

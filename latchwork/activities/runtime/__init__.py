@@ -13,6 +13,9 @@ schemas. The worker *serves* the agent as the deployed code has it, which may be
 `compatibility.py` halts a run where the two no longer fit, and `consistency.py` notices when a
 workflow and its rows no longer do.
 
+`capacity.py` shares the worker between its callers, `pacing.py` keeps it from flooding Temporal,
+and `admission.py` gets an activity its share.
+
 The other modules support the worker. `configuration.py` shares its settings with other workers,
 `rekeying.py` upgrades old business keys, and `pdf_pages.py` counts the pages of PDFs by running
 `pdf_reader.py`.

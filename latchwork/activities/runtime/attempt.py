@@ -10,12 +10,14 @@ import asyncio
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from datetime import datetime
+from datetime import datetime, timedelta
+from functools import partial
 from typing import Any, TypeVar
 
 from temporalio import activity
 
 from latchwork import feedback, telemetry
+from latchwork.activities.runtime.capacity import Ticket
 from latchwork.activities.runtime.worker_state import Runtime
 from latchwork.agents.hooks.recorder import Recording
 from latchwork.machine.call import Effect
@@ -32,6 +34,10 @@ FAILURES_BEFORE_FAULT = 5
 """After this many unexpected errors of one activity on one worker, the run halts as `fault`."""
 MOST_FAILING = 10_000
 """The most activities whose failures a worker remembers."""
+NOTICEABLE_SECONDS = 0.1
+"""A shorter wait for a worker is the ordinary cost of handing work over, and counts as running."""
+SLOW_HOOK_SECONDS = 0.5
+"""Once a hook has run this long, its run is shown to have left the queue without further delay."""
 
 
 class Stopped(Exception):
@@ -69,6 +75,13 @@ class WrongWorker(Superseded):
         self.run = run
 
 
+class WorkerFull(Superseded):
+    """This worker has no room for a local activity, which is then tried as an ordinary one.
+
+    Waiting here would hold up its workflow's task, and no other worker could take it over.
+    """
+
+
 class Attempt:
     """One try at one activity. It must be created inside that activity.
 
@@ -80,6 +93,11 @@ class Attempt:
         run_id: The calling workflow's id, which for a run's workflow is the run's.
         fence: The value with which this attempt claims rows.
         heartbeat_timeout: How long Temporal waits for a heartbeat. A local activity has no limit.
+        is_local: Whether it is a local activity.
+        priority: Its priority in Temporal, where 1 is first and 3 is the default.
+        ticket: Its place in the worker's queues.
+        queued_since: When its run's wait for a worker began, if there has been one.
+        waited_since_load: The seconds that it has waited since it last loaded its run.
         is_live: Whether time passes for the run. In a replay, only the record ends a wait.
     """
 
@@ -94,8 +112,51 @@ class Attempt:
         # and each command. A local activity gets it from its own worker's clock.
         self.fence = info.current_attempt_scheduled_time
         self.heartbeat_timeout = info.heartbeat_timeout
+        self.is_local = info.is_local
+        self.priority = info.priority.priority_key or 3
+        self.ticket = Ticket(self.run_id)
+        self.queued_since: datetime | None = None
+        self.waited_since_load = 0.0
+        if self.is_live and not info.is_local:
+            runtime.capacity.pace.note_arrival(info.started_time)
+            # This much was spent in Temporal's task queue.
+            self.ticket.waited = max(0, (info.started_time - self.fence).total_seconds())
+        self._waits: list[tuple[datetime, float]] = []
         self._info = info
         self._recording = Recording()
+
+    @asynccontextmanager
+    async def in_turn(self) -> AsyncIterator[None]:
+        """Wait for this attempt's turn to use the database. Such blocks must not be nested."""
+        owner = await self.runtime.owner_of(self.run_id)
+        caller = (owner.tenant, owner.principal, owner.agent)
+        async with self.runtime.capacity.connection(self.ticket, caller):
+            yield
+
+    def leave_queue(self, run: RunRow, now: datetime) -> None:
+        """Take the time that this attempt has waited so far off the `seconds` of its run.
+
+        This costs no statement, since each wait is kept until a transaction has stored it.
+
+        Args:
+            run: The run's row, which has just been read with or without its lock.
+            now: When it was read.
+        """
+        waited, self.ticket.waited = self.ticket.waited, 0
+        if waited >= NOTICEABLE_SECONDS or run.queued_since:
+            began = now - timedelta(seconds=waited)
+            self.queued_since = self.queued_since or min(began, run.queued_since or began)
+            self._waits.append((now, waited))
+            self.waited_since_load += waited
+        for ended, seconds in self._waits:
+            run.leave_queue(ended, seconds)
+
+    async def store_waits(self) -> None:
+        """Store what `leave_queue` has noted, if anything, when no other transaction is due."""
+        if self._waits:  # `transaction` would also store answers that nothing has used yet.
+            async with self.in_turn(), run_transaction(self.runtime.database, self.run_id) as tx:
+                self.leave_queue(tx.run, tx.now)
+            self._waits.clear()
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[RunTransaction]:
@@ -105,10 +166,12 @@ class Attempt:
         changes, for a replay to use.
         """
         with self._recording.draft():  # If the commit fails, the next one stores those answers.
-            async with run_transaction(self.runtime.database, self.run_id) as tx:
+            async with self.in_turn(), run_transaction(self.runtime.database, self.run_id) as tx:
                 telemetry.enter(tx.run)
+                self.leave_queue(tx.run, tx.now)
                 with observing(tx, tx.run, self._recording):
                     yield tx
+        self._waits.clear()
         self.runtime.transcripts.add(tx.run, tx.said)
 
     async def write_until_stored(
@@ -182,7 +245,10 @@ class Attempt:
             self.runtime.watch.until(self.run_id, lambda progress: progress.stopping)
         )
         try:
-            await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
+            either = partial(asyncio.wait, [working, watching], return_when=asyncio.FIRST_COMPLETED)
+            if self._waits and not (await either(timeout=SLOW_HOOK_SECONDS))[0]:
+                await self.store_waits()
+            await either()
             if not working.done():
                 raise Stopped(StopReason.CANCELLED)
             return working.result()
@@ -195,6 +261,8 @@ class Attempt:
     ) -> T:
         """Do an activity's work while sending heartbeats, and record why if it stops the run.
 
+        This is for turns, calls and replies. Any other activity is control work.
+
         Besides `Stopped`, two things stop the run: an agent that no worker has, and an unexpected
         error that keeps recurring. Any other error is raised, so that Temporal retries.
 
@@ -205,9 +273,11 @@ class Attempt:
         Returns:
             What `work` or `report` returned.
         """
+        self.ticket.is_control = False
         async with self._heartbeat():
             try:
-                return await work
+                with self.ticket.holdings:
+                    return await work
             except Stopped as raised:
                 stop = raised
             except WrongWorker as wrong:
@@ -247,9 +317,13 @@ class Attempt:
     @asynccontextmanager
     async def _heartbeat(self) -> AsyncIterator[None]:
         async def beat() -> None:
+            # While Temporal is slow, the attempt arrived late and its first heartbeat will too.
+            early = 2 * self.runtime.capacity.pace.delay
             while timeout := self.heartbeat_timeout:
-                await asyncio.sleep(heartbeat_interval(timeout.total_seconds()))
+                interval = heartbeat_interval(timeout.total_seconds())
+                await asyncio.sleep(max(interval - early, interval / 2))
                 activity.heartbeat()
+                early = 0
 
         beating = asyncio.create_task(beat())
         try:

@@ -95,7 +95,8 @@ class LoadedRun:
         """How much of its budget's `seconds` the run has left now, or None if it has no limit."""
         if (allowed := self.run.ceilings.seconds) is None:
             return None
-        return allowed - self.run.seconds_at(self.now) - (time.monotonic() - self.loaded_at)
+        since_loaded = time.monotonic() - self.loaded_at - self.attempt.waited_since_load
+        return allowed - self.run.seconds_at(self.now) - since_loaded
 
     @property
     def served(self) -> ServedAgent:
@@ -255,7 +256,11 @@ async def load_run(attempt: Attempt, call: tuple[int, int] | None = None) -> Loa
         attempt: The attempt.
         call: The turn and position of a call to load with the run.
     """
-    snapshot = await read_snapshot(attempt.pool, attempt.run_id, call)
+    async with attempt.in_turn():
+        snapshot = await read_snapshot(attempt.pool, attempt.run_id, call)
+    attempt.leave_queue(snapshot.run, snapshot.now)
+    attempt.waited_since_load = 0
+    attempt.ticket.is_control |= snapshot.run.cancel_reason is not None
     telemetry.enter(snapshot.run)
     pinned = await definitions.get(attempt.pool, snapshot.run.definition)
     return LoadedRun(pinned=pinned, attempt=attempt, **vars(snapshot))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from latchwork.activities.runtime.capacity import Capacity
 from latchwork.activities.runtime.pdf_pages import PageCounter
 from latchwork.agents.agent import Agent
 from latchwork.agents.definition import Definition, Stage
@@ -15,12 +16,13 @@ from latchwork.store.db.database import Database
 from latchwork.store.guards.limits import Caps
 from latchwork.store.queries.watch import RunWatch
 from latchwork.store.rows import RunRow
-from latchwork.store.transaction import tenant_of
+from latchwork.store.runs.queueing import Owner, owner_of
 from latchwork.store.transcripts import TranscriptCache
 
 T = TypeVar("T")
-MOST_TENANTS_CACHED = 50_000
-"""The most runs whose tenant a worker remembers."""
+MOST_OWNERS_CACHED = 50_000
+"""The most runs whose owner a worker remembers."""
+_NOBODY = Owner(DEFAULT_TENANT, "", "")
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class Runtime:
         classify: Carries out `call.classify`. It is passed in because it makes a model call, and
             this package may not import `activities.model`.
         version: The version of the application that this worker has. A replay has none.
+        capacity: The slots and connections that the activities share.
         caps: The `[caps]` tables that are in force, by agent. `Configuration` keeps them up to
             date.
         claims_seconds: How long the permissions from a principal's last token count for its runs.
@@ -72,6 +75,7 @@ class Runtime:
     watch: RunWatch
     classify: Callable[..., Coroutine[Any, Any, str]]
     version: str | None = None
+    capacity: Capacity = field(default_factory=Capacity)
     caps: Mapping[str, Sequence[Caps]] = field(default_factory=dict)
     claims_seconds: float = float("inf")
     transcripts: TranscriptCache = field(default_factory=TranscriptCache)
@@ -80,7 +84,7 @@ class Runtime:
     models: dict[tuple[str, str], Model] = field(default_factory=dict)
     recorded_replacement: Callable[[RunRow, Stage], dict[str, Any] | None] | None = None
     failures: dict[tuple[str, str], int] = field(default_factory=dict)
-    _tenants: dict[str, str] = field(default_factory=dict)
+    _owners: dict[str, Owner] = field(default_factory=dict)
     _background: set["asyncio.Task[Any]"] = field(default_factory=set)
 
     async def tenant_of(self, run_id: str) -> str:
@@ -89,10 +93,18 @@ class Runtime:
         Args:
             run_id: The workflow's id. If it is no run's id, the default tenant is returned.
         """
-        tenant = self._tenants.get(run_id) or await tenant_of(self.database.pool, run_id)
-        if len(self._tenants) > MOST_TENANTS_CACHED:
-            self._tenants.clear()
-        return self._tenants.setdefault(run_id, tenant) if tenant else DEFAULT_TENANT
+        return (await self.owner_of(run_id)).tenant
+
+    async def owner_of(self, run_id: str) -> Owner:
+        """Return whose work a workflow's activities are.
+
+        Args:
+            run_id: The workflow's id. If it is no run's id, the owner has empty names.
+        """
+        owner = self._owners.get(run_id) or await owner_of(self.database.pool, run_id)
+        if len(self._owners) > MOST_OWNERS_CACHED:
+            self._owners.clear()
+        return self._owners.setdefault(run_id, owner) if owner else _NOBODY
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
         """Start a task that may outlive its activity. It is cancelled when the worker stops.

@@ -69,8 +69,9 @@ class tool:
     - `resource`: a template that names a lock. Calls with the same resource run one at a time,
       across all runs and workers.
     - `rate`: a limit across all workers, such as `"10/minute"` or `"1/5s"`. Calls beyond it wait.
-    - `across_tenants`: a list of `"resource"`, `"rate"` or both, if all tenants share them. By
-      default each tenant has its own.
+    - `concurrency`: the most calls that execute at once, across all workers. Others wait.
+    - `across_tenants`: a list of those of `"resource"`, `"rate"` and `"concurrency"` that all
+      tenants share. By default each tenant has its own.
     - `requires`: a permission without which the model never sees the tool.
     - `after`: a list of tools that must first succeed in the thread, with the same values for the
       arguments that they share with this one.

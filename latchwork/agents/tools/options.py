@@ -45,6 +45,7 @@ class Rate:
 
 
 Overflow = Literal["store", "truncate", "summarise"]
+Shareable = Literal["resource", "rate", "concurrency"]
 
 
 class ToolOptions(TypedDict, total=False):
@@ -54,7 +55,8 @@ class ToolOptions(TypedDict, total=False):
     timeout: Duration
     resource: str
     rate: str
-    across_tenants: Sequence[Literal["resource", "rate"]]
+    concurrency: int
+    across_tenants: Sequence[Shareable]
     requires: str
     after: Sequence[Callable[..., Any] | str]
     when: Callable[..., Any]
@@ -137,7 +139,7 @@ def _wrong_value(options: ToolOptions) -> str | None:
         return "needs one permission, as a string, for requires."
     if not isinstance(options.get("allow_untrusted", False), bool):
         return "needs True or False for allow_untrusted."
-    for option in ("max_output", "quorum"):
+    for option in ("max_output", "quorum", "concurrency"):
         if not isinstance(count := options.get(option, 1), int) or count < 1:
             return f"has {option}={count!r}. Give a whole number, 1 or more."
     if overflow not in get_args(Overflow):
@@ -147,8 +149,9 @@ def _wrong_value(options: ToolOptions) -> str | None:
 
 def _wrong_sharing(options: ToolOptions) -> str | None:
     for option in options.get("across_tenants", ()):
-        if option not in ("resource", "rate"):
-            return f"has {option!r} in across_tenants, which takes only 'resource' and 'rate'."
+        if option not in get_args(Shareable):
+            allowed = "'resource', 'rate' and 'concurrency'"
+            return f"has {option!r} in across_tenants, which takes only {allowed}."
         if option not in options:
             return f"has {option!r} in across_tenants, but declares no {option}."
     return None

@@ -117,6 +117,7 @@ class Tool(Generic[P, R]):
         self.idempotent = options.get("idempotent", False)
         self.stale_on = options.get("stale_on")
         self.rate = Rate.parse(options["rate"], self._its("rate")) if "rate" in options else None
+        self.concurrency = options.get("concurrency")
         self.across_tenants = options.get("across_tenants", ())
         self.requires = options.get("requires")
         self.after = [getattr(each, "name", str(each)) for each in options.get("after", ())]

@@ -73,7 +73,8 @@ def runs(
             "run": lambda run: run.id,
             "agent": _agent_of,
             "status": lambda run: (
-                terminal.status(run.status) + (", unserved" if run.unserved else "")
+                terminal.status(run.status)
+                + (", unserved" if run.unserved else ", queued" if run.queued_since else "")
             ),
             "started": lambda run: terminal.timestamp(run.created_at),
             "input": lambda run: shorten(" ".join(as_text(run.input).split()), 40),

@@ -105,8 +105,14 @@ async def print_summary(client: Client, run: Run, console: Console) -> None:
         f"steps {usage.steps}, tool calls {usage.tool_calls}, tokens {usage.tokens:,}, "
         f"cost {terminal.dollars(usage.cost)}, {usage.seconds:.1f} s"
     )
+    if run.queued_seconds >= 1:
+        spent += f", and {run.queued_seconds:.1f} s in a queue"
     console.print(exact(run.id), terminal.status(run.status))
     console.print(Text(spent, "dim"))
+    if run.queued_since:
+        console.print(
+            f"It has been queued for a worker since {terminal.timestamp(run.queued_since)}."
+        )
     if run.erased_at:
         console.print(f"Its content was erased on {terminal.timestamp(run.erased_at)}.")
     if run.unserved:

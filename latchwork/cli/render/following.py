@@ -138,13 +138,17 @@ class Follower:
         return run
 
     async def _warn_while_unserved(self) -> NoReturn:
-        """Warn when no worker serves the run. This polls, because such a run sends no events."""
-        known = None
+        """Warn when no worker serves the run or has room for it, which no event would show."""
+        known, has_told_of_queue = None, False
         while True:
             await asyncio.sleep(_SERVICE_CHECK_SECONDS)
             with suppress(ApiError):
-                if (why := (await self._client.get(self._run)).unserved) and why != known:
+                run = await self._client.get(self._run)
+                if (why := run.unserved) and why != known:
                     warn(f"{why} The run goes on once it is served.")
+                elif run.queued_since and not (why or known or has_told_of_queue):
+                    warn("The run is queued. It goes on once a worker has room for it.")
+                    has_told_of_queue = True
                 known = why
 
     async def _show_until_rest(self) -> RunStatus | None:

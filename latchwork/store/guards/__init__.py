@@ -9,6 +9,7 @@ SQL, most of which looks beyond one run.
 - `call_history.py`: other questions about earlier calls and decisions.
 - `later_writes.py`: writes that an undo would wipe out.
 - `limits.py`: rate limits and daily spending caps.
+- `concurrency.py`: how many calls of a tool are executing.
 - `pauses.py`: stopping a tool across all runs.
 - `reuse.py`: results and replies that one run takes from another.
 """

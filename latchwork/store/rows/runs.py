@@ -2,7 +2,7 @@
 
 import secrets
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -106,6 +106,12 @@ class _SpendingColumns:
     """The time spent running, up to `status_since`."""
     asleep_since: datetime | None = None
     """Since when it has been running with nothing to do but sleep, which spends no `seconds`."""
+    queued_since: datetime | None = None
+    """Since when some of its work has waited for a worker, which spends no `seconds` either."""
+    queued_seconds: float = 0
+    """The time spent in queues, up to `queue_counted_at`."""
+    queue_counted_at: datetime | None = None
+    """No time before this is taken off `seconds` again, so that waits which overlap count once."""
     lent: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The budget of each child run whose result has not been collected."""
     child_steps: int = 0
@@ -269,7 +275,8 @@ class RunRow(
             raise ValueError(f"A run cannot go from {self.status} to {status}.")
         if self.status is RunStatus.HALTED:
             self.revived_at = at
-        self.seconds = self.seconds_at(at)
+        self.leave_queue(at)
+        self.seconds, self.queued_since = self.seconds_at(at), None
         self.status, self.status_since, self.asleep_since = status, at, None
 
     def set_asleep(self, asleep: bool, at: datetime) -> None:
@@ -283,7 +290,35 @@ class RunRow(
             self.asleep_since = self.asleep_since or at
         elif self.asleep_since:
             self.seconds -= (at - self.asleep_since).total_seconds()
-            self.asleep_since = None
+            self.asleep_since, self.queue_counted_at = None, at
+
+    def enter_queue(self, since: datetime) -> None:
+        """Mark a running run as waiting for a worker.
+
+        Args:
+            since: When the wait began.
+        """
+        if self.status is RunStatus.RUNNING:
+            self.queued_since = since
+
+    def leave_queue(self, at: datetime, waited: float = 0) -> None:
+        """End a wait for a worker, and take its time off `seconds`. Repeating this changes nothing.
+
+        Args:
+            at: When a worker took up the work.
+            waited: How many seconds that work had waited, even if the run was never marked.
+        """
+        since = at - timedelta(seconds=waited)
+        if self.queued_since and self.queued_since <= at:
+            since, self.queued_since = min(since, self.queued_since), None
+        if self.status is RunStatus.RUNNING and (since := self._uncounted(since)) < at:
+            self.queued_seconds += (at - since).total_seconds()
+            self.seconds -= max(0, (min(at, self.asleep_since or at) - since).total_seconds())
+            self.queue_counted_at = at
+
+    def _uncounted(self, since: datetime) -> datetime:
+        """Return the start of the part of a wait that has not been taken off `seconds` yet."""
+        return max(since, self.status_since, self.queue_counted_at or since)
 
     def require_content(self) -> None:
         """Raise `Conflict` if the run has been erased."""
@@ -293,10 +328,11 @@ class RunRow(
             )
 
     def seconds_at(self, now: datetime) -> float:
-        """Return how long the run has spent running. Time spent waiting or halted does not count.
+        """Return how long the run has spent running, and not waiting, halted or queued.
 
         Args:
             now: The present time.
         """
         running, now = self.status is RunStatus.RUNNING, self.asleep_since or now
+        now = min(now, self._uncounted(self.queued_since)) if self.queued_since else now
         return self.seconds + (max(0, (now - self.status_since).total_seconds()) if running else 0)

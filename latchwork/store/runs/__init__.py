@@ -12,7 +12,7 @@ them calls Temporal itself, so what they accept is carried out even if Temporal 
 - `callbacks.py` completes pending calls, and `waits.py` ends timers and timeouts.
 - `forking.py` and `undoing.py` start a run from another. `inheritance.py` says what it takes over.
 - `reviews.py` records a verdict on a run that has ended.
-- `snapshots.py` reads a run without its lock.
+- `snapshots.py` reads a run without its lock. `queueing.py` marks those that wait for a worker.
 - `outbox.py`, `deliveries.py` and `deltas.py` queue what goes out: to Temporal, to webhooks and to
   streams.
 """

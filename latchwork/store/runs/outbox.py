@@ -3,6 +3,9 @@
 `RunTransaction.send` writes an entry in the same transaction as the change that calls for it. The
 process that wrote it normally delivers it right after the commit. If that process dies or Temporal
 is down, a later sweep does. `workflows/dispatch.py` does the delivering.
+
+A start is *held back* while its caller already has many runs queued. A backlog then waits here,
+where it costs nothing, and not in Temporal or in a worker, where it would slow everyone down.
 """
 
 from dataclasses import dataclass
@@ -10,7 +13,18 @@ from dataclasses import dataclass
 from latchwork.store.db.database import Queryable
 from latchwork.store.db.unit import build
 from latchwork.store.rows import RunRow
+from latchwork.store.runs.queueing import QUEUED
 from latchwork.store.transaction import RESEND_AFTER
+
+MOST_QUEUED = 32
+"""A start is held back while this many older runs of the same principal and agent are queued."""
+
+_IS_DELIVERABLE = f"""(action <> 'start' or run not in (
+    select id from (
+        select id,
+               row_number() over (partition by tenant, principal, agent order by number) as place
+        {QUEUED}) as queued
+    where place > {MOST_QUEUED}))"""
 
 
 @dataclass(frozen=True)
@@ -44,6 +58,22 @@ async def pending(db: Queryable, run_id: str) -> UnsentActions | None:
     )
 
 
+async def hold_back(db: Queryable, run: RunRow) -> bool:
+    """Return whether a run's start is held back. If so, `claim_overdue` yields it once it is not.
+
+    Args:
+        db: The database.
+        run: A run whose only entry is its start.
+    """
+    held = await db.fetch(
+        f"""update outbox set due_at = clock() where run = $1 and exists (
+                select {QUEUED} and (tenant, principal, agent) = ($2, $3, $4)
+                and number < (select number from runs where id = $1) offset $5) returning id""",
+        *(run.id, run.tenant, run.principal, run.agent, MOST_QUEUED - 1),
+    )
+    return bool(held)
+
+
 async def is_starting(db: Queryable, run_id: str) -> bool:
     """Return whether a run's workflow has yet to be started or restarted.
 
@@ -56,12 +86,12 @@ async def is_starting(db: Queryable, run_id: str) -> bool:
 
 
 async def size(db: Queryable) -> int:
-    """Return the number of undelivered entries, for all runs.
+    """Return the number of undelivered entries for all runs, without the starts that are held back.
 
     Args:
         db: The database.
     """
-    return int(await db.fetchval("select count(*) from outbox"))
+    return int(await db.fetchval(f"select count(*) from outbox where {_IS_DELIVERABLE}"))
 
 
 async def delivered(db: Queryable, entries: list[int]) -> None:
@@ -75,7 +105,7 @@ async def delivered(db: Queryable, entries: list[int]) -> None:
 
 
 async def claim_overdue(db: Queryable) -> set[str]:
-    """Return the ids of the runs of up to 100 overdue entries.
+    """Return the ids of the runs of up to 100 overdue entries that are not held back.
 
     Each of those entries is made due later, so that several sweeping processes share the work.
 
@@ -83,10 +113,10 @@ async def claim_overdue(db: Queryable) -> set[str]:
         db: The database.
     """
     records = await db.fetch(
-        """update outbox set due_at = clock() + $1 where id in (
-               select id from outbox where due_at <= clock() order by due_at limit 100
-               for update skip locked)
-           returning run""",
+        f"""update outbox set due_at = clock() + $1 where id in (
+                select id from outbox where due_at <= clock() and {_IS_DELIVERABLE}
+                order by due_at limit 100 for update skip locked)
+            returning run""",
         RESEND_AFTER,
     )
     return {record["run"] for record in records}

@@ -29,7 +29,8 @@ _DEADLINES = """
     with live as (select * from runs
                   where status in ('running', 'waiting', 'halted') and not detached)
     select run, wake_at as at, wait in ('retry', 'rate') as sleeps
-    from calls join live on live.id = run where wake_at is not null and wait <> 'lock'
+    from calls join live on live.id = run where wake_at is not null
+    and wait not in ('lock', 'concurrency', 'queue')
     and (cancel_reason is null or wait = 'callback')
     and (live.status = 'running' or wait not in ('retry', 'rate'))
     union all select run, expires_at, false
@@ -176,7 +177,8 @@ async def working_runs(db: Queryable) -> list[str]:
         """select id from runs where status = 'running' and asleep_since is null
            union select run from outbox
            union select run from calls as behind join runs on runs.id = run
-           where wait = 'lock' and runs.status = 'running' or wait = 'pending_lock' and not exists (
+           where wait in ('lock', 'concurrency', 'queue') and runs.status = 'running'
+           or wait = 'pending_lock' and not exists (
                select from locks join calls as holder using (run, turn, position)
                where holder.resource = behind.resource or holder.business_key = behind.business_key
                or holder.business_key = any(behind.former_keys))"""
