@@ -16,7 +16,7 @@ import asyncpg
 import psutil
 from temporalio.api.workflowservice.v1 import GetSystemInfoRequest
 
-from bench import console, growth, report, sleeping, toolset, waiting
+from bench import console, fairness, growth, report, sleeping, toolset, waiting
 from bench.comparison import Job, compare
 from bench.rig import ROOT, InvalidMeasurement, Rig, open_rig
 from bench.systems import SYSTEMS
@@ -46,6 +46,9 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         ("waiting-runs", FULL_SIZE["waiting"]["runs"], waiting.FEW),
         ("sleeping-runs", FULL_SIZE["sleeping"]["runs"], 2),
         ("trial-seconds", 60, 1),
+        ("backlog-runs", FULL_SIZE["fairness"]["backlog"], 100),
+        ("slow-calls", FULL_SIZE["fairness"]["slow"], 1),
+        ("slow-seconds", FULL_SIZE["fairness"]["slow_seconds"], 1),
         ("console-turns", FULL_SIZE["console"]["turns"], 1),
     ):
         parser.add_argument(
@@ -132,6 +135,9 @@ async def _scenarios(
     if "toolset" in wanted:
         job = Job(options.short_turns, options.short_runs)
         yield {"toolset": await toolset.toolset(rig, job, options.rounds)}
+    if "fairness" in wanted:
+        sizes = (options.backlog_runs, options.slow_calls, options.slow_seconds)
+        yield {"fairness": await fairness.fairness(rig, *sizes)}
     if "sleeping" in wanted:
         figures = await sleeping.sleeping(rig, options.sleeping_runs, options.trial_seconds)
         yield {"sleeping": figures}

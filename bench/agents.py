@@ -3,11 +3,12 @@
 They use the default settings, except for the budget and the context window of `compacting`.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 
 from bench import workload
-from latchwork import Agent, Budget, Call, Context, Toolset, tool
+from latchwork import Agent, Budget, Call, Context, Scripted, Toolset, tool, use
 
 LARGE_RESULT_BYTES = 19_000
 """Just below the size at which a result is replaced in the prompt by a handle."""
@@ -39,6 +40,15 @@ def _timed_lookup() -> Callable[[Call, int], Awaitable[str]]:
     return lookup
 
 
+@tool.read(timeout=30)
+async def hang(number: int) -> None:
+    """Never answer."""
+    await asyncio.Event().wait()
+
+
+hanging = Agent(
+    "hanging", Scripted(lambda _: [use("hang", number=n) for n in range(8)]), tools=[hang]
+)
 plain = Agent("plain", "bench", tools=[tool.read(_lookup())])
 large = Agent("large", "bench", tools=[tool.read(_lookup(LARGE_RESULT_BYTES))])
 gated = Agent("gated", "bench", tools=[tool.irreversible(summary="Look up step {step}")(_lookup())])

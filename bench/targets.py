@@ -19,6 +19,7 @@ FULL_SIZE: dict[str, dict[str, int]] = {
     "console": {"turns": 1000},
     "toolset": {"turns": 10},
     "sleeping": {"runs": 10_000},
+    "fairness": {"backlog": 500, "slow": 1000, "slow_seconds": 20},
 }
 """The size of each scenario at which its targets apply."""
 WAKES_PER_SECOND, LATE_SECONDS = 10_000 / 60, 2
@@ -151,6 +152,23 @@ def _sleeping(figures: Figures) -> Iterator[Verdict]:
     yield Verdict(what, late["worst"], "at most", LATE_SECONDS, " s")
 
 
+def _fairness(figures: Figures) -> Iterator[Verdict]:
+    idle = statistics.median(figures["idle_seconds"])
+    for name, words in (
+        ("hung_reads", "runs with 8 hung reads each"),
+        ("backlog", "runs"),
+        ("hung_models", "hung model calls"),
+    ):
+        case = figures["cases"][name]
+        behind, took = f"Behind {case['runs']:,} {words}", statistics.median(case["seconds"])
+        detail = f"{took:.2f} against {idle:.2f} s; the slowest {max(case['seconds']):.2f}"
+        yield Verdict(f"{behind}: another tenant's run", took / idle, "at most", 5, detail=detail)
+        yield Verdict(f"{behind}: the slowest cancel", case["cancel_seconds"], "under", 2, " s")
+    slow = figures["slow_calls"]
+    what = f"Model calls of {figures['slow_seconds']} s that one worker holds at once"
+    yield Verdict(what, slow["at_once"], "at least", 1000, "", f"{slow['worker_mb']:.0f} MB")
+
+
 _VERDICTS = {
     "short": _short,
     "long": _long,
@@ -161,5 +179,6 @@ _VERDICTS = {
     "console": _console,
     "toolset": _toolset,
     "sleeping": _sleeping,
+    "fairness": _fairness,
 }
 SCENARIOS = tuple(_VERDICTS)

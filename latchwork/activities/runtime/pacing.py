@@ -29,7 +29,7 @@ _LONGEST_HOLD_SECONDS = 5
 _RECENT_SECONDS = 3
 """For at least this long after its last activity, a caller counts as having work."""
 _JITTER_SECONDS = 0.005
-_MEMORY_SECONDS = 300
+_MEMORY_SECONDS = 30
 """The best time is that of this period and the one before, since clocks drift and servers move."""
 
 

@@ -69,7 +69,8 @@ FIELDS = {
 LEFT_OUT = {
     # The salt would let a reader test guesses against the audit log, even after an erasure.
     "runs": {"audit_salt", "idempotency_key", "erased_key", "number", "last_delta"}
-    | {"tracestate", "baggage", "start_at", "asleep_since"},
+    | {"tracestate", "baggage", "start_at", "asleep_since"}
+    | {"queued_since", "queued_seconds", "queue_counted_at"},
     "calls": {"overwritten", "shared_resource", "result_schema"},
     "approvals": {"number", "limit_usage", "attachments"},
     "observations": {"id"},
