@@ -22,7 +22,7 @@ from temporalio.converter import (
     DataConverter,
 )
 from temporalio.envconfig import ClientConfig
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import KeepAliveConfig, RPCError, RPCStatusCode
 
 from latchwork.machine.events import MachineEvent
 from latchwork.settings import Settings
@@ -53,6 +53,12 @@ CONVERTER = DataConverter(payload_converter_class=_Converter)
 
 CONNECT_SECONDS = 10
 RPC_TIMEOUT = timedelta(seconds=5)
+KEEP_ALIVE = KeepAliveConfig(interval_millis=10_000, timeout_millis=2_000)
+"""A connection that has been silent for the interval is pinged, and replaced if it stays silent.
+
+Long polls are sent again on the new one. The interval cannot be shorter: Temporal's server hangs up
+on an idle client that pings more often than every 10 s.
+"""
 
 _DENIED = (RPCStatusCode.UNAUTHENTICATED, RPCStatusCode.PERMISSION_DENIED)
 _DENIED_NAMES = ("Unauthenticated", "PermissionDenied")
@@ -84,7 +90,7 @@ async def connect(settings: Settings, database: Database | None = None) -> Clien
     except (RuntimeError, OSError) as error:
         raise TemporalMisconfigured(f"The TEMPORAL_* settings cannot be used: {error}") from None
     address = settings.temporal_address or config.get("target_host") or "localhost:7233"
-    config["target_host"] = address
+    config["target_host"], config["keep_alive_config"] = address, KEEP_ALIVE
     try:
         async with asyncio.timeout(CONNECT_SECONDS):
             client = await Client.connect(**config, data_converter=CONVERTER)
