@@ -129,16 +129,24 @@ async def test_a_restart_is_no_restore_but_a_snapshot_of_the_disk_is(service, sh
     assert shop.paid == [("A", 420)]
 
 
-@pytest.mark.parametrize(("silence", "status"), [("1 minute", "waiting"), ("1 hour", "halted")])
-async def test_a_new_timeline_is_a_failover_unless_it_leaves_a_gap(
-    service, shop, tmp_path, silence, status
+@pytest.mark.parametrize(
+    ("silence", "synchronous", "sign"),
+    [("1 minute", True, None), ("1 hour", True, "goes back"), ("1 minute", False, "synchronous")],
+)
+async def test_a_new_timeline_is_a_restore_unless_no_commit_can_be_missing(
+    service, shop, tmp_path, silence, synchronous, sign
 ):
+    """Temporal shows no sign here, just as when only the start of a mutation has been lost."""
     async with open_postgres(tmp_path) as url:
         async with service(url) as latchwork:
             run = await latchwork.run(shop.agent, plan(refund(420)))
         async with open_database(Settings(database_url=url)) as database:
+            assert not await database.pool.fetchval("select synchronous from upkeep")
             await database.pool.execute(
-                f"update upkeep set swept_at = now() - '{silence}'::interval"
+                f"""update upkeep set swept_at = now() - '{silence}'::interval,
+                        synchronous = {synchronous};
+                    insert into bodies (id, run, turn, position, alive_until)
+                    select 'body', run, turn, position, now() from calls"""
             )
             await database.pool.connections.execute("alter system set restore_command = 'false'")
             await database.pool.connections.execute("alter system set hot_standby = off")
@@ -146,5 +154,9 @@ async def test_a_new_timeline_is_a_failover_unless_it_leaves_a_gap(
 
     async with open_postgres(tmp_path) as url, service(url) as latchwork:
         await after_sweeps(latchwork)
-        assert await (await pool_of(latchwork)).fetchval("select timeline from upkeep") == 2
-        assert (await latchwork.client.get(run.id)).status == status
+        pool, found = await pool_of(latchwork), await latchwork.client.get(run.id)
+        assert await pool.fetchval("select (timeline, synchronous) from upkeep") == (2, False)
+        assert sign in found.stop.detail if sign else found.status == "waiting"
+        # A worker could not renew its lease during the failover, so it is given more time.
+        lapsed = "select count(*) from bodies where alive_until < pg_postmaster_start_time()"
+        assert await pool.fetchval(lapsed) == 0

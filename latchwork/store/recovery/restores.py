@@ -3,8 +3,9 @@
 The row in `upkeep` remembers three things about the server, which change in different cases:
 
 - `copy` changes when the data is loaded from a dump. That counts as a restore.
-- `timeline` changes at a point-in-time restore and at a failover. It counts as a restore if the
-  last sweep on record is older than `LONGEST_FAILOVER`.
+- `timeline` changes at a point-in-time restore and at a failover. It counts as a restore unless
+  the last sweep on record is recent, and found that commits waited for a replica. Otherwise the
+  commit that started a mutation may be lost, and nothing else would show that.
 - `booted_at` changes at any restart. A restored disk snapshot looks just like a crash, so the sweep
   has to ask Temporal whether it knows more than the rows do.
 
@@ -29,8 +30,11 @@ from latchwork.store.transaction import RunTransaction, run_transaction
 
 LONGEST_FAILOVER = timedelta(minutes=10)
 """The longest gap since the last sweep for which a new timeline is taken to be a failover."""
+TIME_TO_RECONNECT = timedelta(seconds=10)
+"""How long workers get after a failover to renew the leases on their running tools."""
 
-_TRUST_THIS_SERVER = "copy = default, timeline = default, booted_at = default"
+_TRUST_THIS_SERVER = """copy = default, timeline = default, booted_at = default,
+                        synchronous = default"""
 _ENSURE_ROW = "insert into upkeep default values on conflict do nothing"
 log = logging.getLogger(__name__)
 
@@ -55,16 +59,24 @@ async def check(database: Database) -> Restart | None:
     """
     await database.pool.execute(_ENSURE_ROW)
     [seen] = await database.pool.fetch(
-        """select evidence, swept_at, copy <> this_copy() as loaded,
-                  timeline <> this_timeline() and now() - swept_at > $1 as rewound,
+        """select evidence, swept_at, synchronous, copy <> this_copy() as loaded,
+                  timeline <> this_timeline() as promoted, now() - swept_at > $1 as rewound,
                   nullif(pg_postmaster_start_time(), booted_at) as booted_at
            from upkeep""",
         LONGEST_FAILOVER,
     )
+    if seen["promoted"]:
+        # Nobody could renew a lease during the failover, and the replica has been up for long.
+        await database.pool.execute(
+            "update latchwork.bodies set alive_until = greatest(alive_until, now() + $1)",
+            TIME_TO_RECONNECT,
+        )
     if seen["evidence"] or seen["loaded"]:
         await declare(database, "it was loaded from a dump", only_if="copy <> this_copy()")
-    elif seen["rewound"]:
-        evidence = f"it is on a new timeline, and goes back to {seen['swept_at']:%F %H:%M} UTC"
+    elif seen["promoted"] and (seen["rewound"] or not seen["synchronous"]):
+        gap = f"goes back to {seen['swept_at']:%F %H:%M} UTC"
+        loss = gap if seen["rewound"] else "replication was not synchronous"
+        evidence = f"it is on a new timeline, and {loss}"
         await declare(database, evidence, only_if="timeline <> this_timeline()")
     elif seen["booted_at"]:
         return Restart(seen["booted_at"], seen["swept_at"])

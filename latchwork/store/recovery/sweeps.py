@@ -53,7 +53,7 @@ async def release_claim(db: Queryable) -> None:
 
 
 async def finish(db: Queryable, sweep: Sweep) -> None:
-    """Record that a sweep has succeeded.
+    """Record that a sweep has succeeded, and whether commits wait for a replica at present.
 
     Nothing is recorded if Postgres has restarted meanwhile, because the next sweep must look for a
     restore from the earlier time.
@@ -63,7 +63,7 @@ async def finish(db: Queryable, sweep: Sweep) -> None:
         sweep: What `claim` returned.
     """
     await db.execute(
-        """update upkeep set swept_at = greatest(swept_at, $1)
+        """update upkeep set swept_at = greatest(swept_at, $1), synchronous = default
            where booted_at = pg_postmaster_start_time()""",
         sweep.now,
     )
