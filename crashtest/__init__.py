@@ -1,4 +1,4 @@
-"""The crash test: it kills and pauses every part of a deployment, and checks Latchwork's promises.
+"""The crash test: it makes every part of a deployment fail, and checks Latchwork's promises.
 
 Run it with `make crash`. docs/crashes.md describes the method and the results.
 
@@ -9,7 +9,8 @@ with Latchwork's record at the end.
 
 - A *job* (`jobs`) is the plan for one run: the calls that the model will propose, and how slow or
   unreliable everything around the run will be.
-- A *node* (`nodes`) is one process of the deployment (`cluster`). A *fault* kills or pauses one.
+- A *node* (`nodes`) is one process of the deployment (`cluster`). A *fault* kills or pauses one,
+  disturbs a *link* (`network`) to a server, or fails Postgres over to a replica (`replication`).
 - A *scene* (`scenes`) starts jobs and injects faults, through the `testbed`. The *storm* is the
   scene with many runs and random faults.
 - An *execution* is one run of a tool's function (`app`), as the `external_system` saw it. A call

@@ -1,10 +1,11 @@
-"""Kill and pause the processes of a deployment under load, and check Latchwork's promises.
+"""Make the processes and the network of a deployment fail, and check Latchwork's promises.
 
 Exits 1 if a promise was broken, and 2 if the test could not be carried out.
 """
 
 import argparse
 import asyncio
+import math
 import secrets
 import shutil
 import signal
@@ -18,7 +19,7 @@ from crashtest import final_state
 from crashtest.checks import judge
 from crashtest.evidence import Evidence
 from crashtest.report import report
-from crashtest.scenes import boundaries, recovery, storm, waits
+from crashtest.scenes import boundaries, lost_commits, network, recovery, storm, waits
 from crashtest.testbed import Testbed, open_testbed
 from crashtest.waiting import Stalled
 from latchwork.embedded import StackError
@@ -27,10 +28,14 @@ SCENES = {
     "boundaries": "kill the workers at each boundary of each kind of mutation",
     "killed": "time how soon a killed worker's runs move on",
     "paused": "time how soon a paused worker's runs move on",
+    "failover": "time the same across a failover to a synchronous replica",
+    "lost_commits": "fail over to a replica that lacks the last commits",
+    "network": "time how soon runs move on after each fault of the network",
     "slow": "run slow and blocking tools on healthy workers",
     "waits": "crash while calls wait for callbacks and timers, in two tenants",
     "storm": "start many runs under random faults",
 }
+"""The scenes, in the order in which they are played."""
 PROGRESS_SECONDS = 30
 
 
@@ -60,7 +65,7 @@ def main() -> int:
     finally:
         evidence.save(folder / "evidence.json")
     if status in (0, 130):  # After a failure, both servers' data is kept for debugging.
-        for data in ("postgres", "temporal"):
+        for data in ("postgres", "replicas", "temporal"):
             shutil.rmtree(folder / data, ignore_errors=True)
     return status
 
@@ -74,12 +79,15 @@ async def _play(options: argparse.Namespace, evidence: Evidence, folder: Path) -
             "boundaries": partial(boundaries.play, testbed),
             "killed": partial(recovery.interrupt_worker, testbed, "kill"),
             "paused": partial(recovery.interrupt_worker, testbed, "pause"),
+            "failover": partial(recovery.interrupt_worker, testbed, "failover"),
+            "lost_commits": partial(lost_commits.play, testbed),
+            "network": partial(network.play, testbed),
             "slow": partial(recovery.run_slow_calls, testbed),
             "waits": partial(waits.play, testbed),
-            "storm": partial(storm.play, testbed, options.runs, options.faults),
+            "storm": partial(storm.play, testbed, options.runs, options.faults, options.longest),
         }
-        for scene in dict.fromkeys(options.scenes):
-            _say(f"{scene}: {SCENES[scene]}")
+        for scene in filter(options.scenes.__contains__, SCENES):
+            _say(f"{time.monotonic() - started:3.0f} s  {scene}: {SCENES[scene]}")
             await plays[scene]()
         progress.cancel()
         await final_state.collect(testbed)
@@ -134,8 +142,15 @@ def _parse() -> argparse.Namespace:
         default=secrets.randbelow(10**6),
         help="the random seed (a new one by default)",
     )
-    add("--runs", type=int, default=500, help="how many runs in the storm (%(default)s)")
-    add("--faults", type=int, default=100, help="how many faults in the storm (%(default)s)")
+    add("--runs", type=int, default=200, help="how many runs in the storm (%(default)s)")
+    add("--faults", type=int, default=50, help="how many faults in the storm (%(default)s)")
+    add(
+        "--longest",
+        type=float,
+        default=math.inf,
+        metavar="SECONDS",
+        help="the longest that a fault in the storm lasts, or waits for work to hit (no limit)",
+    )
     add(
         "--scenes",
         nargs="+",
@@ -146,8 +161,8 @@ def _parse() -> argparse.Namespace:
     add("--into", type=Path, metavar="FOLDER", help="where to make the folder for the evidence")
     add("--judge", type=Path, metavar="FILE", help="check a saved evidence.json, and run nothing")
     options = parser.parse_args()
-    if options.runs < 1 or options.faults < 0:
-        parser.error("--runs must be 1 or more, and --faults 0 or more")
+    if options.runs < 1 or options.faults < 0 or options.longest < 0:
+        parser.error("--runs must be 1 or more, and --faults and --longest 0 or more")
     if options.into and not options.into.is_dir():
         parser.error(f"there is no folder {options.into}")
     if options.judge and not options.judge.is_file():

@@ -4,7 +4,7 @@ Times are seconds since the epoch. Postgres runs on the same machine, so its tim
 compared with the driver's.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,7 +17,9 @@ from latchwork.steps import Step
 
 Action = Literal["start", "approve", "reject", "cancel", "resume", "callback", "trespass"]
 """What a POST asks for. A `trespass` is a cancel by another tenant's admin, which must fail."""
-FaultKind = Literal["kill", "pause"]
+FaultKind = Literal["kill", "pause", "reset", "black_hole", "silence", "latency", "failover"]
+NETWORK_FAULTS: tuple[FaultKind, ...] = ("reset", "black_hole", "silence", "latency")
+"""The faults that hit the links to a server. `network.Link` describes each."""
 
 
 @dataclass
@@ -91,7 +93,7 @@ class Request:
 
 @dataclass
 class Fault:
-    """One kill or pause in the storm, and how much work it interrupted."""
+    """One fault in the storm, and how much work it interrupted."""
 
     node: str
     fault_kind: FaultKind
@@ -180,7 +182,11 @@ class Evidence:
     boundaries: dict[str, str] = field(default_factory=dict)
     """For each job of the `boundaries` scene, the boundary at which its worker was killed."""
     interrupted_at: dict[str, float] = field(default_factory=dict)
-    """For each job of the `killed` and `paused` scenes, the time of the kill or pause."""
+    """For each job whose recovery is timed, the time from which that counts."""
+    started_in_a_fault: list[str] = field(default_factory=list)
+    """Those among them whose runs had yet to begin."""
+    lost_commits: dict[str, float] = field(default_factory=dict)
+    """For each job of the `lost_commits` scene, the time of the failover."""
     slow: list[str] = field(default_factory=list)
     """The jobs of the `slow` scene."""
 
@@ -190,6 +196,18 @@ class Evidence:
     """A description of each lock and outbox entry that was left at the end."""
     audit_entries: int = 0
     audit_faults: list[views.AuditFault] = field(default_factory=list)
+
+    def without_lost_commits(self) -> "Evidence":
+        """Return the evidence of only those jobs whose record should be complete."""
+        lost = self.lost_commits
+        runs = {name for name, record in self.runs.items() if record.job in lost}
+        return replace(
+            self,
+            jobs={name: job for name, job in self.jobs.items() if name not in lost},
+            executions=[each for each in self.executions if each.job not in lost],
+            runs={name: record for name, record in self.runs.items() if name not in runs},
+            workflows={name: it for name, it in self.workflows.items() if name not in runs},
+        )
 
     def save(self, path: Path) -> None:
         """Write the evidence as JSON.

@@ -15,6 +15,7 @@ from latchwork.embedded import StackError
 from latchwork.embedded.processes import Program
 
 Role = Literal["worker", "api", "temporal", "postgres"]
+SERVERS: tuple[Role, ...] = ("postgres", "temporal")
 
 
 @dataclass
@@ -46,6 +47,13 @@ class Node:
         self._wanted.clear()
         self.up_since = None
         _send(self._freeze(), signal.SIGKILL)
+        await until(f"{self.name} was gone", lambda: self._process is None)
+
+    async def quit(self) -> None:
+        """End Postgres for good with SIGQUIT: as in a crash, but it frees its shared memory."""
+        self._wanted.clear()
+        self.up_since = None
+        _send([self._process] if self._process else [], signal.SIGQUIT)
         await until(f"{self.name} was gone", lambda: self._process is None)
 
     @contextmanager

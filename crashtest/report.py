@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from crashtest.checks import effects, scenes
+from crashtest.checks import effects, failovers, scenes
 from crashtest.checks.index import EvidenceIndex, grouped
 from crashtest.evidence import Evidence
 
@@ -22,6 +22,7 @@ def report(evidence: Evidence, verdict: dict[str, list[str]]) -> str:
     lines += [
         f"{label:<12}{text}" for label, text in (*_work(index), *_faults(index), *_scenes(index))
     ]
+    lines += _recoveries(index)
     return "\n".join([*lines, "", *_verdict(verdict)])
 
 
@@ -76,17 +77,25 @@ def _faults(index: EvidenceIndex) -> Iterator[tuple[str, str]]:
         f"{len(faults)}: {in_flight} with runs in flight, {caught} in a mutation or a POST",
     )
     for role, own in sorted(grouped(faults, lambda fault: fault.node.partition("-")[0]).items()):
-        yield f"  {role}", _tally(f"{fault.fault_kind}s" for fault in own)
+        yield f"  {role}", _tally(fault.fault_kind for fault in own)
 
 
 def _scenes(index: EvidenceIndex) -> Iterator[tuple[str, str]]:
     if boundaries := index.evidence.boundaries:
         yield "boundaries", _tally(scenes.summarise_call(index, job).status for job in boundaries)
+
+
+def _recoveries(index: EvidenceIndex) -> Iterator[str]:
+    """Yield a line for each fault. A job's name begins with its fault and its kind of work."""
     seconds = scenes.recoveries(index)
-    for fault_kind, jobs in grouped(seconds, lambda job: job.partition(" ")[0]).items():
+    if halts := failovers.halts(index):
+        seconds["lost_commits halt"] = max(halts.values())
+    if seconds:
+        yield f"\nMost seconds until a run moved on (the target is {scenes.RECOVERY_SECONDS})"
+    for fault, jobs in grouped(seconds, lambda job: job.partition(" ")[0]).items():
         kinds = grouped(jobs, lambda job: job.split()[1]).items()
-        worst = (f"{kind} {max(seconds[job] for job in own):.1f} s" for kind, own in kinds)
-        yield f"after {fault_kind}", ", ".join(worst)
+        worst = (f"{kind} {max(seconds[job] for job in own):.1f}" for kind, own in kinds)
+        yield f"  {fault:<20}{max(seconds[job] for job in jobs):5.1f}   {', '.join(worst)}"
 
 
 def _verdict(verdict: dict[str, list[str]]) -> Iterator[str]:

@@ -35,6 +35,11 @@ class Testbed:
     tasks: asyncio.TaskGroup
     active_jobs: dict[str, SimulatedUsers] = field(default_factory=dict)
     """The users of each job that has not finished, by the job's name."""
+    people_are_in: asyncio.Event = field(default_factory=asyncio.Event)
+    """While a scene has cleared this, nobody decides an approval."""
+
+    def __post_init__(self) -> None:
+        self.people_are_in.set()
 
     def begin(self, jobs: Iterable[Job]) -> None:
         """Start a run for each job, in the background.
@@ -46,10 +51,18 @@ class Testbed:
             self.evidence.jobs[job.name] = job
             for call in job.calls:
                 self.external.expect(call, job.tenant)
-            self.active_jobs[job.name] = SimulatedUsers(
-                job, self.evidence, self.cluster, self.api_client, self.external, self.provider
-            )
-            self.tasks.create_task(self._run_job(job.name))
+            self.follow(job)
+
+    def follow(self, job: Job) -> None:
+        """Have users see a job's run through. Their start is a repeat if it already has a run.
+
+        Args:
+            job: A job that has been registered by `begin`, and is not active.
+        """
+        surroundings = (self.cluster, self.api_client, self.external, self.provider)
+        users = SimulatedUsers(job, self.evidence, *surroundings, self.people_are_in)
+        self.active_jobs[job.name] = users
+        self.tasks.create_task(self._run_job(job.name))
 
     async def until_at_most(self, runs: int) -> None:
         """Wait for jobs to finish. This cannot hang, since users give up on a stuck run.
@@ -78,8 +91,8 @@ class Testbed:
         """Record a fault that is about to be injected.
 
         Args:
-            node: The process that it hits.
-            fault_kind: Whether it is a kill or a pause.
+            node: The process that it hits, or the server whose links it does.
+            fault_kind: What kind of fault it is.
         """
         running = sum(users.in_flight for users in self.active_jobs.values())
         self.evidence.faults.append(

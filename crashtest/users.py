@@ -45,6 +45,7 @@ class SimulatedUsers:
         api_client: ApiClient,
         external: ExternalSystem,
         provider: Provider,
+        people_are_in: asyncio.Event,
     ) -> None:
         """Prepare the users of a job, without starting its run.
 
@@ -55,7 +56,9 @@ class SimulatedUsers:
             api_client: Sends the users' requests.
             external: Tells whether a call in doubt took effect.
             provider: Tells which turn the run has reached.
+            people_are_in: Approvals are decided only while this is set.
         """
+        self._people_are_in = people_are_in
         self._job, self._evidence, self._cluster = job, evidence, cluster
         self._api_client, self._external, self._provider = api_client, external, provider
         self._random = Random(f"{evidence.seed} {job.name} people")
@@ -156,6 +159,7 @@ class SimulatedUsers:
         return self._job.at_ceiling != "leave"
 
     async def _decide(self, approval: views.Approval) -> None:
+        await self._people_are_in.wait()
         race: tuple[str, ...] = ("approve",)
         if self._job.chaotic:
             await asyncio.sleep(self._random.uniform(0, 1))

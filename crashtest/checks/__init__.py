@@ -3,14 +3,14 @@
 A check is a pure function that yields one sentence for each violation. `CHECKS` lists them with
 their promises. Those in `effects` are about what the tools did, those in `runs` about what became
 of the runs, those in `waits` about timers and callbacks, the one in `tenants` about what tenants
-keep apart, and those in `scenes` about one scene each.
+keep apart, and those in `scenes` and `failovers` about one scene each.
 
 A new check also needs an entry in tests/crashtest/forgeries.py, which shows that it can fail.
 """
 
 from collections.abc import Callable, Iterator
 
-from crashtest.checks import effects, runs, scenes, tenants, waits
+from crashtest.checks import effects, failovers, runs, scenes, tenants, waits
 from crashtest.checks.index import EvidenceIndex
 from crashtest.evidence import Evidence
 
@@ -34,8 +34,9 @@ CHECKS: dict[Check, str] = {
     runs.broken_chains: "The audit chains verify",
     runs.service_errors: "No exit, 500 or malformed prompt",
     scenes.wrong_boundary_outcomes: "Each boundary crash ends as documented",
-    scenes.slow_recoveries: f"A dead worker's run moves on within {scenes.RECOVERY_SECONDS} s",
+    scenes.slow_recoveries: f"An interrupted run moves on within {scenes.RECOVERY_SECONDS} s",
     scenes.taken_for_dead: "A slow worker is not taken for dead",
+    failovers.unnoticed_losses: "A failover that loses commits halts runs, and repeats nothing",
 }
 
 
@@ -48,12 +49,16 @@ def judge(evidence: Evidence) -> dict[str, list[str]]:
     Returns:
         The violations of each promise. The list is empty if the promise was kept.
     """
-    index = EvidenceIndex(evidence)
+    complete = EvidenceIndex(evidence.without_lost_commits())
+    indexes: dict[Check, EvidenceIndex] = {failovers.unnoticed_losses: EvidenceIndex(evidence)}
     played: dict[Check, bool] = {
         scenes.wrong_boundary_outcomes: bool(evidence.boundaries),
         scenes.slow_recoveries: bool(evidence.interrupted_at),
         scenes.taken_for_dead: bool(evidence.slow),
+        failovers.unnoticed_losses: bool(evidence.lost_commits),
     }
     return {
-        promise: list(check(index)) for check, promise in CHECKS.items() if played.get(check, True)
+        promise: list(check(indexes.get(check, complete)))
+        for check, promise in CHECKS.items()
+        if played.get(check, True)
     }

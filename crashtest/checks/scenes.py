@@ -1,4 +1,4 @@
-"""Checks for the `boundaries`, `killed`, `paused` and `slow` scenes."""
+"""Checks for the `boundaries` and `slow` scenes, and for those that time a recovery."""
 
 from collections.abc import Iterator
 from math import inf
@@ -66,6 +66,9 @@ def wrong_boundary_outcomes(index: EvidenceIndex) -> Iterator[str]:
 def recoveries(index: EvidenceIndex) -> dict[str, float]:
     """Return, for each interrupted job, the seconds until its run began the next turn or halted.
 
+    A toolset's call has no next turn, so its end counts. For a run that had yet to begin, its first
+    prompt or execution does.
+
     Args:
         index: The evidence to read.
     """
@@ -73,20 +76,24 @@ def recoveries(index: EvidenceIndex) -> dict[str, float]:
     for job, interrupted in index.evidence.interrupted_at.items():
         moves = [prompt.at for prompt in index.prompts_by_job[job] if prompt.turn > 0]
         steps = (step for record in index.runs_by_job[job] for step in record.steps)
-        moves += [step.created_at.timestamp() for step in steps if step.status == "halted"]
+        stops = (s for s in steps if s.kind == "run" and s.status in ("halted", "succeeded"))
+        moves += [step.created_at.timestamp() for step in stops]
+        if job in index.evidence.started_in_a_fault:
+            moves += [prompt.at for prompt in index.prompts_by_job[job]]
+            moves += [each.began for each in index.evidence.executions if each.job == job]
         seconds[job] = min(moves, default=inf) - interrupted
     return seconds
 
 
 def slow_recoveries(index: EvidenceIndex) -> Iterator[str]:
-    """Report each run that took too long to move on after its worker was killed or paused.
+    """Report each run that took too long to move on after a fault.
 
     Args:
         index: The evidence to read.
     """
     for job, seconds in recoveries(index).items():
         if seconds < 0:
-            yield f"{job} moved on before its worker was interrupted, so nothing was measured."
+            yield f"{job} moved on before it was interrupted, so nothing was measured."
         elif seconds > RECOVERY_SECONDS:
             yield f"{job} moved on after {seconds:.1f} s."
 

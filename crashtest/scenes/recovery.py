@@ -1,6 +1,6 @@
-"""The `killed`, `paused` and `slow` scenes.
+"""The `killed`, `paused`, `failover` and `slow` scenes.
 
-The first two time how soon another worker takes over the runs of one that stopped. The third shows
+The first three time how soon another worker takes over the runs of one that stopped. The last shows
 that a worker which is only slow keeps its runs.
 """
 
@@ -37,7 +37,8 @@ async def interrupt_worker(testbed: Testbed, fault_kind: FaultKind) -> None:
 
     Args:
         testbed: The deployment and its simulated surroundings.
-        fault_kind: Whether to kill it or pause it.
+        fault_kind: Whether to kill it or pause it. With `failover` it is paused, Postgres fails
+            over to a synchronous replica, and the worker wakes with connections to the old primary.
     """
     victim, spare = testbed.cluster.workers
     model_job = replace(Job.of_one_call(f"{fault_kind} model_call", "short_read"), model_delay=HELD)
@@ -55,6 +56,9 @@ async def interrupt_worker(testbed: Testbed, fault_kind: FaultKind) -> None:
 
     await spare.kill()  # The victim then gets all the work.
     await victim.start()
+    replica = None
+    if fault_kind == "failover":
+        replica = await testbed.cluster.add_replica(synchronous=True)
     testbed.begin([model_job, *jobs])
     for read in reads:
         await asyncio.sleep(1)
@@ -68,6 +72,8 @@ async def interrupt_worker(testbed: Testbed, fault_kind: FaultKind) -> None:
         await victim.start()
     else:
         with victim.paused():
+            if replica:
+                await testbed.cluster.fail_over(replica)
             await within(STALL_SECONDS, all_moved_on)
     testbed.external.release()  # A worker that was paused now goes on to cause its effects.
     await until("the interrupted executions had ended", lambda: not testbed.external.under_way())

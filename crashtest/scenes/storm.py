@@ -5,12 +5,13 @@ fast the machine is.
 """
 
 import asyncio
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from random import Random
 
-from crashtest.evidence import FaultKind
+from crashtest.evidence import NETWORK_FAULTS, FaultKind
 from crashtest.jobs import storm_jobs
-from crashtest.nodes import Node, Role
+from crashtest.nodes import SERVERS, Node, Role
 from crashtest.testbed import Testbed
 from crashtest.waiting import Stalled, until, within
 
@@ -22,6 +23,8 @@ BUSY_MUTATIONS = 3
 """How many mutations must be under way for a worker or a server to count as busy."""
 OUTLAST_SECONDS = 4
 """How long tools are kept running after a fault in Temporal has ended."""
+MOST_LATENCY = 0.15
+"""The longest delay, in seconds, that a latency adds in each direction."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class FaultPlan:
     role: Role
     fault_kind: FaultKind
     seconds: tuple[float, float]
-    """The least and the most time before the process is started or continued."""
+    """The least and the most time before the process is started or continued, or the link works."""
     weight: int
 
 
@@ -46,6 +49,11 @@ FAULT_PLANS = (
     FaultPlan("temporal", "pause", (12, 15), 4),
     FaultPlan("postgres", "kill", (0, 3), 7),
     FaultPlan("postgres", "pause", (12, 35), 3),
+    FaultPlan("postgres", "failover", (0, 0), 3),
+    *(FaultPlan(server, "reset", (0, 0), 5) for server in SERVERS),
+    *(FaultPlan(server, "silence", (0, 0), 3) for server in SERVERS),
+    *(FaultPlan(server, "black_hole", (4, 16), 3) for server in SERVERS),
+    *(FaultPlan(server, "latency", (4, 12), 3) for server in SERVERS),
 )
 
 
@@ -62,13 +70,14 @@ def choose_faults(random: Random, count: int) -> list[FaultPlan]:
     return random.sample(chosen, count)
 
 
-async def play(testbed: Testbed, runs: int, faults: int) -> None:
+async def play(testbed: Testbed, runs: int, faults: int, longest: float) -> None:
     """Start the runs and inject the faults, and wait until the runs have finished.
 
     Args:
         testbed: The deployment and its simulated surroundings.
         runs: How many runs to start.
         faults: How many faults to inject.
+        longest: The most seconds that a fault lasts, or waits for its target to be busy.
     """
     random = Random(f"{testbed.evidence.seed} faults")
     jobs, cluster = list(storm_jobs(testbed.evidence.seed, runs)), testbed.cluster
@@ -84,10 +93,21 @@ async def play(testbed: Testbed, runs: int, faults: int) -> None:
                 await testbed.until_at_most(RUNS_AT_ONCE - 1)
                 testbed.begin([jobs[begun]])
                 begun += 1
-            node = await _choose_target(testbed, plan.role)
-            injecting.create_task(
-                _inject(testbed, node, plan.fault_kind, random.uniform(*plan.seconds))
-            )
+            node = await _choose_target(testbed, plan.role, min(TARGET_SECONDS, longest))
+            seconds = min(random.uniform(*plan.seconds), longest)
+            if plan.fault_kind == "failover":  # No other fault may hit the primary meanwhile.
+                replica = await cluster.add_replica(synchronous=True)
+                testbed.note_fault(node, plan.fault_kind)
+                await cluster.fail_over(replica)
+            elif plan.fault_kind in NETWORK_FAULTS:
+                # It hits one worker's link or every link, and latencies differ.
+                only = random.choice([None, random.choice(cluster.workers)])
+                latency = random.uniform(0.01, MOST_LATENCY)
+                fault = cluster.disturbed(plan.role, plan.fault_kind, latency, only)
+                testbed.note_fault(node, plan.fault_kind)
+                injecting.create_task(_keep_up(fault, seconds))
+            else:
+                injecting.create_task(_inject(testbed, node, plan.fault_kind, seconds))
             await asyncio.sleep(GAP_SECONDS)
     for job in jobs[begun:]:
         await testbed.until_at_most(RUNS_AT_ONCE - 1)
@@ -95,7 +115,7 @@ async def play(testbed: Testbed, runs: int, faults: int) -> None:
     await testbed.until_at_most(0)
 
 
-async def _choose_target(testbed: Testbed, role: Role) -> Node:
+async def _choose_target(testbed: Testbed, role: Role, patience: float) -> Node:
     """Return the busiest process of a role, after giving work a moment to build up in it."""
 
     def busiest() -> Node | None:
@@ -113,10 +133,15 @@ async def _choose_target(testbed: Testbed, role: Role) -> Node:
         )
 
     await until(f"a {role} process was up", busiest)
-    await within(TARGET_SECONDS, is_busy)
+    await within(patience, is_busy)
     if (node := busiest()) is None:
         raise Stalled(f"The last {role} process exited by itself.")
     return node
+
+
+async def _keep_up(fault: AbstractContextManager[None], seconds: float) -> None:
+    with fault:
+        await asyncio.sleep(seconds)
 
 
 async def _inject(testbed: Testbed, node: Node, fault_kind: FaultKind, seconds: float) -> None:
@@ -125,8 +150,7 @@ async def _inject(testbed: Testbed, node: Node, fault_kind: FaultKind, seconds: 
         # Keep tools running past the outage, so that they overlap the retries that follow it.
         testbed.external.prolong(seconds + OUTLAST_SECONDS)
     if fault_kind == "pause":
-        with node.paused():
-            await asyncio.sleep(seconds)
+        await _keep_up(node.paused(), seconds)
     else:
         await node.kill()
         await asyncio.sleep(seconds)

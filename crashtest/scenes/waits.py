@@ -13,7 +13,7 @@ from crashtest.kinds import APIS, KINDS, TENANTS, TOOLSET
 from crashtest.testbed import Testbed
 from crashtest.waiting import until
 
-SOON, LATER = 8, 25
+SOON, LATER = 8, 20
 """The seconds until the timers that come due during the crash, and until those that outlast it."""
 
 _CALLERS = [(tenant, agent) for tenant in TENANTS for agent in (APIS[0], TOOLSET)]
@@ -50,8 +50,7 @@ async def play(testbed: Testbed) -> None:
     await until("every run was waiting", all_wait)
 
     # With Temporal dead too, only the outbox remembers that these callbacks must wake their runs.
-    temporal = next(node for node in cluster.servers if node.role == "temporal")
-    await asyncio.gather(*(node.kill() for node in (*cluster.workers, temporal)))
+    await asyncio.gather(*(node.kill() for node in (*cluster.workers, cluster.temporal)))
     crashed_at = time.time()
     testbed.bank.release()
     await asyncio.sleep(0.02)  # The first API then dies with callbacks under way.
@@ -59,7 +58,7 @@ async def play(testbed: Testbed) -> None:
     await testbed.bank.until_all_sent()
     await cluster.apis[1].kill()
     await asyncio.sleep(crashed_at + SOON - time.time())
-    await temporal.start()
+    await cluster.temporal.start()
     await cluster.start(cluster.nodes)
     await testbed.until_at_most(0)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from crashtest.evidence import Evidence
+from crashtest.scenes.storm import FAULT_PLANS
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "crashtest"]
@@ -26,8 +27,9 @@ def short_run(tmp_path_factory):
     The exit status is ignored, because it also depends on recovery times, which vary with load.
     """
     into = tmp_path_factory.mktemp("crash")
-    scenes = ["--scenes", "boundaries", "paused", "waits", "storm"]
-    done = crashtest("--seed=129", "--runs=30", "--faults=8", *scenes, f"--into={into}")
+    scenes = ["--scenes", "boundaries", "failover", "lost_commits", "waits", "storm"]
+    storm = ["--runs=12", f"--faults={len(FAULT_PLANS)}", "--longest=0.3"]
+    done = crashtest("--seed=667", *storm, *scenes, f"--into={into}")
     [folder] = into.iterdir()
     assert (folder / "report.txt").exists(), done.stderr
     return folder / "evidence.json"

@@ -6,7 +6,7 @@ Each edits the evidence of a clean run so that it shows one violation.
 import time
 from dataclasses import replace
 
-from crashtest.checks import effects, runs, scenes, tenants, waits
+from crashtest.checks import effects, failovers, runs, scenes, tenants, waits
 from crashtest.evidence import Request, Workflow
 from latchwork.machine.run import RunStatus
 from latchwork.views import AuditFault
@@ -22,6 +22,7 @@ TOLD = "toolset before Temporal hears"
 CALLED_BACK = "acme chat in a crash"
 TIMED = "acme chat due after a crash"
 DELAYED = "acme delayed start"
+LOST = "lost start after the effect"
 
 FORGERIES = []
 
@@ -103,7 +104,7 @@ def two_healthy_calls_on_one_resource(evidence):
 
 @noticed_by(effects.unreported_overlaps, "overlapped")
 def a_lost_try_that_the_trace_hides(evidence):
-    steps = record(evidence, "pause idempotent").steps
+    steps = record(evidence, "failover idempotent").steps
     steps[:] = [step for step in steps if step.name != "lost_try"]
 
 
@@ -393,4 +394,36 @@ def a_slow_tool_that_ran_again(evidence):
 
 @noticed_by(scenes.taken_for_dead, "asked the model 3 times")
 def a_slow_model_that_was_asked_again(evidence):
-    evidence.slow.append("pause model_call")
+    evidence.slow.append("failover model_call")
+
+
+@noticed_by(scenes.slow_recoveries, "moved on after 15.2 s")
+def a_new_run_that_began_just_too_late(evidence):
+    evidence.started_in_a_fault.append(TOLD)
+    evidence.interrupted_at[TOLD] = execution(evidence, TOLD).began - 15.2
+
+
+@noticed_by(failovers.unnoticed_losses, "did not halt")
+def a_loss_that_halted_nothing(evidence):
+    steps = record(evidence, LOST).steps
+    steps[:] = [step for step in steps if step.name != "restored"]
+
+
+@noticed_by(failovers.unnoticed_losses, "did not succeed")
+def a_run_that_stayed_halted_after_a_loss(evidence):
+    record(evidence, LOST).run.status = RunStatus.HALTED
+
+
+@noticed_by(failovers.unnoticed_losses, "ran its mutation 2 times")
+def a_call_that_ran_again_since_its_start_was_lost(evidence):
+    evidence.executions.append(execution(evidence, LOST))
+
+
+@noticed_by(failovers.unnoticed_losses, "before a person had approved")
+def a_rule_that_approved_a_lost_call_again(evidence):
+    accepted(evidence, "lost proposal", "approve").status = 404
+
+
+@noticed_by(failovers.unnoticed_losses, "nothing was tested")
+def a_failover_that_came_too_soon(evidence):
+    evidence.lost_commits[LOST] = 0

@@ -47,7 +47,7 @@ def test_each_tenant_paid_the_same_invoice_once(evidence):
 
 
 def test_what_reconcile_could_not_find_succeeds_once_its_paused_worker_wakes(evidence):
-    job = "pause keyed_reconciled"
+    job = "failover keyed_reconciled"
     steps = record(evidence, job).steps
     [doubt] = (step for step in steps if step.status == "unconfirmed")
 
