@@ -90,10 +90,12 @@ async def connect(settings: Settings, database: Database | None = None) -> Clien
     except (RuntimeError, OSError) as error:
         raise TemporalMisconfigured(f"The TEMPORAL_* settings cannot be used: {error}") from None
     address = settings.temporal_address or config.get("target_host") or "localhost:7233"
-    config["target_host"], config["keep_alive_config"] = address, KEEP_ALIVE
+    config["target_host"] = address
     try:
         async with asyncio.timeout(CONNECT_SECONDS):
-            client = await Client.connect(**config, data_converter=CONVERTER)
+            client = await Client.connect(
+                **config, data_converter=CONVERTER, keep_alive_config=KEEP_ALIVE
+            )
             namespace_id = await ping(client, CONNECT_SECONDS)
             await _require_search_attributes(client)
     except (RuntimeError, RPCError, TimeoutError, ValueError) as error:
