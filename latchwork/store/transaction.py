@@ -234,14 +234,19 @@ class RunTransaction(UnitOfWork):
         return list(map(self.track, await calls_of_turn(self.connection, self.run.id, turn)))
 
     async def call(self, turn: int, position: int) -> CallRow:
-        """Return one of the run's calls, which must exist.
+        """Return one of the run's calls.
 
         Args:
             turn: The turn's number.
             position: The call's place in the turn, from 0.
+
+        Raises:
+            NotFound: There is no such call, as when a failover has lost it.
         """
         where = "run = $1 and turn = $2 and position = $3"
-        return (await self.load(CallRow, where, self.run.id, turn, position))[0]
+        if calls := await self.load(CallRow, where, self.run.id, turn, position):
+            return calls[0]
+        raise NotFound(f"{self.run.id} has no call {turn}.{position}.")
 
     async def calls_in_doubt(self) -> list[CallRow]:
         """Return the run's calls that may or may not have taken effect, oldest first."""

@@ -274,3 +274,22 @@ async def test_a_sweep_finishes_what_a_process_that_died_had_declared(latchwork,
 
     assert "so it seemed" in (await until_stopped(latchwork, run, "restored")).stop.detail
     await until(lambda: pool.fetchval("select evidence is null from upkeep"))
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+async def test_a_live_worker_drops_the_result_of_a_call_that_a_failover_lost(
+    latchwork, shop, caplog, is_replaced
+):
+    """It must not try for ever to store it, or give it to the next call in the same place."""
+    shop.before_paying = hold = Hold()
+    run = await latchwork.start(shop.agent, plan(refund(1)))
+    await hold.reached.wait()
+    pool = await pool_of(latchwork)
+    replace = "update calls set values_digest = 'of other arguments', fence = null"
+    lose = "set local session_replication_role = replica; delete from calls"
+    await pool.execute(replace if is_replaced else lose)
+
+    hold.release.set()
+
+    await until(lambda: ("taken its place" if is_replaced else "has no call 1.0") in caplog.text)
+    assert "succeeded" not in [step.status for step in await run.steps("tool")]

@@ -41,7 +41,7 @@ from latchwork.machine.stops import StopReason
 from latchwork.machine.waits import Wait
 from latchwork.store.db import tenancy
 from latchwork.store.db.database import UNREACHABLE, Queryable, retry_until_connected
-from latchwork.store.errors import RequestError
+from latchwork.store.errors import NotFound, RequestError
 from latchwork.store.guards import worker_liveness
 from latchwork.store.rows import CallRow, new_id
 from latchwork.store.runs import callbacks, steering
@@ -434,6 +434,9 @@ class Execution:
 
         async def write(tx: RunTransaction) -> CallMoved:
             row = await tx.call(self.call.turn, self.call.position)
+            is_other = row.values_digest not in (None, self.call.values_digest)
+            if is_other or row.tool != self.call.tool:
+                raise NotFound("A failover has lost this call, and another has taken its place.")
             if self.lease and self._still_runs:
                 await worker_liveness.note_overrun(tx, row, self.lease.id)
             elif self.lease:
