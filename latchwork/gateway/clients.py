@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 Sdk = Literal["openai", "anthropic"]
 
 _CONNECT_TIMEOUT = 10
+# A worker's slots limit its calls. The SDKs' own limit would add a queue that nobody can see.
+# None would not lift the limit: aiohttp would then use its default of 100.
+_LIMITS = httpx2.Limits(max_connections=1_000_000)
 # The SDKs demand a key and a base URL, although each request brings its own.
 _NO_KEY, _NO_URL = "none", "http://unused.invalid"
 _DUMMIES = (_NO_KEY, f"Bearer {_NO_KEY}")
@@ -46,13 +49,13 @@ class SdkClient:
         if sdk == "openai":
             import openai
 
-            http = openai.DefaultAioHttpClient(verify=tls)
+            http = openai.DefaultAioHttpClient(verify=tls, limits=_LIMITS)
             self._sdk = openai.AsyncOpenAI(http_client=http, **options)
             self._stream_class, self._omit = openai.AsyncStream[object], openai.omit
         else:
             import anthropic
 
-            options["http_client"] = anthropic.DefaultAioHttpClient(verify=tls)
+            options["http_client"] = anthropic.DefaultAioHttpClient(verify=tls, limits=_LIMITS)
             self._sdk = anthropic.AsyncAnthropic(open_telemetry=False, **options)
             self._stream_class, self._omit = anthropic.AsyncStream[object], anthropic.omit
 
@@ -122,7 +125,7 @@ class SdkClients:
     """The SDK clients of one gateway, each built when it is first needed.
 
     A tenant that has its own account gets its own clients, since a client keeps the cookies that
-    servers set, and has a limited number of connections.
+    servers set.
     """
 
     def __init__(self) -> None:

@@ -1,6 +1,7 @@
 """Whether an attempt that met a faulty connection may have cost something."""
 
 import asyncio
+import resource
 import ssl
 from contextlib import asynccontextmanager, closing
 
@@ -72,3 +73,25 @@ async def test_a_certificate_is_checked(
         await gateway.aclose()
 
     assert (said in str(error), error.may_have_cost) == (True, False), error
+
+
+@pytest.mark.parametrize("wire", ["chat", "messages"])
+async def test_no_call_waits_for_a_connection(gateway, provider, wire):
+    """The SDKs allow 1,000 connections by default, and aiohttp allows 100."""
+    calls, files = 1010, resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(files[0], 4 * calls), files[1]))
+    arrived, one_more, release = [], asyncio.Semaphore(0), asyncio.Event()
+
+    async def hold(reader, writer):
+        arrived.append(await reader.readuntil(b"order 7?"))
+        one_more.release()
+        await release.wait()
+
+    async with serving(hold) as url, asyncio.timeout(60), asyncio.TaskGroup() as group:
+        model = provider.model(wire, endpoint=url)
+        for _ in range(calls):
+            group.create_task(failure(gateway, model))
+            await one_more.acquire()
+        release.set()
+
+    assert len(arrived) == calls
