@@ -8,13 +8,16 @@ from latchwork.activities.runtime.loaded_run import LoadedRun
 from latchwork.store.db.database import UNREACHABLE
 from latchwork.store.runs import deltas
 
+FIRST_SECONDS = 0.01
+"""How long a reply's first text waits, in case the whole reply has come at once."""
 BATCH_SECONDS = 0.2
+"""The time between two batches of later text."""
 
 
 class LiveText:
-    """Saves the text of one attempt at a reply, in batches.
+    """Saves the text of one attempt at a reply, the start of it at once and the rest in batches.
 
-    A reply that is complete before its first batch is due costs no write at all.
+    A reply that is complete within `FIRST_SECONDS` costs no write at all.
 
     Args:
         loaded_run: The run.
@@ -55,10 +58,19 @@ class LiveText:
             while not self._finished.is_set() or (self.attempt and self._unsaved):
                 await self._arrived.wait()
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._finished.wait(), BATCH_SECONDS)
+                    async with asyncio.timeout_at(self._next_save()):
+                        await self._finished.wait()
                 wanted = self.attempt or not self._finished.is_set()
                 if wanted and self._unsaved and not await self._save():
                     return
+
+    def _next_save(self) -> float:
+        """Return the event loop's time at which the unsaved text is due."""
+        now = asyncio.get_running_loop().time()
+        if self.attempt is None:
+            return now + FIRST_SECONDS
+        # All of a worker's replies save at the same moments, so that they share a transaction.
+        return (now // BATCH_SECONDS + 1) * BATCH_SECONDS
 
     async def _save(self) -> bool:
         """Store the unsaved text, and return whether this attempt may go on saving."""

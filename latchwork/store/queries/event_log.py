@@ -10,7 +10,7 @@ from typing import Any
 
 from latchwork.machine.run import RunStatus
 from latchwork.steps import Step, read_step
-from latchwork.store.db.database import Queryable
+from latchwork.store.db.database import Queryable, atomically
 from latchwork.store.errors import NotFound
 from latchwork.store.queries import listings
 from latchwork.store.queries.watch import RunProgress
@@ -67,6 +67,11 @@ async def read(db: Queryable, run_id: str, after: tuple[int, int]) -> LogPage:
     Raises:
         NotFound: There is no such run.
     """
+    async with atomically(db) as connection:  # One transaction takes fewer round trips than four.
+        return await _read(connection, run_id, after)
+
+
+async def _read(db: Queryable, run_id: str, after: tuple[int, int]) -> LogPage:
     run = await db.fetchrow(
         """select status, cancel_reason, last_step, last_delta, stop_reason, output
            from runs where id = $1""",

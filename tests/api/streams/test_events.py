@@ -1,4 +1,6 @@
 import asyncio
+from contextlib import aclosing
+from datetime import timedelta
 
 import pytest
 
@@ -7,9 +9,11 @@ from latchwork.activities.model import streaming
 from latchwork.api.streams import hub
 from latchwork.steps import read_step
 from latchwork.store.queries import event_log
+from latchwork.store.runs import deltas
+from latchwork.store.transaction import run_transaction
 from tests.api.streams.wire import all_of, another_api, key_of, only, text_of, through
 from tests.provider import APIS, Say, Stall, Use
-from tests.support.plans import plan, workflow_of
+from tests.support.plans import plan, until, workflow_of
 from tests.support.shop import Shop, refund
 
 ANSWER = "It has shipped.\n\ndata: not an event\r\n\u2028Grüße 🚚"
@@ -38,7 +42,7 @@ async def test_text_arrives_while_the_model_is_still_replying(latchwork, provide
 async def test_a_reply_that_is_over_before_the_first_batch_writes_nothing(
     latchwork, provider, monkeypatch
 ):
-    monkeypatch.setattr(streaming, "BATCH_SECONDS", 600)
+    monkeypatch.setattr(streaming, "FIRST_SECONDS", 600)
     provider.queue("It has shipped.")
     run = await latchwork.run(Agent("desk", provider.alias("chat")), "Where is it?")
     assert run.output == "It has shipped."
@@ -151,3 +155,59 @@ async def test_many_streams_share_their_reads(latchwork, api, monkeypatch):
     assert all(events == first for events in others)
     assert most <= hub.READS_AT_ONCE
     assert reads < len(streams)
+
+
+async def test_the_first_text_waits_for_neither_a_batch_nor_a_poll(
+    latchwork, provider, monkeypatch
+):
+    monkeypatch.setattr(streaming, "BATCH_SECONDS", 10**9)
+    monkeypatch.setattr(hub, "POLL_SECONDS", 600)
+    monkeypatch.setattr(hub, "IDLE_SECONDS", 600)
+    pool, may_ask = (await latchwork.backend()).pool, asyncio.Event()
+    listeners = """select from pg_stat_activity
+                   where datname = current_database() and query ilike 'listen%first_text%'"""
+
+    async def permissions():
+        await may_ask.wait()
+        return []
+
+    provider.queue(stall := Stall(ANSWER))
+    run = await latchwork.start(Agent("desk", provider.alias("chat"), permissions=permissions), "?")
+    async with another_api(latchwork) as api, aclosing(api.stream(run.id)) as stream:
+        await through(stream, "step")
+        await until(lambda: pool.fetch(listeners))
+        may_ask.set()
+        text = text_of(await through(stream, "text"))
+    stall.release.set()
+
+    assert text
+    assert ANSWER.startswith(text)
+
+
+async def test_pieces_share_a_transaction_and_a_locked_run_delays_only_its_own(latchwork, provider):
+    provider.queue(*(stalls := [Stall(ANSWER) for _ in range(4)]))
+    agent, backend = Agent("desk", provider.alias("chat")), await latchwork.backend()
+    ids = [(await latchwork.start(agent, "Where is it?")).id for _ in stalls]
+    await asyncio.gather(*(stall.reached.wait() for stall in stalls))
+    fences = dict(await backend.pool.fetch("select id, fence from runs"))
+    locked, replaced, *others = ids
+    fences[replaced] -= timedelta(seconds=1)
+
+    def append(run):
+        piece = deltas.append(backend.pool, run, fences[run], 99, f"Of {run}", held=False)
+        return asyncio.create_task(piece)
+
+    async with run_transaction(backend.database, locked):
+        delayed, *rest = map(append, ids)
+        assert await asyncio.gather(*rest) == [None, 99, 99]
+        assert not delayed.done()
+    assert await delayed == 99
+    sql = "select run, text, xmin::text from latchwork.deltas where attempt = 99"
+    stored = {run: (text, commit) for run, text, commit in await backend.pool.fetch(sql)}
+    for stall in stalls:
+        stall.release.set()
+
+    assert {run: text for run, (text, _) in stored.items()} == {
+        run: f"Of {run}" for run in (locked, *others)
+    }
+    assert stored[others[0]][1] == stored[others[1]][1] != stored[locked][1]
