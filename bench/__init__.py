@@ -6,8 +6,8 @@ Run it with `make bench`. docs/performance.md describes the method and the resul
   the *floor*, a bare Temporal loop that shows the least that a turn on Temporal costs.
 - A *driver* (`drivers`) is the program that runs the shared `workload` on one system.
 - The *rig* (`rig`) is the servers that all systems share: Temporal, Postgres and a fake model.
-- A *scenario* is one measurement. Those in `comparison` time every system. Those in `growth`,
-  `console`, `toolset`, `waiting` and `sleeping` measure only Latchwork.
+- A *scenario* is one measurement. Those in `comparison` and `load` time every system. The others
+  measure only Latchwork.
 - A *target* (`targets`) is a limit that one of Latchwork's figures should meet.
 
 `report`, `chart` and `publish` present the results. Start with `__main__`, then read `comparison`.

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 
 from bench import workload
+from bench.drivers import load
 from latchwork import Agent, Budget, Call, Context, Toolset, tool
 
 LARGE_RESULT_BYTES = 19_000
@@ -49,6 +50,14 @@ ruled = Toolset(
         tool.irreversible(summary="Look up step {step}", auto_approve=lambda step: step > 0)(
             _lookup()
         )
+    ],
+)
+mixed = Agent(
+    "mixed",
+    "bench",
+    tools=[
+        tool.read(load.lookup),
+        tool.irreversible(summary="Change step {step}", resource="run:{run}")(load.change),
     ],
 )
 compacting = Agent(

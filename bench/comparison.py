@@ -53,19 +53,32 @@ class Driver:
         Raises:
             InvalidMeasurement: The driver stopped, or did other work than the job's.
         """
+        figures = await self.carry_out(asdict(job), job.turns * job.runs)
+        verify(self.name, job, await self.rig.take_requests(), self.rig.take_lookups())
+        return figures
+
+    async def carry_out(self, job: Mapping[str, Any], turns: int) -> dict[str, Any]:
+        """Send the driver a job, and return its answer with each process's CPU time, unchecked.
+
+        Args:
+            job: The job, as the driver reads it.
+            turns: How many turns all of its runs take together.
+
+        Raises:
+            InvalidMeasurement: The driver stopped.
+        """
         assert self.process.stdin is not None
         assert self.process.stdout is not None
         before = {name: cpu_seconds(part) for name, part in self.parts.items()}
-        self.process.stdin.write(f"{json.dumps(asdict(job))}\n".encode())
+        self.process.stdin.write(f"{json.dumps(job)}\n".encode())
         if not (line := await self.process.stdout.readline()):
             raise InvalidMeasurement(
                 f"The driver of {self.name} has stopped, for the reason above."
             )
         cpu = {
-            name: 1000 * (cpu_seconds(part) - before[name]) / (job.turns * job.runs)
+            name: 1000 * (cpu_seconds(part) - before[name]) / turns
             for name, part in self.parts.items()
         }
-        verify(self.name, job, await self.rig.take_requests(), self.rig.take_lookups())
         return {**json.loads(line), "cpu_ms_per_turn": cpu}
 
     async def measure(self, job: Job) -> dict[str, Any]:
@@ -126,7 +139,7 @@ async def compare(
     async with AsyncExitStack() as exits:
         drivers = []
         for name, python in pythons.items():
-            drivers.append(await exits.enter_async_context(_driving(rig, name, python)))
+            drivers.append(await exits.enter_async_context(driving(rig, name, python)))
             await drivers[-1].time(WARM_UP)
         for number in range(rounds):
             first = number * len(drivers) // rounds
@@ -142,17 +155,30 @@ async def compare(
 
 
 @asynccontextmanager
-async def _driving(rig: Rig, name: str, python: Path) -> AsyncIterator[Driver]:
+async def driving(
+    rig: Rig, name: str, python: Path, package: str = "bench.drivers", workers: int = 1
+) -> AsyncIterator[Driver]:
+    """Run a system's driver, and for Latchwork a deployment too, until the block ends.
+
+    Args:
+        rig: The shared servers.
+        name: The system's name.
+        python: Its interpreter.
+        package: The package that holds the driver.
+        workers: How many workers Latchwork gets.
+    """
     async with AsyncExitStack() as exits:
         if name == "latchwork":
-            deployment = await exits.enter_async_context(deploy(rig))
+            deployment = await exits.enter_async_context(deploy(rig, workers))
             database, parts = (
                 deployment.database,
                 {"worker": deployment.worker, "api": deployment.api},
             )
+            parts |= {f"worker {n}": each for n, each in enumerate(deployment.other_workers, 2)}
             access = {
                 "LATCHWORK_URL": deployment.url,
                 "LATCHWORK_API_KEY": deployment.keys["caller"],
+                "BENCH_APPROVER_KEY": deployment.keys["approver"],
             }
             print(
                 f"Latchwork's worker is process {deployment.worker.pid}, "
@@ -161,11 +187,12 @@ async def _driving(rig: Rig, name: str, python: Path) -> AsyncIterator[Driver]:
         else:
             database, parts, access = await rig.new_database(), {}, {}
         process = await asyncio.create_subprocess_exec(
-            *(python, "-m", f"bench.drivers.{SYSTEMS[name].driver}"),
+            *(python, "-m", f"{package}.{SYSTEMS[name].driver}"),
             cwd=ROOT,
             env=rig.environment(database) | access,
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
+            limit=2**24,  # A line of timings can be long.
             start_new_session=True,  # Ctrl-C then reaches only this process, which cleans up.
         )
         parts |= {"driver": psutil.Process(process.pid), **rig.servers}

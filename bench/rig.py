@@ -5,7 +5,7 @@ import sys
 import uuid
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -67,6 +67,12 @@ class Rig:
         async with httpx2.AsyncClient(trust_env=False) as http:
             return Counter((await http.post(f"{self.provider}/tally")).json())
 
+    async def take_arrivals(self) -> dict[int, list[tuple[int, float]]]:
+        """Return the step and the time of each request since the last call, by the run's number."""
+        async with httpx2.AsyncClient(trust_env=False) as http:
+            runs = (await http.post(f"{self.provider}/arrivals")).json()
+        return {int(run): [(step, at) for step, at in each] for run, each in runs.items()}
+
     def lookups(self) -> list[tuple[float, float]]:
         """Return the label and the time of each tool execution that has not been taken yet."""
         lines = (self.folder / "lookups").read_text().splitlines()
@@ -119,14 +125,16 @@ class Deployment:
     client: Client
     api: psutil.Process
     worker: psutil.Process
+    other_workers: tuple[psutil.Process, ...] = ()
 
 
 @asynccontextmanager
-async def deploy(rig: Rig) -> AsyncIterator[Deployment]:
-    """Run one `latchwork serve` and one `latchwork worker`, on a new database and task queue.
+async def deploy(rig: Rig, workers: int = 1) -> AsyncIterator[Deployment]:
+    """Run one `latchwork serve` and `latchwork worker`, on a new database and task queue.
 
     Args:
         rig: The shared servers.
+        workers: How many workers to run.
     """
     database, [port] = await rig.new_database(), choose_ports({"the API": None})
     async with open_database(Settings(database_url=database, migrate=True)) as opened:
@@ -157,16 +165,28 @@ async def deploy(rig: Rig) -> AsyncIterator[Deployment]:
     async def has_agents() -> bool:
         return bool(await client.agents())
 
+    async def all_have_started() -> bool:
+        async with asyncpg.create_pool(database, min_size=1) as pool:
+            return bool(await pool.fetchval("select count(*) from latchwork.workers") == workers)
+
     url = f"http://{LOOPBACK}:{port}"
     async with (
         latchwork("serve", f"--port={port}") as api,
         latchwork("worker", "bench.agents") as worker,
         Client(url, issued["caller"]) as client,
+        AsyncExitStack() as exits,
     ):
+        others = [
+            await exits.enter_async_context(latchwork("worker", "bench.agents"))
+            for _ in range(workers - 1)
+        ]
         await api.until(lambda: accepts_connections(port))
         await worker.until(has_agents)
+        for other in others:
+            await other.until(all_have_started)
+        more = tuple(psutil.Process(other.pid) for other in others)
         processes = psutil.Process(api.pid), psutil.Process(worker.pid)
-        yield Deployment(url, database, issued, client, *processes)
+        yield Deployment(url, database, issued, client, *processes, more)
 
 
 def cpu_seconds(process: psutil.Process) -> float:
