@@ -62,7 +62,7 @@ def test_what_is_published_pinned_checked_and_kept(project):
     services = project.services(LATCHWORK_DRAIN_SECONDS="100", LATCHWORK_WORKERS="5")
     dockerfile = (ROOT / "Dockerfile").read_text()
     images = [each["image"] for each in services.values() if "build" not in each]
-    images += re.findall(r"^FROM (?!scratch)(\S+)", dockerfile, re.MULTILINE)
+    images += re.findall(r"^FROM (?!scratch|base)(\S+)", dockerfile, re.MULTILINE)
     ports = {(n, port.get("host_ip")) for n, s in services.items() for port in s.get("ports", [])}
 
     assert (project.folder / ".env").stat().st_mode & 0o077 == 0
@@ -93,7 +93,8 @@ def test_the_image_can_back_up_the_version_of_postgres_that_runs(project):
 
 
 def test_the_image_is_given_what_it_copies():
-    copied = re.findall(r"^COPY (?!--)(.*) \S+$", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
+    dockerfile = re.sub(r"--chmod=\d+ ", "", (ROOT / "Dockerfile").read_text())
+    copied = re.findall(r"^COPY (?!--)(.*) \S+$", dockerfile, re.MULTILINE)
     allowed = re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
 
     assert sorted(" ".join(copied).split()) == sorted(allowed)
