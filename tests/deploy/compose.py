@@ -18,7 +18,8 @@ ROOT = Path(__file__).parents[2]
 
 
 def program(name):
-    folders = [str(ROOT / ".venv/compose/bin"), os.environ["PATH"]]
+    """Find a program on PATH or where .ci/run puts it. Without it, skip the test, or fail in CI."""
+    folders = [f"{ROOT}/.venv/compose/bin", f"{ROOT}/.venv/prometheus/usr/bin", os.environ["PATH"]]
     if not (found := shutil.which(name, path=os.pathsep.join(folders))):
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"Install {name}.")
     return found

@@ -64,6 +64,16 @@ class Receiver:
         wanted = (s for s in found if s.name.startswith(name) and trace in (None, s.trace))
         return sorted(wanted, key=lambda span: span.start)
 
+    def metrics(self):
+        """Every metric, once for each time that it was exported."""
+        return [
+            metric
+            for body in self._bodies("/v1/metrics")
+            for batch in ExportMetricsServiceRequest.FromString(body).resource_metrics
+            for scope in batch.scope_metrics
+            for metric in scope.metrics
+        ]
+
     def points(self, name):
         """Each series' labels and latest point. Every process reports its own running totals."""
         latest = {}

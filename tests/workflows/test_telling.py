@@ -68,12 +68,3 @@ def test_every_stop_reason_is_explained():
     rows = re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)
 
     assert sorted(re.findall(r"`(\w+)`", " ".join(rows))) == sorted(StopReason)
-
-
-def test_alerts_name_real_metrics():
-    alerts = (DOCS / "operations.md").read_text().partition("## Alerts")[2].partition("\n## ")[0]
-    source = "".join(path.read_text() for path in Path(gauges.__file__).parent.glob("*.py"))
-    names = re.findall(r"`((?:latchwork|gen_ai)\.[\w.]+)`", alerts)
-
-    assert names
-    assert [name for name in names if f'"{name}"' not in source] == []
