@@ -694,7 +694,9 @@ class Client(Administration, ToolsetMethods):
                 in doubt. Nothing is erased then.
         """
         subject = {"run": run, "thread": thread, "user": user, "principal": principal}
-        return await self._post(Erasure, "/v1/erasures", preview=preview, cancel=cancel, **subject)
+        body = given(preview=preview, cancel=cancel, **subject)
+        # A user with very many runs takes minutes.
+        return await self._request(Erasure, "POST", "/v1/erasures", json=body, timeout=None)
 
     # Schedules
 

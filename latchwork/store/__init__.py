@@ -33,6 +33,7 @@ The files beside this one:
 - `audit.py`: the audit log, to which that transaction adds by itself.
 - `progress.py`: whether a run still gets new results, which that transaction also tracks.
 - `transcripts.py`: reading and caching a thread's messages.
+- `totals.py`: running totals of what model calls cost, for caps and usage.
 - `definitions.py`: the stored form of each agent.
 - `observations.py` and `replay_db.py`: what a replay needs recorded, and the database it runs in.
 - `endpoints.py`: tenants' own webhooks.

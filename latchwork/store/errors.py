@@ -40,7 +40,7 @@ class Invalid(RequestError):
 
 
 class Unavailable(RequestError):
-    """The request needs a worker, and none answered. Nothing was done."""
+    """The request needs a worker or a turn at the database, and got none. Nothing was done."""
 
 
 class StoreError(Exception):

@@ -7,6 +7,7 @@ deliveries to its own endpoints. `runs/deliveries.py` is the queue itself, as th
 from latchwork import views
 from latchwork.store import audit, endpoints, paging
 from latchwork.store.auth.principals import Principal
+from latchwork.store.db.browsing import browses, in_tenant
 from latchwork.store.db.database import Database, Queryable, switched_to
 from latchwork.store.errors import Forbidden, Invalid, NotFound
 from latchwork.store.runs import deliveries
@@ -59,6 +60,7 @@ async def resume(
         return await _find(connection, name, task_queue)
 
 
+@browses
 async def list_deliveries(
     db: Queryable,
     principal: Principal,
@@ -85,7 +87,7 @@ async def list_deliveries(
     """
     principal.require("admin", "Listing deliveries")
     records = await db.fetch(
-        f"""select *, {STATUS} as status from deliveries where {_VISIBLE}
+        f"""select *, {STATUS} as status from deliveries where {in_tenant()} and {_VISIBLE}
             and ($2::text is null or webhook = $2) and ($3::text is null or {STATUS} = $3)
             and ($4::text is null or run = $4)
             and ($5::timestamptz is null or (created_at, id) < ($5, $6))

@@ -4,7 +4,7 @@ They can disagree when someone terminates or resets a workflow in Temporal, or w
 is restored from a backup. Every process offers to sweep, and one of them gets each sweep.
 
 - Every sweep resumes the runs that a deploy has unblocked, and checks the workflows that have ended
-  abnormally since the last sweep.
+  abnormally since the last sweep. It also adds the latest charges to the running totals.
 - After a restart of Postgres, it looks for signs that the restart was a restore.
 - Once a minute it also holds a *roll call*, which compares all open runs with all running
   workflows, and wakes runs that have stalled.
@@ -21,6 +21,7 @@ from datetime import timedelta
 from temporalio.client import Client
 
 from latchwork import names
+from latchwork.store import totals
 from latchwork.store.db.database import Database
 from latchwork.store.recovery import detaching, restores, sweeps
 from latchwork.store.runs import steering
@@ -65,6 +66,7 @@ async def sweep(database: Database, connect: Connect) -> None:
 
 async def _sweep(database: Database, connect: Connect, claimed: sweeps.Sweep) -> None:
     restart = await restores.check(database)
+    await totals.add_up(database.pool)
     served = await presence.served_again(database.pool)
     for run_id in (*served, *await deploys.halted_under_other_code(database.pool)):
         await steering.resume_if_cause_is_gone(database, run_id)

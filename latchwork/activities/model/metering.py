@@ -155,7 +155,8 @@ async def reserve(
     if budget.dollars is not None and run.cost is not None:
         room.within_dollars(budget.dollars, run.cost, lambda state: out_of_budget("cost", state))
     tables = loaded_run.attempt.runtime.caps.get(run.agent, ())
-    for allowance in await limits.allowances(tx, tables):
+    wanted = room.worst_case(room.output).cost or Decimal(0)
+    for allowance in await limits.allowances(tx, tables, wanted):
         if allowance.in_flight and not room.fits(allowance.cap - allowance.spent):
             raise Deferred(0.25)  # Calls in flight usually cost less than they have reserved.
         room.within_dollars(allowance.cap, allowance.spent, _spend_cap_halt(allowance))

@@ -1,5 +1,6 @@
 """The pages on which runs are found: the list of runs, and a resource's timeline."""
 
+from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
@@ -44,10 +45,17 @@ class TimelineForm(RunsForm):
 async def list_runs(visit: CurrentVisit, form: Annotated[RunsForm, Query()]) -> Response:
     """Show the runs that the viewer may see and that match the search, newest first."""
     page = await listings.runs(visit.pool, visit.viewer, form, form.cursor, RUNS_PER_PAGE)
+    is_partial = page.next is not None and len(page.items) < RUNS_PER_PAGE
+    if is_partial and form.cursor is None and _chosen(form).keys() == {"text"}:
+        # A run is found by its id at once, however far the search is from reaching it.
+        with suppress(NotFound):
+            named = await listings.run(visit.pool, visit.viewer, form.text or "")
+            page.items += [] if named.id in [run.id for run in page.items] else [named]
     ids = [run.id for run in page.items]
     return await visit.page(
         "runs.html",
         page=page,
+        is_partial=is_partial,
         costs=await usage.own_costs(visit.pool, ids),
         labels=await console_queries.labels(visit.pool, visit.viewer, ids),
         chosen=_chosen(form),

@@ -11,7 +11,7 @@ from fastapi import APIRouter, Query, Response
 from latchwork.api.console.signing_in import CurrentVisit
 from latchwork.api.routes.parameters import KeyCursor
 from latchwork.store.db import clock
-from latchwork.store.queries import console_queries, listings, usage
+from latchwork.store.queries import audiences, console_queries, listings, usage
 
 router = APIRouter()
 
@@ -60,7 +60,7 @@ async def show_trends(
         costs = {date.fromisoformat(str(row.group["day"])): float(row.known_cost) for row in by_day}
         spend = Chart.of(period, costs, min_top=0.02)
         by_agent = await usage.report(pool, viewer, ["agent"], period[0])
-    incidents = await console_queries.incidents_by_day(pool, viewer, period[0])
+    incidents = await audiences.incidents_by_day(pool, viewer, period[0])
     since = datetime.combine(period[0], time(), UTC)
     page = await listings.incidents(pool, viewer, cursor, INCIDENTS_PER_PAGE, since)
     return await visit.page(

@@ -68,7 +68,8 @@ async def list_runs(
     """List the runs that the caller may see, newest first.
 
     A run must meet every condition that is given. A condition looks only at what the caller may
-    read in that run.
+    read in that run. A search by `text`, `metadata` or part of a name can give a short or empty
+    page while older runs are left, so go on until `next` is null.
     """
     return await listings.runs(backend.pool, caller, query, query.cursor, query.limit)
 

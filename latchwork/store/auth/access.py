@@ -5,6 +5,9 @@ What a principal may not see is reported as `NotFound`, so that it cannot learn 
 A run's starter and admins *control* it, and may do anything with it. An agent's *team* gets less:
 viewers read its runs, and operators also *steer* them. Teams follow the current deploy, and not the
 definition that a run has pinned, so that taking a team away takes effect on every run.
+
+The conditions here test one run. Lists find theirs through `store/queries/audiences.py`, which must
+agree with them.
 """
 
 from dataclasses import replace

@@ -3,6 +3,7 @@
 - `database.py` opens the pool and begins transactions. Start there.
 - `unit.py` reads rows as dataclasses, and writes the changed ones back in one statement.
 - `tenancy.py` keeps every transaction to one tenant.
+- `browsing.py` runs lists and reports, which can be slow, on a part of the pool.
 - `connections.py` makes connections, and tells an outage from other errors. `urls.py` reads the
   URLs of hosted services.
 - `schema.py` applies the migrations.

@@ -4,9 +4,10 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, nullcontext, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from typing import Any, TypeAlias, TypeVar
 from urllib.parse import urlsplit
+from weakref import WeakValueDictionary
 
 import asyncpg
 
@@ -15,7 +16,7 @@ from latchwork.store.db import schema, tenancy, urls
 from latchwork.store.db.commits import CommittedChange
 from latchwork.store.db.connections import UNREACHABLE as UNREACHABLE
 from latchwork.store.db.connections import Connector, is_misconfigured, raising_unreachable
-from latchwork.store.errors import RequestError, StoreError, Unreachable
+from latchwork.store.errors import RequestError, StoreError, Unavailable, Unreachable
 from latchwork.store.rows import new_id
 from latchwork.text import digest
 
@@ -35,6 +36,9 @@ _TRIAL_WRITE = """
     end $$
 """
 _WRITE_EVERY_SECONDS = 1
+SLOW_TURNS_EACH = 2
+"""How many slow requests of one principal in one tenant can be under way at once."""
+SLOW_TURN_WAIT_SECONDS = 30
 # These two keep a paused process from holding a run's row lock for ever. The timeout does not cover
 # a client that stops between preparing a statement and executing it, so that is looked for.
 _BEGIN = "begin; set local idle_in_transaction_session_timeout = '10s'"
@@ -69,6 +73,32 @@ class Pool:
 
     def __init__(self, connections: "asyncpg.Pool[asyncpg.Record]") -> None:
         self.connections = connections
+        self._slow_turns = asyncio.Semaphore(max(1, connections.get_max_size() // 2))
+        self._turns_of = WeakValueDictionary[tuple[str | None, str], asyncio.Semaphore]()
+
+    @asynccontextmanager
+    async def slow_turn(self, caller: str) -> AsyncIterator[None]:
+        """Wait for a turn at work that can keep one connection for long, such as a search.
+
+        Such work gets half of the pool, so that starts, decisions and probes always find a
+        connection. One caller gets only part of that half, so that others can still read lists.
+
+        Args:
+            caller: The id of the principal who asks.
+
+        Raises:
+            Unavailable: The turn did not come in time.
+        """
+        key = (tenancy.current(), caller)
+        own = self._turns_of.setdefault(key, asyncio.Semaphore(SLOW_TURNS_EACH))
+        async with AsyncExitStack() as turns:
+            try:
+                async with asyncio.timeout(SLOW_TURN_WAIT_SECONDS):
+                    await turns.enter_async_context(own)
+                    await turns.enter_async_context(self._slow_turns)
+            except TimeoutError:
+                raise Unavailable("Too many lists and reports are being read. Try again.") from None
+            yield
 
     execute = _in_own_transaction("execute")
     executemany = _in_own_transaction("executemany")

@@ -29,6 +29,20 @@ APPLICATION_NAME = f"latchwork-schema-{NUMBER}"
 _NAME = re.compile(r"latchwork-(?:schema-(?P<schema>\d+)|\d+)")
 _LOCK = int(digest(["migrations"])[:15], 16)
 _CLOSING_TRIES, _CLOSING_SECONDS = 10, 0.1
+_ROOM_TO_SORT = """set local maintenance_work_mem = '256MB'; set local work_mem = '64MB';
+                   set local jit = off"""
+# A new column or index has no statistics until a tenth of its table has changed. A small table is
+# left out, because plans for a table that is known to be small do not survive its growth. Half
+# the usual sample is enough, and shortens the migration.
+_ANALYZE = """
+    do $$ declare name regclass; begin
+        set local default_statistics_target = 50;
+        for name in select oid from pg_class where relnamespace = 'latchwork'::regnamespace
+                    and relkind = 'r' and pg_relation_size(oid) > 1000000 loop
+            execute format('analyze %s', name);
+        end loop;
+    end $$
+"""
 
 # This selects the tables that have a `tenant` column and lack the view that tenancy.py describes.
 # All do after a migration, and after the tables alone were loaded from a backup. The second column
@@ -74,9 +88,12 @@ async def migrate(connection: _Connection) -> list[str]:
         await connection.execute("create schema if not exists latchwork")
         await connection.execute("create table if not exists migrations (name text primary key)")
         await connection.execute(f"drop schema if exists {VIEWS} cascade")
+        await connection.execute(_ROOM_TO_SORT)
     for name in names:
         await connection.execute(_SCRIPTS[name].read_text("utf-8"), timeout=3600)
         await connection.execute("insert into migrations values ($1)", name)
+    if names:
+        await connection.execute(_ANALYZE, timeout=3600)
     if await connection.fetch(_WITHOUT_VIEW):
         await _create_views(connection)
     return names

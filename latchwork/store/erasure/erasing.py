@@ -14,6 +14,7 @@ from latchwork.machine.stops import StopReason
 from latchwork.store import audit, endpoints
 from latchwork.store.auth.principals import Principal
 from latchwork.store.db import tenancy
+from latchwork.store.db.browsing import PLAN_AFRESH, browsing
 from latchwork.store.db.database import Connection, Database, advisory_lock
 from latchwork.store.db.unit import select
 from latchwork.store.erasure import blanking, lineage, scrubbing
@@ -30,9 +31,9 @@ RUNS_AT_ONCE = 500
 
 # This selects every run that is not yet erased and every schedule, each with its owner.
 _OWNED = """
-    select id, principal, end_user, thread, coalesce(forked_from, undoes, parent) as source
+    select id, tenant, principal, end_user, thread, coalesce(forked_from, undoes, parent) as source
     from runs where erased_at is null
-    union all select id, principal, run->>'user', run->>'thread', null from schedules
+    union all select id, tenant, principal, run->>'user', run->>'thread', null from schedules
 """
 
 
@@ -108,7 +109,7 @@ async def preview(
         NotFound: The subject is a run that does not exist, or that is not the caller's.
         Invalid: The subject is ambiguous without a `user` or a `principal`.
     """
-    async with database.transaction() as connection:
+    async with browsing(database.pool, principal.id) as connection:
         chosen = await _choose(connection, principal, subject)
         runs = await lineage.related_runs(connection, chosen, lineage.HOLDERS)
         _require_owned(principal, runs)
@@ -164,7 +165,8 @@ async def erase(database: Database, principal: Principal, subject: ErasureSubjec
     """
     # `_choose` checks this too, but a caller without the permission must not take the lock.
     principal.require(PERMISSION, "Erasing")
-    async with database.transaction() as connection:
+    async with database.pool.slow_turn(principal.id), database.transaction() as connection:
+        await connection.execute(PLAN_AFRESH)
         await advisory_lock(connection, tenancy.qualified("erasure"))
         # Schedules go first, so that a run which one is just starting is found below.
         schedules = await _schedules(connection, await _choose(connection, principal, subject))
@@ -194,7 +196,8 @@ async def erase_tenant(database: Database, actor: str) -> None:
         schedules = [id for (id,) in await connection.fetch("select id from schedules")]
         await _delete_schedules(connection, schedules, actor)
         await delete_tenant_leftovers(connection, actor)
-    sql = "select id, number from runs where erased_at is null and number > $1 order by 2 limit $2"
+    sql = """select id, number from runs where tenant = current_tenant() and erased_at is null
+             and number > $1 order by 2 limit $2"""
     after = 0
     kept: dict[str, RelatedRun] = {}
     while batch := await database.pool.fetch(sql, after, RUNS_AT_ONCE):
@@ -242,9 +245,11 @@ async def _choose(
             raise NotFound(f"There is no run {subject.run}.")
         return {subject.run}
     found = await connection.fetch(
-        f"""select * from ({_OWNED}) as owned where principal = coalesce($3, principal)
+        f"""select * from ({_OWNED}) as owned where ($3::text is null or principal = $3)
+            and tenant = current_tenant()
             and ($1::text is null or end_user = $1) and ($2::text is null or thread = $2)""",
         *(subject.user, subject.thread, owner),
+        timeout=lineage.QUERY_SECONDS,
     )
     exact = [each for each in found if each["end_user"] == subject.user]
     if found and not exact:

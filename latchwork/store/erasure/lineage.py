@@ -14,6 +14,9 @@ from latchwork.machine.run import RunStatus
 from latchwork.store.db.database import Connection, Queryable
 from latchwork.store.guards.reuse import SAME_OWNER
 
+QUERY_SECONDS = 600
+"""How long a query about all of an erasure's runs may take. One user can have very many."""
+
 # Each of these queries selects the runs that are one link away from the run `here`.
 _BUILT_ON = """
     select id from runs where extends = here.id
@@ -78,6 +81,7 @@ async def related_runs(db: Queryable, start: Collection[str], links: str) -> lis
             from runs where id = any(array(select id from reached)) and erased_at is null
             order by number""",
         list(start),
+        timeout=QUERY_SECONDS,
     )
     return [RelatedRun(**record) for record in records]
 
@@ -101,5 +105,6 @@ async def lock_related_runs(
         found = await related_runs(connection, start, links)
         if not (more := {run.id for run in found if run.status.ended} - locked):
             return found
-        await connection.execute("select from runs where id = any($1) for update", list(more))
+        sql = "select from runs where id = any($1) for update"
+        await connection.execute(sql, list(more), timeout=QUERY_SECONDS)
         locked |= more

@@ -7,15 +7,18 @@ that is in neither, unless the test lists it as safe to keep.
 from datetime import datetime
 
 from latchwork.agents.definition import Definition
-from latchwork.store import definitions
+from latchwork.store import definitions, totals
 from latchwork.store.audit import AuditRow
 from latchwork.store.db import clock
 from latchwork.store.db.database import Connection, Queryable
 from latchwork.store.db.unit import insert
+from latchwork.store.erasure.lineage import QUERY_SECONDS
 from latchwork.store.guards import later_writes
 
 ERASED = "[erased]"
 EVENT = "run.erased"
+RUNS_AT_ONCE = 2000
+"""How many runs one statement erases, so that none takes long however many there are in all."""
 
 DELETED = (
     "slack_messages",
@@ -114,7 +117,15 @@ async def scrub(connection: Connection, ids: list[str], actor: str | None, cause
         cause: What the audit entries give as the cause, such as "user" or "retention".
     """
     await _drop_own_instructions(connection, ids)
-    await later_writes.mark_overwritten(connection, ids)
+    await later_writes.mark_overwritten(connection, ids, timeout=QUERY_SECONDS)
+    for start in range(0, len(ids), RUNS_AT_ONCE):
+        await _scrub_some(connection, ids[start : start + RUNS_AT_ONCE], actor, cause)
+    await totals.add_up_now(connection)
+
+
+async def _scrub_some(
+    connection: Connection, ids: list[str], actor: str | None, cause: str
+) -> None:
     await connection.execute("delete from reviews where run = any($1) and verdict is null", ids)
     if cause != "retention":  # A kept callback is newer than such runs, and soon expires by itself.
         await connection.execute(_DELETE_KEPT_CALLBACKS, ids)
@@ -166,9 +177,11 @@ async def record(
         entry.hash = entry.hash_after(head)
         entries.append(entry)
     await insert(connection, *entries)
-    await connection.executemany(
-        "update runs set audit_length = $2, audit_head = $3 where id = $1",
-        [(entry.chain, entry.number, entry.hash) for entry in entries],
+    await connection.execute(
+        """update runs set audit_length = audit_length + 1, audit_head = hash
+           from unnest($1::text[], $2::text[]) as entry (chain, hash)
+           where id = chain and id = any($1)""",
+        *([entry.chain for entry in entries], [entry.hash for entry in entries]),
     )
     return now
 
@@ -183,6 +196,7 @@ async def _drop_own_instructions(connection: Connection, ids: list[str]) -> None
         """select distinct definition from runs join steps on run = id and steps.number = 1
            where id = any($1) and (detail->'overrides')::jsonb ? 'instructions'""",
         ids,
+        timeout=QUERY_SECONDS,
     )
     for (pinned,) in records:
         fields = (await definitions.get(connection, pinned)).model_dump()

@@ -21,16 +21,20 @@ REASON = "a later write"
 #   happens when a person gave the reversal's outcome.
 # - `tool:NAME` is the lock that a rule gets on a whole tool. It is not a declared resource.
 # - The first 200 characters are compared separately, so that the index on them is used.
-_IS_LATER_WRITE = """
+_COMES_AFTER = """
     left(later.resource, 200) = left(write.resource, 200) and later.resource = write.resource
-    and later.started_at > write.started_at and later.effect <> 'read' and write.effect <> 'read'
+    and later.started_at > write.started_at and write.effect <> 'read'
     and write.resource <> 'tool:' || write.tool
+"""
+_IS_IN_EFFECT = """
+    later.effect <> 'read'
     and later.status in ('succeeded', 'unknown', 'unconfirmed') and not later.undone
     and exists (select from runs where id = later.run and undoes is null and not dry_run)
     and not exists (select from runs join calls as reversal on reversal.run = runs.id
                     where undoes = later.run and reversal.status = 'succeeded'
                     and reversal.arguments->>'of' = later.turn || '.' || later.position)
 """
+_IS_LATER_WRITE = f"{_COMES_AFTER} and {_IS_IN_EFFECT}"
 _IS_THE_WRITE = "write.run = $1 and write.turn || '.' || write.position = $2"
 
 
@@ -77,18 +81,24 @@ async def newest(db: Queryable, undo: RunRow, label: str) -> LaterWrite | None:
     return LaterWrite(name, in_doubt=found["status"] != "succeeded")
 
 
-async def mark_overwritten(db: Queryable, erased: list[str]) -> None:
+async def mark_overwritten(db: Queryable, erased: list[str], *, timeout: float) -> None:
     """Flag the writes that some runs wrote over, before an erasure removes those runs' resources.
 
     Args:
         db: The erasure's transaction.
         erased: The ids of the runs.
+        timeout: The seconds that it may take.
     """
+    # Only the newest write on each resource is compared, since there can be very many on one.
     await db.execute(
-        f"""update calls as write set overwritten = true from calls as later
-            where later.run = any($1) and write.run <> all($1) and not write.overwritten
-            and write.effect = 'write' and {_IS_LATER_WRITE}""",
+        f"""with later as materialized (
+                select resource, max(started_at) as started_at from calls as later
+                where later.run = any($1) and {_IS_IN_EFFECT} group by resource)
+            update calls as write set overwritten = true from later
+            where write.run <> all($1) and not write.overwritten and write.effect = 'write'
+            and {_COMES_AFTER}""",
         erased,
+        timeout=timeout,
     )
 
 

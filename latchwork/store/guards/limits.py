@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field
 from latchwork.agents.tools.options import Rate
 from latchwork.config import read_table
 from latchwork.names import DEFAULT_TENANT
+from latchwork.store import totals
 from latchwork.store.db.database import advisory_lock
 from latchwork.store.transaction import RunTransaction
 
@@ -31,6 +32,17 @@ _OVERALL_CAPS = f"""
     select daily_cap, monthly_cap,
            exists (select from latchwork.tenants where tenant <> '{DEFAULT_TENANT}') from tenants
 """
+# For each kind of cap: the level of its totals, and the conditions on those and on `charges`.
+_SCOPES: dict[str, tuple[totals.Level, str, str]] = {
+    "agent": ("tenant", "agent = $2", "agent = $2"),
+    "principal": ("principal", "principal = $2", "principal = $2"),
+    "user": (
+        "user",
+        "principal = $2 and user_digest = name_digest($3)",
+        "principal = $2 and (end_user = $3 or erased_user = name_digest($3))",
+    ),
+    "tenant": ("tenant", "true", "true"),
+}
 
 Cap = Annotated[Decimal, Field(ge=0)]
 
@@ -81,12 +93,14 @@ class Allowance:
     cap: Decimal
     spent: Decimal
     in_flight: bool
-    """Whether part of `spent` is reserved for model calls under way, and may soon be given back."""
+    """Whether the cap lacks room while part of `spent` is reserved, and may soon be given back."""
     is_overall: bool
     """Whether it caps all of a tenant's runs, and so is not set in latchwork.toml."""
 
 
-async def allowances(tx: RunTransaction, tables: Sequence[Caps]) -> list[Allowance]:
+async def allowances(
+    tx: RunTransaction, tables: Sequence[Caps], wanted: Decimal
+) -> list[Allowance]:
     """Return the caps that apply to a run, with what has been spent under each.
 
     Each cap is locked until the transaction ends, so that two runs cannot reserve the same money.
@@ -95,33 +109,38 @@ async def allowances(tx: RunTransaction, tables: Sequence[Caps]) -> list[Allowan
         tx: The run's transaction.
         tables: The `[caps]` that each of the agent's workers has declared. The lowest of each
             applies.
+        wanted: The most that the run is about to reserve.
     """
     run, found = tx.run, []
     agent_cap = cap_on("agent", run.agent, tables)
     principal_cap = cap_on("principal", run.principal, tables)
     user_cap = cap_on("user", run.end_user, tables) if run.end_user else None
-    of_user = "principal = $1 and (end_user = $2 or erased_user = name_digest($2))"
     scopes: list[tuple[str, str, Decimal | None, str, list[Any]]] = [
-        (f"agent {run.agent}", "day", agent_cap, "agent = $1", [run.agent]),
-        (f"principal {run.principal}", "day", principal_cap, "principal = $1", [run.principal]),
-        (f"user {run.end_user}", "day", user_cap, of_user, [run.principal, run.end_user]),
+        (f"agent {run.agent}", "day", agent_cap, "agent", [run.agent]),
+        (f"principal {run.principal}", "day", principal_cap, "principal", [run.principal]),
+        (f"user {run.end_user}", "day", user_cap, "user", [run.principal, run.end_user]),
     ]
     for daily, monthly, has_tenants in await tx.connection.fetch(_OVERALL_CAPS):
         everyone = f"tenant {run.tenant}" if has_tenants else "the installation"
         for period, cap in (("day", daily), ("month", monthly)):
-            scopes.append((everyone, period, cap, "tenant = $1", [run.tenant]))
-    for whose, period, cap, where, values in scopes:
+            scopes.append((everyone, period, cap, "tenant", []))
+    for whose, period, cap, kind, values in scopes:
         if cap is not None:
-            await advisory_lock(tx.connection, "cap", run.tenant, where, *values)
+            level, of_totals, of_charges = _SCOPES[kind]
+            await advisory_lock(tx.connection, "cap", run.tenant, kind, *values)
+            # One statement reads both, so that a call cannot end in between. The recent charges are
+            # only read once the cap is nearly spent.
             [(spent, in_flight)] = await tx.connection.fetch(
-                f"""select coalesce(sum(cost), 0),
-                           bool_or(not reported and created_at > clock() - interval '10 minutes')
-                    from charges where {where}
-                    and created_at >= date_trunc('{period}', clock(), 'UTC')""",
-                *values,
+                f"""select spent, case when spent > $1 then exists (
+                        select from charges where tenant = current_tenant() and {of_charges}
+                        and not reported and created_at > clock() - interval '10 minutes'
+                        and created_at >= date_trunc('{period}', clock(), 'UTC')) end
+                    from (select coalesce(sum(known_cost), 0) as spent
+                          from {totals.source(level, totals.PERIODS[period])}
+                          where {of_totals}) as total""",
+                *(cap - wanted, *values),
             )
-            is_overall = where == "tenant = $1"
-            found.append(Allowance(whose, period, cap, spent, bool(in_flight), is_overall))
+            found.append(Allowance(whose, period, cap, spent, bool(in_flight), kind == "tenant"))
     return found
 
 

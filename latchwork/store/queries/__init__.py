@@ -12,6 +12,7 @@ Start with `listings`.
 | module | job |
 |---|---|
 | `listings` | Lists runs, steps, approvals, threads and incidents, and makes pages. |
+| `audiences` | Finds what a principal may see without reading what it may not. |
 | `search` | Turns a search for runs into SQL. |
 | `resources`, `threads` | Read a resource's timeline and a thread's conversation, across runs. |
 | `disclosure` | Removes the parts of a run that a particular reader must not see. |

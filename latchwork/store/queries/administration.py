@@ -8,20 +8,23 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from latchwork.names import DEFAULT_TENANT
+from latchwork.store import totals
 from latchwork.store.auth.principals import Principal
+from latchwork.store.db.browsing import browses, in_tenant
 from latchwork.store.db.database import Queryable
 from latchwork.store.guards.limits import Caps, cap_on
+from latchwork.store.queries.inbox import MOST_COUNTED, stated
 from latchwork.store.rows.runs import IS_OPEN
 
 SPENDERS_SHOWN = 10
 
-# For each kind of spender: its name, and its grouping. A user is capped for each principal.
-_SPENDERS = {
-    "agent": ("agent", "agent"),
-    "principal": ("principal", "principal"),
-    "user": ("end_user", "end_user, principal"),
+# For each kind of spender: its totals, its name and its grouping. A user is capped for each
+# principal.
+_SPENDERS: dict[str, tuple[totals.Level, str, str]] = {
+    "agent": ("tenant", "agent", "agent"),
+    "principal": ("principal", "principal", "principal"),
+    "user": ("user", "end_user", "end_user, principal"),
 }
-_TODAY = "created_at >= date_trunc('day', clock(), 'UTC')"
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ class CapsInForce:
     """Those who have spent most today, for each of "agent", "principal" and "user"."""
 
 
+@browses
 async def caps_in_force(db: Queryable, principal: Principal) -> CapsInForce:
     """Return the caps, and the current tenant's spending as the caps count it.
 
@@ -65,19 +69,22 @@ async def caps_in_force(db: Queryable, principal: Principal) -> CapsInForce:
         if table != Caps():
             agents_of[table.model_dump_json(exclude=private)].add(agent)
     spenders = {}
-    for kind, (name, group) in _SPENDERS.items():
+    for kind, (level, name, group) in _SPENDERS.items():
         records = await db.fetch(
-            f"""select {name}, coalesce(sum(cost), 0), array_agg(distinct agent) from charges
-                where {_TODAY} and {name} is not null group by {group}
-                order by 2 desc, 1 limit {SPENDERS_SHOWN}"""
+            f"""select {name}, sum(known_cost), array_agg(agent)
+                from {totals.source(level, totals.PERIODS["day"])} where {name} <> ''
+                group by {group} having sum(calls) > 0 order by 2 desc, 1 limit {SPENDERS_SHOWN}"""
         )
         spenders[kind] = [
-            Spender(who, spent, cap_on(kind, who, [it for each in used for it in of_agent[each]]))
+            Spender(
+                who, spent, cap_on(kind, who, [it for each in {*used} for it in of_agent[each]])
+            )
             for who, spent, used in records
         ]
     [(today, this_month)] = await db.fetch(
-        f"""select coalesce(sum(cost) filter (where {_TODAY}), 0), coalesce(sum(cost), 0)
-            from charges where created_at >= date_trunc('month', clock(), 'UTC')"""
+        f"""select coalesce(sum(known_cost) filter (where {totals.PERIODS["day"]}), 0),
+                   coalesce(sum(known_cost), 0)
+            from {totals.source("tenant", totals.PERIODS["month"])}"""
     )
     tables = [(Caps.model_validate_json(it), sorted(agents_of[it])) for it in sorted(agents_of)]
     return CapsInForce(today, this_month, tables, spenders)
@@ -97,17 +104,25 @@ async def tenant_choices(db: Queryable, principal: Principal) -> list[str]:
     return [DEFAULT_TENANT, *others] if others else []
 
 
-async def holdings(db: Queryable) -> dict[str, int]:
+@browses
+async def holdings(db: Queryable, principal: Principal) -> dict[str, int | str]:
     """Count what erasing the current tenant would remove, by its name in the console.
+
+    As in the inbox, counting stops at `MOST_COUNTED`.
 
     Args:
         db: The database.
+        principal: The reader, whose rights have been checked.
     """
-    [record] = await db.fetch(
-        f"""select (select count(*) from runs where erased_at is null) as runs_to_erase,
-                   (select count(*) from runs where {IS_OPEN}) as open_runs_to_cancel,
-                   (select count(*) from schedules) as schedules_to_delete,
-                   (select count(*) from principals where revoked_at is null)
-                   as principals_to_revoke"""
+    kinds = {
+        "runs_to_erase": f"runs where {in_tenant()} and erased_at is null order by number desc",
+        "open_runs_to_cancel": f"runs where {in_tenant()} and {IS_OPEN}",
+        "schedules_to_delete": "schedules",
+        "principals_to_revoke": "principals where revoked_at is null",
+    }
+    counts = (
+        f"(select count(*) from (select from {rows} limit {MOST_COUNTED}) as it)"
+        for rows in kinds.values()
     )
-    return dict(record)
+    [record] = await db.fetch(f"select {', '.join(counts)}")
+    return dict(zip(kinds, map(stated, record), strict=True))

@@ -14,6 +14,7 @@ from latchwork import views
 from latchwork.store.audit import AuditRow, salted
 from latchwork.store.auth import access
 from latchwork.store.auth.principals import Principal
+from latchwork.store.db.browsing import browsing
 from latchwork.store.db.database import Connection, Database, Queryable
 from latchwork.store.db.unit import select
 from latchwork.store.erasure import scrubbing
@@ -87,9 +88,8 @@ async def verify(
         NotFound: There is no chain named `only`.
     """
     principal.require("admin", "Verifying the audit log")
-    async with database.transaction() as connection:
-        # Read one snapshot, or a run that advances meanwhile would seem to disagree with its chain.
-        await connection.execute("set transaction isolation level repeatable read, read only")
+    # This reads one snapshot, or an advancing run would seem to disagree with its chain.
+    async with browsing(database.pool, principal.id) as connection:
         chains = await connection.fetch(_CHAINS, only or start, 1 if only else CHAINS_AT_ONCE + 1)
         if only and [each["chain"] for each in chains] != [only]:
             raise _no_such(only)

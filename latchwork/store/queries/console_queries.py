@@ -1,7 +1,6 @@
 """Reads what the console shows beside a run or an approval, and the REST API does not offer."""
 
-from collections import Counter
-from datetime import date, datetime
+from datetime import datetime
 from typing import Any
 
 from pydantic import BaseModel
@@ -16,7 +15,6 @@ from latchwork.store.auth.principals import Principal
 from latchwork.store.db.database import Queryable
 from latchwork.store.db.unit import select, select_one
 from latchwork.store.queries import toolsets
-from latchwork.store.queries.listings import INCIDENTS
 from latchwork.store.rows import CallRow, RunRow
 from latchwork.store.runs import steering
 
@@ -290,20 +288,3 @@ async def first_step_of(db: Queryable, run_id: str, turn: int) -> int | None:
     sql = "select min(number) from steps where run = $1 and turn >= $2"
     number: int | None = await db.fetchval(sql, run_id, turn)
     return number
-
-
-async def incidents_by_day(db: Queryable, principal: Principal, since: date) -> Counter[date]:
-    """Count the incidents in the runs that a principal may see, by day in UTC.
-
-    Args:
-        db: The database.
-        principal: The reader.
-        since: The first day to count.
-    """
-    records = await db.fetch(
-        f"""select (happened_at at time zone 'utc')::date as day, count(*)
-            from {INCIDENTS} join runs on runs.id = incidents.run where {SEES_RUN}
-            and happened_at >= $3::date::timestamp at time zone 'utc' group by day""",
-        *(principal.id, list(principal.permissions), since),
-    )
-    return Counter({record["day"]: record["count"] for record in records})

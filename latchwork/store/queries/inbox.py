@@ -18,10 +18,10 @@ from latchwork.store import paging
 from latchwork.store.auth.access import (
     IS_APPROVER,
     OWN_OR_ADMIN,
-    SEES_RUN,
     STEERS_RUN,
 )
 from latchwork.store.auth.principals import Principal
+from latchwork.store.db.browsing import browses, in_tenant
 from latchwork.store.db.database import Queryable
 from latchwork.store.guards.repeats import SUPERSEDED
 from latchwork.store.runs import reviews
@@ -40,12 +40,12 @@ _APPROVES_CALL = f"""exists (select from approvals where {IS_APPROVER}
     and (run, turn, position) = (calls.run, calls.turn, calls.position))"""
 
 # Each query selects the `_COLUMNS`, in order, for the principal whose id is $1 and
-# whose permissions are $2. The most urgent kind comes first.
+# whose permissions are $2. The most urgent kind comes first. A count skips a `left join`.
 _WAITING: dict[InboxKind, str] = {
     "approval": f"""
         select approvals.id, run, agent, end_user, input, approvals.created_at, tool, summary,
-               runs.tenant
-        from approvals join runs on runs.id = approvals.run
+               approvals.tenant
+        from approvals left join runs on runs.id = approvals.run
         where approvals.status = 'pending' and ('admin' = any($2) or {IS_APPROVER})
         and $1 <> all(barred) and $1 <> all(votes)""",
     "unknown": _CALLS.format(since="started_at", text="arguments::text")
@@ -54,18 +54,19 @@ _WAITING: dict[InboxKind, str] = {
     "overrun": _CALLS.format(since="started_at", text="arguments::text")
     + f" ({OWN_OR_ADMIN}) and overrunning",
     "question": _CALLS.format(since="status_since", text="arguments->>'question'")
-    + f" {STEERS_RUN} and calls.status = 'awaiting' and wait = 'question'",
+    + f" {STEERS_RUN} and calls.status = 'awaiting' and tool = 'ask_user' and wait = 'question'",
     "halted": f"""
         select id, id, agent, end_user, input, status_since, coalesce(stop_reason, status),
                stop_detail, tenant
         from runs where status = 'halted' and stop_reason is distinct from 'unknown_outcome'
         and {STEERS_RUN}""",
+    # Whoever may review an ended run can see it, so that needs no test of its own.
     "review": f"""
         select id, id, agent, end_user, input, status_since, status,
-               coalesce(stop_detail, output #>> '{{}}'), runs.tenant
+               coalesce(stop_detail, output #>> '{{}}'), reviews.tenant
         from reviews join runs on runs.id = reviews.run
         where verdict is null and status in ('succeeded', 'failed', 'cancelled')
-        and $2 && array['{reviews.PERMISSION}', 'admin'] and {SEES_RUN}
+        and $2 && array['{reviews.PERMISSION}', 'admin']
         and concat(nullif(runs.tenant, '{DEFAULT_TENANT}') || '/', end_user) <> $1""",
 }
 
@@ -118,6 +119,7 @@ class InboxFilter(BaseModel, frozen=True):
 EVERYTHING = InboxFilter()
 
 
+@browses
 async def counts(
     db: Queryable, principal: Principal, matching: InboxFilter = EVERYTHING
 ) -> dict[InboxKind, int]:
@@ -146,6 +148,7 @@ def stated(count: int) -> int | str:
     return count if count < MOST_COUNTED else f"{MOST_COUNTED - 1}+"
 
 
+@browses
 async def tallies(
     db: Queryable, principal: Principal, matching: InboxFilter
 ) -> dict[str, Counter[str]]:
@@ -173,6 +176,7 @@ async def tallies(
     return found
 
 
+@browses
 async def items(
     db: Queryable,
     principal: Principal,
@@ -229,6 +233,7 @@ async def approval_after(
     return None
 
 
+@browses
 async def still_waiting(
     db: Queryable, principal: Principal, kind: InboxKind, ids: Collection[str]
 ) -> set[str]:
@@ -251,7 +256,7 @@ async def first_step(db: Queryable) -> Literal["worker", "run"] | None:
     Args:
         db: The database.
     """
-    if await db.fetchval("select exists (select from runs)"):
+    if await db.fetchval(f"select max(number) from runs where {in_tenant()}"):
         return None
     return "run" if await db.fetchval("select exists (select from agents)") else "worker"
 
@@ -275,7 +280,7 @@ def _conditions(principal: Principal, matching: InboxFilter) -> tuple[str, list[
     def containing(word: str) -> str:
         return "%" + re.sub(r"([\\%_])", r"\\\1", word) + "%"
 
-    conditions = ["true"]
+    conditions = [in_tenant("waiting.tenant")]
     phrases = [words for phrase in re.split(r",\s", f"{matching.q} ") if (words := phrase.split())]
     if alternatives := [given(list(map(containing, words))) for words in phrases]:
         matches = " or ".join(f"searched ilike all({each})" for each in alternatives)

@@ -1,6 +1,8 @@
 """Lists the runs, steps, approvals, threads and incidents that a principal may see."""
 
+import time
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from latchwork import views
@@ -14,19 +16,26 @@ from latchwork.store.auth.access import (
     run_row,
 )
 from latchwork.store.auth.principals import Principal
+from latchwork.store.db.browsing import browses
 from latchwork.store.db.database import Queryable
 from latchwork.store.db.unit import build
 from latchwork.store.errors import NotFound
-from latchwork.store.paging import EPOCH, cursor_of, key_of, page_of, split_cursor
+from latchwork.store.paging import EPOCH, cursor_of, page_of, split_cursor
+from latchwork.store.queries import audiences
 from latchwork.store.queries.disclosure import Disclosure
 from latchwork.store.queries.search import RunSearch
-from latchwork.store.rows import RunRow
+from latchwork.store.rows import ApprovalStatus, RunRow
 from latchwork.store.transaction import IS_UNUSED_APPROVAL
 from latchwork.store.workers.presence import UNSERVED
 
+SEARCHED_AT_ONCE = 1000
+"""How many runs a search reads at a time, when it has a condition that no index serves."""
+SEARCH_SECONDS = 2
+"""How long such a search goes on for a page after its first."""
+
 # This is a subquery with a row for each incident. Join it to `runs` on `run`, and order it by
-# `happened_at` and `id`, which is unique.
-INCIDENTS = """(
+# `happened_at` and `id`, which is unique. A trigger in the migrations lists the same steps.
+_INCIDENTS = """(
     select run, created_at as happened_at, turn, position, text as detail,
            coalesce(status, 'overrunning') as state,
            case kind when 'approval' then 'approval_expired' else name end as reason,
@@ -109,10 +118,14 @@ async def run(db: Queryable, principal: Principal, run_id: str) -> views.Run:
     return _run_view(await one_visible(db, principal, f"{_RUNS} and id = $3", "run", run_id))
 
 
+@browses
 async def runs(
     db: Queryable, principal: Principal, search: RunSearch, before: int | None, limit: int
 ) -> views.Page[views.Run]:
     """Return a page of runs, newest first.
+
+    A search that no index serves can end early, with a short or empty page that has a `next`. Its
+    first page reads only `SEARCHED_AT_ONCE` runs, so that it comes quickly.
 
     Args:
         db: The database.
@@ -121,11 +134,44 @@ async def runs(
         before: The cursor, which is a run's number, or None for the first page.
         limit: The size of a page.
     """
-    before = 2**62 if before is None else before
-    values: list[Any] = [principal.id, list(principal.permissions), before, limit + 1]
-    sql = f"{_RUNS} and number < $3 {search.as_sql(values)} order by number desc limit $4"
-    records = await db.fetch(sql, *values)
-    return page_of(records, limit, _run_view)
+    numbers, stopped_at = await _matching_numbers(db, principal, search, before, limit + 1)
+    records = await db.fetch(
+        f"{_RUNS} and number = any($3) order by number desc",
+        *(principal.id, list(principal.permissions), numbers),
+    )
+    page = page_of(records, limit, _run_view)
+    page.next = page.next or (str(stopped_at) if stopped_at else None)
+    return page
+
+
+async def _matching_numbers(
+    db: Queryable, principal: Principal, search: RunSearch, cursor: int | None, limit: int
+) -> tuple[list[int], int | None]:
+    """Return the numbers of the newest runs that match, and where the search gave up, if it did."""
+    indexed_values: list[Any] = [principal.id, list(principal.permissions)]
+    values = list(indexed_values)
+    indexed = search.as_sql(indexed_values, indexed=True)
+    after, before = await search.numbers_between(db)
+    before = before if cursor is None else min(before, cursor)
+    candidates = partial(audiences.run_numbers, db, principal, indexed, indexed_values, after=after)
+    if not (unindexed := search.as_sql(values, indexed=False)):
+        return await candidates(before, limit), None
+    # `offset 0` has the runs tested one by one, so that the test stops once the page is full.
+    sql = f"""select candidate from unnest(${len(values) + 1}::bigint[]) as candidate
+              where $1::text is not null and $2::text[] is not null
+              and exists (select from runs where number = candidate {unindexed} offset 0)
+              limit ${len(values) + 2}"""
+    deadline = time.monotonic() + (0 if cursor is None else SEARCH_SECONDS)
+    found: list[int] = []
+    while True:
+        numbers = await candidates(before, SEARCHED_AT_ONCE + 1)
+        matches = await db.fetch(sql, *values, numbers[:SEARCHED_AT_ONCE], limit - len(found))
+        found += [number for (number,) in matches]
+        if len(found) == limit or len(numbers) <= SEARCHED_AT_ONCE:
+            return found, None
+        before = numbers[SEARCHED_AT_ONCE - 1]
+        if time.monotonic() >= deadline:
+            return found, before
 
 
 async def approval(db: Queryable, principal: Principal, approval_id: str) -> views.Approval:
@@ -151,17 +197,24 @@ async def approvals(
     Args:
         db: The database.
         principal: The reader.
-        filters: The value that each column must have. A value of None is ignored, and a filter on
-            `run` also matches its child runs, at any depth. The keys go into the SQL as they are,
-            so they must not come from a request.
+        filters: The `status` and the `run` that they must have, where these are given and not None.
+            A run's approvals include those of its children, at any depth.
         after: The cursor, which is an approval's number, or None for the first page.
         limit: The size of a page.
     """
-    conditions = {f"approvals.{column} =": value for column, value in filters.items()}
-    conditions["approvals.number >"] = after
-    if run := conditions.pop("approvals.run =", None):
-        conditions["approvals.run = any"] = await db.fetchval(_WITH_DESCENDANTS, run)
-    records = await _listing(db, principal, _APPROVALS, conditions, "asc", limit)
+    statuses = [filters["status"]] if filters.get("status") else list(ApprovalStatus)
+    if run := filters.get("run"):
+        family = await db.fetchval(_WITH_DESCENDANTS, run)
+        # The subquery keeps Postgres from reading all approvals in the order of their numbers.
+        sql = f"""{_APPROVALS} and approvals.status = any($4) and approvals.number = any(array(
+                      select number from (select number from approvals where run = any($3) offset 0)
+                      as own where number > $5))
+                  order by number limit {limit + 1:d}"""
+        records = await db.fetch(
+            sql, principal.id, list(principal.permissions), family, statuses, after or 0
+        )
+    else:
+        records = await _first_approvals(db, principal, statuses, after or 0, limit + 1)
     return page_of(records, limit, lambda record: views.Approval(**record))
 
 
@@ -199,6 +252,7 @@ async def steps(
     return page_of(records, limit, lambda record: disclosure.step(read_step(record)))
 
 
+@browses
 async def thread_messages(
     db: Queryable,
     principal: Principal,
@@ -248,6 +302,7 @@ async def thread_messages(
     )
 
 
+@browses
 async def incidents(
     db: Queryable,
     principal: Principal,
@@ -264,6 +319,13 @@ async def incidents(
         limit: The size of a page.
         since: Leave out the incidents before this time.
     """
+    found = await audiences.items(
+        *(db, principal, ["incidents"]),
+        after=split_cursor(cursor_of(since, "")),
+        before=split_cursor(cursor) if cursor else audiences.END,
+        newest_first=True,
+        limit=limit + 1,
+    )
     records = await db.fetch(
         f"""select incidents.id, run, agent, reason,
                    state as status, detail, happened_at as created_at,
@@ -273,10 +335,11 @@ async def incidents(
                        when 'overrunning' then overrunning
                        when 'blocking' then runs.status in ('running', 'waiting', 'halted')
                    end is true as open
-            from {INCIDENTS} left join calls using (run, turn, position) join runs on runs.id = run
-            where {SEES_RUN} and ($3::timestamptz is null or (happened_at, incidents.id) < ($3, $4))
-            and happened_at >= $6 order by happened_at desc, incidents.id desc limit $5""",
-        *(principal.id, list(principal.permissions), *key_of(cursor), limit + 1, since),
+            from {_INCIDENTS} left join calls using (run, turn, position)
+            join runs on runs.id = run where {SEES_RUN} and run = any($3) and incidents.id = any($4)
+            order by happened_at desc, incidents.id desc""",
+        *(principal.id, list(principal.permissions)),
+        *([each["run"] for each in found], [each["incident"] for each in found]),
     )
     return page_of(
         records,
@@ -286,21 +349,18 @@ async def incidents(
     )
 
 
-async def _listing(
-    db: Queryable,
-    principal: Principal,
-    sql: str,
-    conditions: dict[str, Any],
-    order: str,
-    limit: int,
+@browses
+async def _first_approvals(
+    db: Queryable, principal: Principal, statuses: list[str], after: int, limit: int
 ) -> list[Any]:
-    """Fetch the records for a page. Each key of `conditions` is a column and an operator."""
-    values: list[Any] = [principal.id, list(principal.permissions)]
-    for condition, value in conditions.items():
-        if value is not None:
-            values.append(value)
-            sql += f" and {condition} (${len(values)})"
-    return await db.fetch(f"{sql} order by number {order} limit {limit + 1:d}", *values)
+    lists = [f"approvals:{status}" for status in statuses]
+    found = await audiences.items(
+        db, principal, lists, after=(after, ""), newest_first=False, limit=limit
+    )
+    return await db.fetch(
+        f"{_APPROVALS} and approvals.number = any($3) order by number",
+        *(principal.id, list(principal.permissions), [each["place"] for each in found]),
+    )
 
 
 def _run_view(record: Any) -> views.Run:

@@ -9,6 +9,7 @@ from datetime import datetime
 from latchwork import views
 from latchwork.store.auth.access import SEES_RUN
 from latchwork.store.auth.principals import Principal
+from latchwork.store.db.browsing import browses
 from latchwork.store.db.database import Queryable
 from latchwork.store.errors import NotFound
 from latchwork.store.paging import cursor_of, key_of, page_of
@@ -49,6 +50,7 @@ _EVENTS = """
 """
 
 
+@browses
 async def timeline(
     db: Queryable,
     principal: Principal,

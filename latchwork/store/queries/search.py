@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, Field
 
 from latchwork.machine.run import RunStatus
 from latchwork.store.auth.access import OWN_OR_ADMIN, READABLE_METADATA
+from latchwork.store.db.database import Queryable
 from latchwork.store.runs import reviews
 from latchwork.store.runs.starting import Name
 
@@ -38,29 +39,59 @@ Only the start of a name is indexed, since a name can be of any length. A name t
 """
 
 # A summary is left out because it retells runs that the searcher may not see. So is a step's
-# detail, which can hold a traceback.
+# detail, which can hold a traceback. `offset 0` keeps Postgres to one run's rows at a time.
 _MENTIONS = """(runs.id = {0} or strpos(lower(output::text), lower({0})) > 0 or exists (
     select from steps
     left join messages on (messages.run, messages.number) = (steps.run, steps.message)
     where steps.run = runs.id and detail->>'stage' is distinct from 'summarising'
-    and strpos(lower(coalesce(text, body->>'text')), lower({0})) > 0) or exists (
-    select from calls where run = runs.id and strpos(lower(arguments::text), lower({0})) > 0))"""
+    and strpos(lower(coalesce(text, body->>'text')), lower({0})) > 0 offset 0) or exists (
+    select from calls where run = runs.id and strpos(lower(arguments::text), lower({0})) > 0
+    offset 0))"""
 
-# This has the SQL for each field of a search. `{0}` stands for the field's parameter.
-_CONDITIONS = {
+_NO_NUMBER = 2**62
+
+# Runs are listed by number, which follows the time only roughly. This finds the lowest or highest
+# number among the runs on one side of a time, with one look at an index for each day.
+_DAY = "(created_at at time zone 'UTC')::date"
+_EDGE = f"""(
+    select {{edge}}(number) from (
+        select min({_DAY}) as first, max({_DAY}) as last from latchwork.runs) as days,
+    generate_series({{days}}) as later, lateral (
+        select number from latchwork.runs where {_DAY} = first + later and created_at {{side}}
+        order by number {{order}} limit 1) as found)"""
+_FIRST_SINCE = _EDGE.format(
+    edge="min",
+    days="greatest(($1::timestamptz at time zone 'UTC')::date - first, 0), last - first",
+    side=">= $1",
+    order="asc",
+)
+_LAST_UNTIL = _EDGE.format(
+    edge="max",
+    days="0, least(($1::timestamptz at time zone 'UTC')::date, last) - first",
+    side="< $1",
+    order="desc",
+)
+
+# These two have the SQL for each field of a search. `{0}` stands for the field's parameter.
+_INDEXED = {
     "status": "status = {0}",
     "tenant": "tenant = {0}",
     "agent": "agent = {0}",
     "principal": "principal = {0}",
     "thread": "thread = {0}",
     "user": "end_user = {0}",
-    "thread_contains": "strpos(lower(thread), lower({0})) > 0",
-    "user_contains": "strpos(lower(end_user), lower({0})) > 0",
     "since": "created_at >= {0}",
     "until": "created_at < {0}",
+    # The first half has Postgres begin with the resource's calls, and not with the reader's runs.
+    "resource": f"""id = any(array(select run from calls where resource is not null
+                                   and left(resource, 200) = left({{0}}, 200)))
+        and exists (select from calls where run = runs.id and {IS_ON_RESOURCE} offset 0)""",
+    "review": "exists (select from reviews where run = runs.id and verdict = {0})",
+}
+_UNINDEXED = {
+    "thread_contains": "strpos(lower(thread), lower({0})) > 0",
+    "user_contains": "strpos(lower(end_user), lower({0})) > 0",
     "text": _MENTIONS,
-    "resource": f"exists (select from calls where run = runs.id and {IS_ON_RESOURCE})",
-    "review": f"{reviews.VERDICT} = {{0}}",
 }
 
 
@@ -90,12 +121,26 @@ class RunSearch(BaseModel):
     resource: Phrase | None = Field(None, description="The resource of one of the run's calls.")
     review: reviews.ReviewVerdict | None = Field(None, description="A reviewer's verdict.")
 
-    def as_sql(self, values: list[Any]) -> str:
-        """Return the conditions on a row of `runs`, each with an `and` before it.
+    async def numbers_between(self, db: Queryable) -> tuple[int, int]:
+        """Return two numbers between which lie those of all runs in the search's period.
+
+        Args:
+            db: The database.
+        """
+        after, before = 0, _NO_NUMBER
+        if self.since:
+            after = (await db.fetchval(f"select {_FIRST_SINCE}", self.since) or _NO_NUMBER) - 1
+        if self.until:
+            before = (await db.fetchval(f"select {_LAST_UNTIL}", self.until) or 0) + 1
+        return after, before
+
+    def as_sql(self, values: list[Any], *, indexed: bool) -> str:
+        """Return some of the conditions on a row of `runs`, each with an `and` before it.
 
         Args:
             values: The query's parameters so far, starting with the two that `access` describes.
                 Those of the conditions are appended.
+            indexed: Whether to return those that an index serves, or the others.
         """
 
         def parameter(value: Any) -> str:
@@ -104,12 +149,13 @@ class RunSearch(BaseModel):
 
         conditions = [
             sql.replace("{0}", parameter(value))
-            for name, sql in _CONDITIONS.items()
+            for name, sql in (_INDEXED if indexed else _UNINDEXED).items()
             if (value := getattr(self, name)) is not None
         ]
-        for pair in self.metadata:
+        for pair in () if indexed else self.metadata:
             key, equals, value = pair.partition("=")
             name = f"{parameter(key)}::text"
             test = f"= {parameter(value)}" if equals else "is not null"
-            conditions.append(f"({READABLE_METADATA})->>{name} {test}")
+            # The first test is much the cheaper, and leaves few runs for the second.
+            conditions += [f"metadata->>{name} {test}", f"({READABLE_METADATA})->>{name} {test}"]
         return "".join(f" and {condition}" for condition in conditions)

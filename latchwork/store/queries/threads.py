@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from latchwork import views
 from latchwork.store.auth.access import SEES_RUN
 from latchwork.store.auth.principals import Principal
+from latchwork.store.db.browsing import browses
 from latchwork.store.db.database import Queryable
 from latchwork.store.db.unit import build
 from latchwork.store.errors import NotFound
@@ -37,6 +38,7 @@ class ThreadRun:
     said: list[Utterance]
 
 
+@browses
 async def runs(
     db: Queryable, principal: Principal, member: RunRow, before: int | None, limit: int
 ) -> views.Page[ThreadRun]:

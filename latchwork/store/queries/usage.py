@@ -6,25 +6,35 @@ from decimal import Decimal
 from typing import Any
 
 from latchwork import views
+from latchwork.store import totals
 from latchwork.store.auth.principals import Principal
+from latchwork.store.db.browsing import browses, in_tenant
 from latchwork.store.db.database import Queryable
 from latchwork.store.errors import Invalid
 from latchwork.text import suggest
 
 MOST_GROUPS = 10_000
 
-_DAY = "(charges.created_at at time zone 'UTC')::date"
-_GROUPINGS = {
-    "tenant": "charges.tenant",
-    "agent": "charges.agent",
-    "model": "model",
-    "principal": "charges.principal",
-    "user": "charges.end_user",
-    "stage": "stage",
-    "day": f"{_DAY}::text",
-}
+_GROUPINGS = {name: name for name in ("tenant", "agent", "model", "principal")}
+_GROUPINGS |= {"user": "end_user", "stage": "stage", "day": "day"}
+
+# The running totals have no metadata, and no users of earlier days. A report by those reads this,
+# which gives each charge the columns of a total.
+_EACH_CHARGE = """(
+    select charges.tenant, charges.agent, model, charges.principal, charges.end_user, stage,
+           metadata, (charges.created_at at time zone 'UTC')::date as day, 1 as calls, input_tokens,
+           cached_tokens, output_tokens, coalesce(charges.cost, 0) as known_cost,
+           (charges.cost is null)::int as unpriced_calls, estimated::int as estimated_calls,
+           cache_hit::int as cache_hits
+    from charges left join runs on runs.id = run
+    where {}
+    and ($2::date is null or charges.created_at >= $2::date::timestamp at time zone 'UTC')
+    and ($3::date is null or charges.created_at < ($3::date + 1)::timestamp at time zone 'UTC')
+) as spending"""
+_IN_PERIOD = "($2::date is null or day >= $2) and ($3::date is null or day <= $3)"
 
 
+@browses
 async def report(
     db: Queryable,
     principal: Principal,
@@ -48,18 +58,20 @@ async def report(
     principal.require("run", "Reading usage")
     values: list[Any] = [None if principal.can("admin") else principal.id, since, until]
     groups = [_grouping(name, values) for name in by]
+    if any(name == "user" or name.startswith("metadata.") for name in by):
+        source = _EACH_CHARGE.format(in_tenant("charges.tenant"))
+    else:
+        source = totals.source(
+            "principal" if values[0] or "principal" in by else "tenant",
+            _IN_PERIOD if since or until or "day" in by else None,
+            each_tenant="tenant" in by,
+        )
     records = await db.fetch(
-        f"""select array[{", ".join(groups)}]::text[] as keys, count(*) as calls,
-                   sum(input_tokens) as input_tokens, sum(cached_tokens) as cached_tokens,
-                   sum(output_tokens) as output_tokens,
-                   coalesce(sum(charges.cost), 0) as known_cost,
-                   count(*) filter (where charges.cost is null) as unpriced_calls,
-                   count(*) filter (where estimated) as estimated_calls,
-                   count(*) filter (where cache_hit) as cache_hits
-            from charges join runs on runs.id = run
-            where ($1::text is null or charges.principal = $1)
-            and ($2::date is null or {_DAY} >= $2) and ($3::date is null or {_DAY} <= $3)
-            group by 1 order by 1 limit {MOST_GROUPS + 1}""",
+        f"""select array[{", ".join(f"({each})::text" for each in groups)}]::text[] as keys,
+                   {", ".join(f"sum({name}) as {name}" for name in totals.SUMS)}
+            from {source} where ($1::text is null or principal = $1) and {_IN_PERIOD}
+            group by {", ".join(groups) or "()"} having sum(calls) > 0
+            order by 1 limit {MOST_GROUPS + 1}""",
         *values,
     )
     if len(records) > MOST_GROUPS:
@@ -98,7 +110,7 @@ def _grouping(name: str, values: list[Any]) -> str:
     """Return the SQL expression for a grouping, and append any parameter it needs to `values`."""
     if name.startswith("metadata."):
         values.append(name.removeprefix("metadata."))
-        return f"runs.metadata->>${len(values)}"
+        return f"metadata->>${len(values)}"
     if name not in _GROUPINGS:
         hint = suggest(name, [*_GROUPINGS, "metadata.KEY"])
         raise Invalid(f"Usage cannot be grouped by {name!r}. {hint}")

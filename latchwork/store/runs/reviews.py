@@ -12,8 +12,6 @@ from latchwork.store.transaction import run_transaction
 
 PERMISSION = "approve"
 """The permission that it takes to review a run."""
-VERDICT = "(select verdict from reviews where run = runs.id)"
-"""SQL for the verdict on a row of `runs`, by which a listing can be filtered."""
 
 
 class ReviewVerdict(StrEnum):

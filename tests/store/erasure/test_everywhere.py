@@ -20,6 +20,13 @@ KEPT = {
     "approvals": "id run tool votes status decided_by cause limit_usage",
     "slack_users": "team member principal",
     "charges": "id run agent principal model stage",
+    # Both follow `charges`, and so lose a user's name when those do.
+    **dict.fromkeys(
+        ("spending_changes", "spending_totals"),
+        "level day principal user_digest end_user agent model stage",
+    ),
+    # The rows that name an approval's permission go when that is erased.
+    "audiences": "audience list incident run",
     "reviews": "run verdict reviewed_by",
     "joined_requests": "run key_digest request_digest",
     "teams": "agent viewers operators private_metadata",

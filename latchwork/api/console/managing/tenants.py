@@ -85,5 +85,5 @@ async def _list_page(
 async def _page(visit: Visit, name: str, form_error: FormError | None = None) -> Response:
     tenant = await routes.get_tenant(name, visit.viewer, visit.backend)
     with tenancy.within(name):
-        holdings = await administration.holdings(visit.pool)
+        holdings = await administration.holdings(visit.pool, visit.viewer)
         return await tabs.page(visit, "tenant", form_error, tenant=tenant, holdings=holdings)
