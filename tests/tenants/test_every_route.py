@@ -12,7 +12,9 @@ import pytest
 from latchwork import Agent, Attachment, Pending, tool, use
 from latchwork.api import api_docs
 from latchwork.api.console.app import ROUTERS
+from latchwork.store import totals
 from latchwork.store.db import tenancy
+from latchwork.store.db.database import atomically
 from tests.api.streams.wire import key_of
 from tests.support.plans import follower, plan, until_delivered
 from tests.support.shop import Shop, refund
@@ -193,6 +195,8 @@ async def signed_in(latchwork, client):
 
 async def rows_of_acme(latchwork):
     pool = (await latchwork.backend()).pool
+    async with atomically(pool) as connection:  # Otherwise a sweep would move rows meanwhile.
+        await totals.add_up_now(connection)
     sql = "select table_name from information_schema.tables where table_schema = $1"
     tables = [table for (table,) in await pool.fetch(sql, tenancy.VIEWS)]
     with tenancy.within("acme"):
