@@ -13,7 +13,7 @@ PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses $(JOBS) --dist l
 INSTALLED := .venv/.installed
 SYNCED := .venv/.synced
 
-.PHONY: demo test test-slow test-release record-release lint docs bench crash lock
+.PHONY: demo test test-slow test-release record-release lint docs bench crash simulate lock
 
 demo: $(INSTALLED)
 	PYTHONDONTWRITEBYTECODE= $(BIN)/latchwork demo
@@ -50,6 +50,10 @@ bench: $(SYNCED)
 # `make crash CRASH="--help"` lists the options. docs/crashes.md has the method.
 crash: $(SYNCED)
 	$(BIN)/python -m crashtest $(CRASH)
+
+# `make simulate SIMULATE="--help"` lists the options. docs/verification.md has the method.
+simulate: $(SYNCED)
+	$(BIN)/python -u -m simulation $(SIMULATE)
 
 # Keeps the pins that still fit pyproject.toml. Delete requirements.lock first to upgrade them all.
 lock: | $(BIN)/pip

@@ -36,3 +36,35 @@ async def run_ahead(db: Queryable, by: timedelta) -> None:
         f"""create or replace function latchwork.clock_offset() returns interval
             language sql stable as $$ select interval '{by.total_seconds():f} seconds' $$"""
     )
+
+
+async def take_over(db: Queryable) -> None:
+    """Cut the clock loose from real time for good, so that a simulation can repeat every reading.
+
+    From then on, each transaction must begin with `set_sql`. In between, the clock moves by a
+    microsecond whenever `exact_clock()` is read, so that no two readings are equal.
+
+    Args:
+        db: A database that is used for nothing else.
+    """
+    since_1970 = "select timestamptz 'epoch' + {} * interval '1 microsecond'"
+    exact = since_1970.format("nextval('latchwork.microseconds')")
+    began = since_1970.format("current_setting('latchwork.began')::bigint")
+    await db.execute(
+        f"""create sequence latchwork.microseconds;
+            create or replace function latchwork.exact_clock() returns timestamptz
+                language sql volatile as $$ {exact} $$;
+            create or replace function latchwork.clock() returns timestamptz
+                language sql stable as $$ {began} $$"""
+    )
+
+
+def set_sql(time: datetime) -> str:
+    """Return the SQL with which a new transaction sets a clock that has been taken over.
+
+    Args:
+        time: The present time.
+    """
+    microseconds = round(time.timestamp() * 1e6)
+    setting = f"setval('latchwork.microseconds', {microseconds})::text"
+    return f"select set_config('latchwork.began', {setting}, true)"
