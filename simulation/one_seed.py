@@ -26,7 +26,7 @@ from simulation.postgres import REAL_TIME_STAND_INS, Postgres, Server
 from simulation.scheduler import Scheduler, Step
 
 MOST_STEPS, MOST_SECONDS = 20_000, 20 * 3600
-"""A seed is cut off after this much, and the referee then finds its runs stuck."""
+"""A seed is cut off after this much, which fails it."""
 _SEEDS_BETWEEN_VACUUMS = 20
 # These tables hold what is set up once. Every other is emptied for each seed.
 _KEPT = "migrations principals keys tenants definitions agents teams workers deploys"
@@ -103,7 +103,8 @@ class _World:
     def __init__(self, seed: int, server: Server, served: Mapping[str, ServedAgent]) -> None:
         self.scheduler, self._server, self._steps = Scheduler(seed), server, 0
         self.ledger = Ledger(jobs.plan(seed))
-        app.current_bank.set(bank := app.Bank(self.scheduler, self.ledger))
+        bank = app.Bank(self.scheduler, self.ledger)
+        self.scheduler.context.run(app.current_bank.set, bank)
         stand_in = temporal.Temporal(self.scheduler, self.ledger)
         self._postgres = Postgres(server, self.scheduler)
         self._deployment = Deployment(stand_in, self._postgres, served)
@@ -128,6 +129,8 @@ class _World:
                     await self._take(step)
             elif not await self._wait():
                 break
+        else:
+            self.ledger.unexplained.append(f"The seed had not ended after {self._steps} steps.")
         scheduler.kill_all()
         while await postgres.roll_back_lost():
             pass

@@ -117,14 +117,18 @@ class People:
 
     async def _consider(self, job: Job, approval: views.Approval) -> None:
         """Decide an approval: soon, late, at the moment at which it expires, or never."""
-        decide, chance = partial(self._decide, job, approval), self._chance
-        if chance(0.06):
+        if self._chance(0.06):
             left = (approval.expires_at - self._scheduler.clock.date).total_seconds()
             await asyncio.sleep(left + self._random.uniform(-0.03, 0.01))
-        elif chance(0.02):
+        elif self._chance(0.02):
             return
         else:
             await self._hesitate(0.7)
+        await self._vote(job, approval)
+
+    async def _vote(self, job: Job, approval: views.Approval) -> None:
+        """Approve, edit or reject, while others try to as well."""
+        decide, chance = partial(self._decide, job, approval), self._chance
         if chance(0.2):
             await decide("approve", self._random.choice(["clerk", "eve"]))
         if chance(0.05):

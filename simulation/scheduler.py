@@ -43,12 +43,14 @@ class Scheduler:
     Attributes:
         outside: The process of everything that never fails: the people, the bank and the faults.
         trace: All that has happened, each with its time and its process's name.
+        context: The context variables with which each task from `spawn` begins.
         errors: What the tasks from `spawn` have raised.
     """
 
     def __init__(self, seed: int) -> None:
         self.random, self.clock = Random(seed), Clock()
         self.trace: list[tuple[float, str, str]] = []
+        self.context = Context()
         self.errors: list[BaseException] = []
         self._processes: list[Process] = []
         self._steps: list[Step] = []
@@ -79,7 +81,7 @@ class Scheduler:
             if not task.cancelled() and (error := task.exception()) and not process.is_dead:
                 self.errors.append(error)
 
-        task = process.create_task(work)
+        task = process.create_task(work, context=self.context.copy())
         task.add_done_callback(keep_error)
         return task
 
