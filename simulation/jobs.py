@@ -71,8 +71,8 @@ def plan(seed: int) -> list[Job]:
     jobs: list[Job] = []
     for number, tenant in enumerate([busy, other, *[busy] * random.randint(1, 3)]):
         jobs.append(job := Job(f"job {number}", tenant))
-        for turn in range(random.choice([1, 1, 1, 1, 2, 3])):
-            count = random.choice([1, 1, 1, 2, 3])
+        for turn in range(random.choices([1, 2, 3], [80, 17, 3])[0]):
+            [count] = random.choices([1, 2, 3], [75, 20, 5])
             calls = [_call(random, job, random.choice(tools), jobs) for _ in range(count)]
             job.turns.append([(REPEAT, {})] if turn and random.random() < 0.5 else calls)
         if random.random() < 0.1:
@@ -102,7 +102,7 @@ def _call(random: Random, job: Job, tool: str, jobs: list[Job]) -> tuple[str, di
         child.turns = [[_call(random, child, random.choice(["debit", "pay"]), jobs)]]
         return tool, {"input": child.name}
     if tool == "pay_invoice":
-        invoice = random.choice(list(INVOICES))
+        [invoice] = random.choices(list(INVOICES), [3, 1])
         return tool, {"ref": invoice, "account": "payables", "amount": INVOICES[invoice]}
     ref, account = f"order-{random.randrange(1000)}", random.choice(["main", "main", "spare"])
     return tool, {"ref": ref, "account": account, "amount": random.randrange(10, 100, 10)}

@@ -9,8 +9,9 @@ import importlib
 import inspect
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import reduce
+from functools import cached_property, reduce
 from types import CodeType
+from typing import Any
 
 from simulation import jobs
 from simulation.one_seed import Simulator
@@ -44,6 +45,11 @@ MUTANTS: dict[str, tuple[str, str, *tuple[Edit, ...]]] = {
         APPROVED,
         "pay",
         ("activities.guards.approval", " and latest.expires_at <= tx.now:", " and False:"),
+        (
+            "store.runs.approvals",
+            "if each.expires_at <=",
+            "if not each.votes and each.expires_at <=",
+        ),
     ),
     "one approver can vote twice": (
         APPROVED,
@@ -198,7 +204,8 @@ def applied(name: str) -> Iterator[None]:
             if (source := inspect.getsource(module)).count(text) != 1:
                 raise LookupError(f"{module_name} must have this text exactly once: {text}")
             path = _definitions_around(ast.parse(source), source.partition(text)[0].count("\n") + 1)
-            function = inspect.unwrap(reduce(getattr, path, module))  # type: ignore[arg-type]
+            found: Any = reduce(getattr, path, module)
+            function = found.func if isinstance(found, cached_property) else inspect.unwrap(found)
             mutated = compile(source.replace(text, replacement), inspect.getfile(module), "exec")
             exits.callback(setattr, function, "__code__", function.__code__)
             function.__code__ = reduce(_code_named, path, mutated)

@@ -117,9 +117,9 @@ class People:
 
     async def _consider(self, job: Job, approval: views.Approval) -> None:
         """Decide an approval: soon, late, at the moment at which it expires, or never."""
-        if self._chance(0.06):
+        if self._chance(0.1):
             left = (approval.expires_at - self._scheduler.clock.date).total_seconds()
-            await asyncio.sleep(left + self._random.uniform(-0.03, 0.01))
+            await asyncio.sleep(left + self._random.uniform(-0.04, 0.005))
         elif self._chance(0.02):
             return
         else:

@@ -19,7 +19,7 @@ from unittest.mock import patch
 
 from temporalio import workflow
 from temporalio.activity import ActivityCancellationDetails
-from temporalio.common import RetryPolicy
+from temporalio.common import Priority, RetryPolicy
 from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 from temporalio.testing import ActivityEnvironment
@@ -296,6 +296,7 @@ class _Workflow:
     def info(self) -> Any:
         return SimpleNamespace(
             workflow_id=self._run,
+            priority=Priority.default,
             get_current_history_length=lambda: self._history,
             is_continue_as_new_suggested=lambda: False,
         )
