@@ -188,7 +188,7 @@ class Postgres:
             session.connection = server.idle.pop() if server.idle else await server.connect()
             self._open.append(session)
         if sql.startswith("begin"):
-            sql = f"{sql}; {clock.set_sql(self._scheduler.clock.date)}"
+            sql = clock.begin_at(self._scheduler.clock.date, sql)
         result = _outcome(getattr(session.connection, statement.method)(sql, *statement.values))
         if len(self._open) == 1 or sql.startswith(("begin", "commit", "rollback")):
             self._answer(step, await result)

@@ -32,6 +32,7 @@ from simulation.scheduler import Scheduler
 
 HEARTBEAT_SECONDS = 10
 _EVENTS_PER_ACTIVITY = 6
+_SHORT_SLEEP_SECONDS, _LATEST_SLEEP_SECONDS = 10, 30
 
 current_attempt: ContextVar["ActivityAttempt"] = ContextVar("attempt")
 """The attempt that the running task belongs to."""
@@ -245,7 +246,7 @@ class _Workflow:
     ParentClosePolicy = workflow.ParentClosePolicy
 
     def __init__(self, temporal: Temporal, run: str, setup: Setup) -> None:
-        self._temporal, self._run = temporal, run
+        self._temporal, self._run, self._short_sleeps = temporal, run, 0
         self._begin(setup)
 
     def _begin(self, setup: Setup) -> None:
@@ -285,7 +286,12 @@ class _Workflow:
             await self.process.until(condition)
 
     async def sleep(self, seconds: float, **_: Any) -> None:
-        await asyncio.sleep(seconds)
+        # A timer may always fire late. Here short ones get later and later, or a run that tries
+        # again every quarter of a second for minutes would take thousands of steps.
+        self._short_sleeps += seconds < _SHORT_SLEEP_SECONDS
+        await asyncio.sleep(
+            max(seconds, min(0.01 * 2 ** min(self._short_sleeps, 12), _LATEST_SLEEP_SECONDS))
+        )
 
     def continue_as_new(self, setup: Setup) -> None:
         raise _ContinueAsNew(setup)

@@ -41,7 +41,7 @@ async def run_ahead(db: Queryable, by: timedelta) -> None:
 async def take_over(db: Queryable) -> None:
     """Cut the clock loose from real time for good, so that a simulation can repeat every reading.
 
-    From then on, each transaction must begin with `set_sql`. In between, the clock moves by a
+    From then on, each transaction must begin with `begin_at`. In between, the clock moves by a
     microsecond whenever `exact_clock()` is read, so that no two readings are equal.
 
     Args:
@@ -59,12 +59,14 @@ async def take_over(db: Queryable) -> None:
     )
 
 
-def set_sql(time: datetime) -> str:
-    """Return the SQL with which a new transaction sets a clock that has been taken over.
+def begin_at(time: datetime, begin: str) -> str:
+    """Return SQL that sets a clock which has been taken over, and begins a transaction.
 
     Args:
         time: The present time.
+        begin: The SQL that would otherwise begin it.
     """
     microseconds = round(time.timestamp() * 1e6)
-    setting = f"setval('latchwork.microseconds', {microseconds})::text"
-    return f"select set_config('latchwork.began', {setting}, true)"
+    # The query has a transaction of its own, so that the next can still choose its isolation level.
+    setting = f"begin; select setval('latchwork.microseconds', {microseconds}); commit"
+    return f"{setting}; {begin}; set local latchwork.began = '{microseconds}'"
