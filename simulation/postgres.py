@@ -207,7 +207,8 @@ class Postgres:
 
     async def _follow_waits(self) -> None:
         """Answer the statements that can finish, until one is found to wait for a lock."""
-        while self._sent and not ((sent := self._sent[-1]).holder and sent.holder.connection):
+        while self._sent and not (self.lock_holder and self.lock_holder.connection):
+            sent = self._sent[-1]
             session = sent.step.statement.session
             sent.holder = await self._holder_for(session, sent.result)
             if sent.holder is None:

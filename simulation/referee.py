@@ -81,7 +81,11 @@ class Evidence:
 
 
 def tools_not_given(evidence: Evidence) -> Iterator[str]:
-    """Find the executions of tools that a run was not given, or has no permission for."""
+    """Find the executions of tools that a run was not given, or has no permission for.
+
+    Args:
+        evidence: What the seed recorded.
+    """
     for each in evidence.ledger.executions:
         is_left_out = each.job.tools is not None and each.tool not in each.job.tools
         if is_left_out or "requires" in TOOLS[each.tool][1]:
@@ -91,7 +95,11 @@ def tools_not_given(evidence: Evidence) -> Iterator[str]:
 
 
 def unapproved(evidence: Evidence) -> Iterator[str]:
-    """Find irreversible executions without a live approval of their arguments and their facts."""
+    """Find irreversible executions without a live approval of their arguments and their facts.
+
+    Args:
+        evidence: What the seed recorded.
+    """
     for each in evidence.mutations("irreversible"):
         checked = evidence.precondition_of(each)
         if not (checked and checked.facts and checked.arguments == each.arguments):
@@ -124,6 +132,9 @@ def outdated_preconditions(evidence: Evidence) -> Iterator[str]:
     """Find executions whose account another call changed after their precondition had read it.
 
     A worker that cannot renew its lease loses its locks, so those that were held up are excused.
+
+    Args:
+        evidence: What the seed recorded.
     """
     locking = [each for each in evidence.mutations() if "resource" in TOOLS[each.tool][1]]
     locking = [each for each in locking if not each.process.was_held_up]
@@ -136,7 +147,11 @@ def outdated_preconditions(evidence: Evidence) -> Iterator[str]:
 
 
 def repeated(evidence: Evidence) -> Iterator[str]:
-    """Find mutations that ran twice, or with two keys, and invoices that were paid twice."""
+    """Find mutations that ran twice, or with two keys, and invoices that were paid twice.
+
+    Args:
+        evidence: What the seed recorded.
+    """
     executions = [each for each in evidence.mutations() if not each.declined]
     for first, second in combinations(executions, 2):
         if first.place == second.place:
@@ -158,7 +173,11 @@ def _was_chosen(evidence: Evidence, place: Place) -> bool:
 
 
 def doubled_starts(evidence: Evidence) -> Iterator[str]:
-    """Find the jobs for which repeated requests made more than one run."""
+    """Find the jobs for which repeated requests made more than one run.
+
+    Args:
+        evidence: What the seed recorded.
+    """
     for job in evidence.ledger.jobs:
         runs = {run.id for run in evidence.runs.values() if run.input == job.name}
         told = {it.result for it in evidence.requests("start") if it.job is job and it.result}
@@ -167,7 +186,11 @@ def doubled_starts(evidence: Evidence) -> Iterator[str]:
 
 
 def misreported(evidence: Evidence) -> Iterator[str]:
-    """Find mutations whose outcome is on record as known, and is not what happened."""
+    """Find mutations whose outcome is on record as known, and is not what happened.
+
+    Args:
+        evidence: What the seed recorded.
+    """
     effects = [each for each in evidence.mutations() if each.effect_at]
     for place, call in evidence.calls.items():
         if call.effect == "read" or call.tool not in TOOLS:
@@ -184,7 +207,11 @@ def misreported(evidence: Evidence) -> Iterator[str]:
 
 
 def stuck(evidence: Evidence) -> Iterator[str]:
-    """Find runs that never ended, though the faults did and people attended to them."""
+    """Find runs that never ended, though the faults did and people attended to them.
+
+    Args:
+        evidence: What the seed recorded.
+    """
     for run in evidence.runs.values():
         status, _ = evidence.ledger.endings.get(run.id, ("still open", 0))
         if run.status != status:
@@ -192,7 +219,11 @@ def stuck(evidence: Evidence) -> Iterator[str]:
 
 
 def lost_wakes(evidence: Evidence) -> Iterator[str]:
-    """Find accepted requests after which a waiting run's workflow slept on."""
+    """Find accepted requests after which a waiting run's workflow slept on.
+
+    Args:
+        evidence: What the seed recorded.
+    """
     ledger = evidence.ledger
     for request in evidence.requests("approve", "reject", "resume", "settle", "cancel"):
         run, due = request.run or "", request.answered_at + LONGEST_DELAY
@@ -205,14 +236,22 @@ def lost_wakes(evidence: Evidence) -> Iterator[str]:
 
 
 def held_workers(evidence: Evidence) -> Iterator[str]:
-    """Find activities that took so long that they must have been waiting on a worker."""
+    """Find activities that took so long that they must have been waiting on a worker.
+
+    Args:
+        evidence: What the seed recorded.
+    """
     for activity in evidence.ledger.activities:
         if activity.ended_at and activity.ended_at - activity.at > 2 * LONGEST_DELAY:
             yield f"{activity.command} of {activity.run} took {activity.ended_at - activity.at} s."
 
 
 def past_ceilings(evidence: Evidence) -> Iterator[str]:
-    """Find turns, calls and model requests that began beyond every ceiling granted until then."""
+    """Find turns, calls and model requests that began beyond every ceiling granted until then.
+
+    Args:
+        evidence: What the seed recorded.
+    """
     ledger = evidence.ledger
     for job in ledger.jobs:
         asked = [each for each in ledger.model_requests if each.job.root is job]
@@ -237,7 +276,11 @@ def _ceiling(evidence: Evidence, job: Job, name: str, at: float) -> Any:
 
 
 def past_caps(evidence: Evidence) -> Iterator[str]:
-    """Find tenants whose runs together spent more than their cap, before it was lifted."""
+    """Find tenants whose runs together spent more than their cap, before it was lifted.
+
+    Args:
+        evidence: What the seed recorded.
+    """
     for tenant, cap in [(job.tenant, job.cap) for job in evidence.ledger.jobs if job.cap]:
         lifts = [it.at for it in evidence.requests("cap") if it.detail["cap"] is None]
         asked = (each for each in evidence.ledger.model_requests if each.job.tenant == tenant)
@@ -247,7 +290,11 @@ def past_caps(evidence: Evidence) -> Iterator[str]:
 
 
 def false_successes(evidence: Evidence) -> Iterator[str]:
-    """Find runs that report success without the model's answer, or with a call still open."""
+    """Find runs that report success without the model's answer, or with a call still open.
+
+    Args:
+        evidence: What the seed recorded.
+    """
     for run in evidence.runs.values():
         answers = [each.answer for each in evidence.ledger.model_requests if each.run == run.id]
         calls = [call for call in evidence.calls.values() if call.run == run.id]
@@ -257,7 +304,11 @@ def false_successes(evidence: Evidence) -> Iterator[str]:
 
 
 def ignored_cancels(evidence: Evidence) -> Iterator[str]:
-    """Find runs that started a mutation, or succeeded, after their cancel had been accepted."""
+    """Find runs that started a mutation, or succeeded, after their cancel had been accepted.
+
+    Args:
+        evidence: What the seed recorded.
+    """
     for cancel in evidence.requests("cancel"):
         if cancel.answer == "accepted" and evidence.runs[cancel.run or ""].status == "succeeded":
             yield f"{cancel.job} reports success, though its cancel was accepted."
@@ -269,7 +320,11 @@ def ignored_cancels(evidence: Evidence) -> Iterator[str]:
 
 
 def crossings(evidence: Evidence) -> Iterator[str]:
-    """Find anything of one tenant's that was seen or changed from another."""
+    """Find anything of one tenant's that was seen or changed from another.
+
+    Args:
+        evidence: What the seed recorded.
+    """
     for request in evidence.requests("read", "cancel", "approve"):
         if request.answer == "accepted" and request.tenant != request.job.tenant:
             yield f"{request.tenant} could {request.action} for {request.job}."
@@ -284,7 +339,11 @@ def crossings(evidence: Evidence) -> Iterator[str]:
 
 
 def mixed_up_tenants(evidence: Evidence) -> Iterator[str]:
-    """Find results that reached another tenant's model, and tools that got its name or its key."""
+    """Find results that reached another tenant's model, and tools that got its name or its key.
+
+    Args:
+        evidence: What the seed recorded.
+    """
     for asked in evidence.ledger.model_requests:
         for other in TENANTS:
             if other != asked.job.tenant and any(f"for {other}" in it for it in asked.results):
@@ -297,7 +356,11 @@ def mixed_up_tenants(evidence: Evidence) -> Iterator[str]:
 
 
 def unexpected_errors(evidence: Evidence) -> Iterator[str]:
-    """Find errors and halts that no fault explains."""
+    """Find errors and halts that no fault explains.
+
+    Args:
+        evidence: What the seed recorded.
+    """
     yield from evidence.ledger.unexplained
     for failure in sorted(set(evidence.ledger.failures) - _EXPECTED_FAILURES):
         yield f"An activity failed with {failure}."
