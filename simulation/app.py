@@ -184,7 +184,7 @@ class Bank:
             raise Retry("The bank is busy.", after=0.01 if behaviour == "retry soon" else 3601)
         if behaviour == "fails first":
             raise ConnectionError("The bank does not answer.")
-        longest = {"slow": 3, "hangs": 2 * TIMEOUT, "overruns": 3 * TIMEOUT}.get(behaviour, 0)
+        longest = {"slow": 3, "hangs": 2 * TIMEOUT, "overruns": 3 * TIMEOUT}.get(behaviour, 0.08)
         await asyncio.sleep(scheduler.random.uniform(0, longest))
         await scheduler.step(f"{execution.tool} reaches the bank")
         bounces = execution.tool == "wire" and scheduler.chance(0.2)

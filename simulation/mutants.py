@@ -134,7 +134,11 @@ MUTANTS: dict[str, tuple[str, str, *tuple[Edit, ...]]] = {
     "a tenant's cap is not applied": (
         BUDGET,
         "cap",
-        ("activities.model.metering", "await limits.allowances(tx, tables)", "()"),
+        (
+            "activities.model.metering",
+            "room.within_dollars(allowance.cap, allowance.spent, _spend_cap_halt(allowance))",
+            "pass",
+        ),
     ),
     "a child gets its own whole budget": (
         BUDGET,

@@ -15,7 +15,7 @@ from latchwork.store.auth.principals import Principal
 from latchwork.store.db import clock, tenancy
 from latchwork.store.db.database import open_database, scratch_database
 from latchwork.store.db.unit import select
-from latchwork.store.rows import ApprovalRow, CallRow, RunRow
+from latchwork.store.rows import ApprovalRow, CallRow, RunRow, StepRow
 from latchwork.store.workers.presence import WorkerLease
 from simulation import app, jobs, process, referee, temporal
 from simulation.deployment import Deployment
@@ -89,6 +89,7 @@ class Simulator:
             {run.id: run for run in await select(own, RunRow, "true order by number")},
             {it.place: it for it in await select(own, CallRow, "true order by run, message")},
             await select(own, ApprovalRow, "true order by number"),
+            await select(own, StepRow, "status = 'stopping' order by created_at"),
         )
         counts = world.counts() + Counter(f"runs {run.status}" for run in evidence.runs.values())
         counts.update(seeds=1, runs=len(evidence.runs))

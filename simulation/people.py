@@ -142,8 +142,8 @@ class People:
             return
         edited = approval.arguments | {"amount": self._random.randint(10, 99)}
         await decide("approve", "ann", edited if chance(0.15) else None)
-        if chance(0.1):  # This races with the start of the call.
-            self._spawn(self._cancel(job, approval.run, after=self._random.uniform(0, 0.1)))
+        if chance(0.15):  # This races with the start of the call.
+            self._spawn(self._cancel(job, approval.run, after=self._random.uniform(0, 0.06)))
         if approval.votes_needed > 1 or chance(0.1):
             if chance(0.3):
                 await decide("approve", "ann")

@@ -12,7 +12,7 @@ from itertools import combinations
 from typing import Any
 
 from latchwork import Budget, names
-from latchwork.store.rows import ApprovalRow, CallRow, RunRow
+from latchwork.store.rows import ApprovalRow, CallRow, RunRow, StepRow
 from simulation.app import DOLLARS_PER_TOKEN, RULED, TOOLS
 from simulation.jobs import RULE_LIMIT, TENANTS, Job
 from simulation.ledger import Execution, Ledger, Place, Precondition, Request
@@ -33,6 +33,8 @@ class Evidence:
     runs: dict[str, RunRow]
     calls: dict[Place, CallRow]
     approvals: list[ApprovalRow]
+    stops: list[StepRow]
+    """The steps in which runs were asked to stop."""
 
     def requests(self, *actions: str) -> list[Request]:
         """Return the requests that were not refused, and so may have taken effect.
@@ -312,11 +314,12 @@ def ignored_cancels(evidence: Evidence) -> Iterator[str]:
     for cancel in evidence.requests("cancel"):
         if cancel.answer == "accepted" and evidence.runs[cancel.run or ""].status == "succeeded":
             yield f"{cancel.job} reports success, though its cancel was accepted."
-        for each in evidence.mutations() if cancel.answer == "accepted" else ():
+    # Only the rows can tell which of two racing transactions had the run's lock first.
+    for stop in evidence.stops:
+        for each in evidence.mutations():
             began = evidence.calls[each.place].started_at
-            is_later = began and (began - EPOCH).total_seconds() > cancel.answered_at
-            if is_later and each.place[0] == cancel.run:
-                yield f"{_name(each)} started after its run's cancel was accepted."
+            if each.place[0] == stop.run and began and began > stop.created_at:
+                yield f"{_name(each)} started after its run had been cancelled."
 
 
 def crossings(evidence: Evidence) -> Iterator[str]:
