@@ -229,7 +229,7 @@ class Temporal:
             self.ledger.failures.append(error.type or type(error).__name__)
         except asyncio.CancelledError:
             outcome = ApplicationError("It was cancelled.", type="Cancelled")
-        said = f"the failure {outcome.type}" if isinstance(outcome, Exception) else "its result"
+        said = "its result" if isinstance(outcome, tuple) else f"the failure {outcome.type}"
         await self.scheduler.step(f"report {said} of {attempt.command}")
         if not attempt.ended.done():
             attempt.ended.set_result(outcome)
