@@ -11,7 +11,7 @@ Postgres would choose between them, and a seed would not repeat.
 import asyncio
 import re
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partialmethod
 from typing import Any
@@ -216,8 +216,9 @@ class Postgres:
             elif any(sent.holder is other.step.statement.session for other in self._sent):
                 self.deadlocks += 1
                 self._scheduler.note(session.process, "is chosen to end a deadlock")
-                self._sent.pop().result.cancel()
-                await asyncio.wait([sent.result])
+                pid = session.connection.get_server_pid()
+                await self._server.own.execute("select pg_cancel_backend($1)", pid)
+                await self._sent.pop().result
                 await self._roll_back(session)
                 self._answer(sent.step, asyncpg.DeadlockDetectedError("deadlock detected"))
             else:
@@ -253,8 +254,7 @@ class Postgres:
 
     async def _roll_back(self, session: Session) -> None:
         session.is_lost = True
-        with suppress(asyncpg.QueryCanceledError):
-            await session.connection.execute("rollback")
+        await session.connection.execute("rollback")
         self._close(session)
 
     def _close(self, session: Session) -> None:
