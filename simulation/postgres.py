@@ -9,17 +9,17 @@ Postgres would choose between them, and a seed would not repeat.
 """
 
 import asyncio
+import json
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from functools import lru_cache, partialmethod
+from functools import lru_cache, partial, partialmethod
 from typing import Any
 
 import asyncpg
 
-from latchwork.store.db import clock
-from latchwork.store.db.connections import Connector
+from latchwork.store.db import clock, urls
 from latchwork.store.errors import Unreachable
 from simulation.process import Process, running
 from simulation.scheduler import Scheduler, Step
@@ -50,7 +50,7 @@ class Server:
     """
 
     def __init__(self, url: str) -> None:
-        self._connector = Connector(url)
+        self._url = url
         self._opened: list[Any] = []
         self.idle: list[Any] = []
         self.own: Any = None
@@ -66,8 +66,12 @@ class Server:
                 connection.terminate()
 
     async def connect(self) -> Any:
-        """Return a new connection."""
-        self._opened.append(connection := await self._connector.connect())
+        """Return a new connection. Unlike Latchwork's own, it has no timeouts in real time."""
+        self._opened.append(connection := await urls.connect(self._url, statement_cache_size=500))
+        encode = partial(json.dumps, ensure_ascii=False, allow_nan=False)
+        await connection.set_type_codec(
+            "json", schema="pg_catalog", encoder=encode, decoder=json.loads
+        )
         await connection.execute(_SETTINGS)
         return connection
 
