@@ -8,7 +8,7 @@ import platform
 import shutil
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +16,25 @@ import asyncpg
 import psutil
 from temporalio.api.workflowservice.v1 import GetSystemInfoRequest
 
-from bench import console, fairness, growth, report, sleeping, toolset, waiting
+from bench import (
+    console,
+    fairness,
+    first_text,
+    growth,
+    large,
+    load,
+    report,
+    sleeping,
+    toolset,
+    waiting,
+)
 from bench.comparison import Job, compare
 from bench.rig import ROOT, InvalidMeasurement, Rig, open_rig
 from bench.systems import SYSTEMS
 from bench.targets import FULL_SIZE, SCENARIOS
 from latchwork.embedded import StackError
 
-COMPARED = {"short", "long", "concurrent"}
+COMPARED = {"short", "long", "concurrent", "load"}
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:
@@ -49,6 +60,11 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         ("backlog-runs", FULL_SIZE["fairness"]["backlog"], 100),
         ("slow-calls", FULL_SIZE["fairness"]["slow"], 1),
         ("slow-seconds", FULL_SIZE["fairness"]["slow_seconds"], 1),
+        ("load-runs", FULL_SIZE["load"]["runs"], 1),
+        ("load-turns", FULL_SIZE["load"]["turns"], 1),
+        ("first-replies", 30, 2),
+        ("large-runs", FULL_SIZE["large"]["runs"], large.FEW),
+        ("large-tenants", FULL_SIZE["large"]["tenants"], 3),
         ("console-turns", FULL_SIZE["console"]["turns"], 1),
     ):
         parser.add_argument(
@@ -58,6 +74,14 @@ def parse(arguments: list[str]) -> argparse.Namespace:
             metavar="N",
             help=f"(default: {default})",
         )
+    parser.add_argument(
+        "--load-workers",
+        nargs="+",
+        type=_at_least(1),
+        default=[1, 2, 4],
+        metavar="N",
+        help="the numbers of workers with which `load` measures Latchwork (default: 1 2 4)",
+    )
     output = ROOT / "bench" / "latest.json"
     parser.add_argument(
         "--output", type=Path, default=output, help="the results file (default: bench/latest.json)"
@@ -119,30 +143,38 @@ async def _scenarios(
     }
     if jobs := {name: job for name, job in jobs.items() if name in wanted}:
         yield await compare(rig, pythons, jobs, options.rounds)
-    if "latchwork" not in pythons:
-        return
-    if "history" in wanted:
-        yield {"history": await growth.history_per_turn(rig)}
-    if "marathon" in wanted:
-        print(f"marathon: one run of {options.marathon_turns:,} turns")
-        yield {"marathon": await growth.marathon(rig, options.marathon_turns)}
-    if "console" in wanted:
-        if chromium := shutil.which("chromium"):
-            print(f"console: one run of {options.console_turns:,} turns")
-            yield {"console": await console.page_load(rig, options.console_turns, chromium)}
-        else:
-            print("console: left out, since `chromium` is not on the PATH")
-    if "toolset" in wanted:
-        job = Job(options.short_turns, options.short_runs)
-        yield {"toolset": await toolset.toolset(rig, job, options.rounds)}
-    if "fairness" in wanted:
-        sizes = (options.backlog_runs, options.slow_calls, options.slow_seconds)
-        yield {"fairness": await fairness.fairness(rig, *sizes)}
-    if "sleeping" in wanted:
-        figures = await sleeping.sleeping(rig, options.sleeping_runs, options.trial_seconds)
-        yield {"sleeping": figures}
-    if "waiting" in wanted:  # It runs last, since its workflows stay open in Temporal.
-        yield {"waiting": await waiting.waiting(rig, options.waiting_runs)}
+    if "load" in wanted:
+        work = load.Load(options.load_runs, options.load_turns)
+        yield {"load": await load.load(rig, pythons, work, options.load_workers)}
+    if "latchwork" in pythons:
+        for name, measure in _latchwork_alone(rig, options).items():
+            if name in wanted:
+                print(f"{name}: starting")
+                yield {name: await measure()}
+
+
+def _latchwork_alone(
+    rig: Rig, options: argparse.Namespace
+) -> dict[str, Callable[[], Awaitable[Any]]]:
+    """Return the scenarios that have no peers, in the order in which they run."""
+    chromium, short = shutil.which("chromium"), Job(options.short_turns, options.short_runs)
+    crowds = (options.backlog_runs, options.slow_calls, options.slow_seconds)
+    scenarios: dict[str, Callable[[], Awaitable[Any]]] = {
+        "first_text": lambda: first_text.first_text(rig, options.first_replies),
+        "history": lambda: growth.history_per_turn(rig),
+        "marathon": lambda: growth.marathon(rig, options.marathon_turns),
+        "console": lambda: console.page_load(rig, options.console_turns, str(chromium)),
+        "toolset": lambda: toolset.toolset(rig, short, options.rounds),
+        "fairness": lambda: fairness.fairness(rig, *crowds),
+        "large": lambda: large.large(rig, options.large_runs, options.large_tenants),
+        "sleeping": lambda: sleeping.sleeping(rig, options.sleeping_runs, options.trial_seconds),
+        # This runs last, since its workflows stay open in Temporal.
+        "waiting": lambda: waiting.waiting(rig, options.waiting_runs),
+    }
+    if "console" in options.scenarios and not chromium:
+        print("console: left out, since `chromium` is not on the PATH")
+        del scenarios["console"]
+    return scenarios
 
 
 def command_of(options: argparse.Namespace) -> str:

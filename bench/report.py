@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bench.systems import SYSTEMS
-from bench.targets import LATE_SECONDS, Figures, Verdict, judge
+from bench.targets import LATE_SECONDS, MOST_SLOWDOWN, Figures, Verdict, judge
 
 _PROCESSES = ("worker", "API and its caller", "Temporal", "Postgres")
 
@@ -58,11 +58,48 @@ def markdown(results: Figures) -> str:
         for each, outcome in judge(scenarios)
     ]
     parts.append(_table(["Latchwork", "measured", "target", "outcome"], verdicts))
+    if "load" in scenarios:
+        parts += _under_load(scenarios["load"])
     if "sleeping" in scenarios:
         parts += _waking(scenarios["sleeping"])
+    if "large" in scenarios:
+        parts.append(_slowest_pages(scenarios["large"]))
     if profile := _profile(scenarios):
         parts.append(_table(["CPU ms a turn", *_PROCESSES], profile))
     return "\n\n".join(parts)
+
+
+def _under_load(figures: Figures) -> list[str]:
+    """Return the tables of the `load` scenario, and a sentence for each system that failed it."""
+    measured = [
+        (f"Latchwork, {count} worker{'s' * (count != '1')}", each)
+        for count, each in figures["workers"].items()
+    ] + [
+        (SYSTEMS[name].title + ", not streaming" * (not each["streamed"]), each)
+        for name, each in figures["systems"].items()
+        if name != "latchwork"
+    ]
+    totals, by_process = [], []
+    for title, each in measured:
+        delays = (f"{each[name] / 1000:.2f}" for name in ("median_ms", "p99_ms"))
+        costs = (f"{each[name]:,.0f}" for name in ("cpu_ms", "mb", "repeated"))
+        totals.append([title, f"{each['turns_per_s']:.0f}", *delays, *costs])
+        by_process.append([title, *_by_process(each["cpu_ms_by_process"])])
+    headings = ["turns a second", "median s added to a turn", "99th percentile"]
+    headings += ["CPU ms a turn", "peak MB", "repeats"]
+    return [
+        _table([f"{figures['runs']:,} runs at once", *headings], totals),
+        _table(["`load`: CPU ms a turn", *_PROCESSES], by_process),
+        *(f"In `load`, {title} has no figures. {why}" for title, why in figures["failed"].items()),
+    ]
+
+
+def _by_process(cpu: Figures) -> list[str]:
+    """Return a cell for each of `_PROCESSES`. Without a worker, the driver counts as one."""
+    workers = sum(ms for name, ms in cpu.items() if name.startswith("worker"))
+    caller = cpu["api"] + cpu["driver"] if "api" in cpu else 0
+    spent = (workers or cpu["driver"], caller, cpu.get("temporal", 0), cpu["postgres"])
+    return [f"{ms:.1f}" for ms in spent]
 
 
 def _waking(figures: Figures) -> list[str]:
@@ -85,20 +122,28 @@ def _waking(figures: Figures) -> list[str]:
     return [_table([*headings, "99th percentile", "worst"], rows), textwrap.fill(said, 100)]
 
 
-def _profile(scenarios: Figures) -> list[list[str]]:
-    """Return the rows of the table of CPU times, for Latchwork and for the floor.
+def _slowest_pages(figures: Figures) -> str:
+    """Return the table of the pages that slow down most, which has all that miss the target."""
+    worst: dict[str, Figures] = {}
+    for each in sorted(figures["pages"], key=lambda each: -each["ms"] / each["few_ms"]):
+        if len(worst) < 10 or each["ms"] > MOST_SLOWDOWN * each["few_ms"]:
+            worst.setdefault(each["page"], each)
+    rows = [
+        [f"`{page}`", each["reader"], f"{each['few_ms']:.1f}", f"{each['ms']:.1f}"]
+        for page, each in worst.items()
+    ]
+    return _table(["page", "worst for", "ms at 1,000 runs", f"ms at {figures['runs']:,}"], rows)
 
-    The floor has no separate worker, so its driver's time goes in that column.
-    """
+
+def _profile(scenarios: Figures) -> list[list[str]]:
+    """Return the rows of the table of CPU times, for Latchwork and for the floor."""
     rows = []
     for scenario in ("long", "concurrent"):
         systems = scenarios.get(scenario, {}).get("systems", {})
         for name in ("latchwork", "floor") if {"latchwork", "floor"} <= systems.keys() else ():
             rounds = [each["cpu_ms_per_turn"] for each in systems[name]["rounds"]]
             cpu = {part: statistics.median(each[part] for each in rounds) for part in rounds[0]}
-            caller = cpu["api"] + cpu["driver"] if "api" in cpu else 0
-            spent = (cpu.get("worker", cpu["driver"]), caller, cpu["temporal"], cpu["postgres"])
-            rows.append([f"`{scenario}`: {SYSTEMS[name].title}", *(f"{ms:.1f}" for ms in spent)])
+            rows.append([f"`{scenario}`: {SYSTEMS[name].title}", *_by_process(cpu)])
     return rows
 
 

@@ -14,14 +14,18 @@ FULL_SIZE: dict[str, dict[str, int]] = {
     "short": {"turns": 10},
     "long": {"turns": 100},
     "concurrent": {"turns": 10, "at_once": 20},
+    "load": {"runs": 1000, "turns": 10},
     "marathon": {"turns": 2000},
     "waiting": {"runs": 10_000},
     "console": {"turns": 1000},
+    "large": {"runs": 1_000_000, "tenants": 1000},
     "toolset": {"turns": 10},
     "sleeping": {"runs": 10_000},
     "fairness": {"backlog": 500, "slow": 1000, "slow_seconds": 20},
 }
 """The size of each scenario at which its targets apply."""
+MOST_SLOWDOWN = 3
+"""A page of the large database may take this many times as long as one of the small database."""
 WAKES_PER_SECOND, LATE_SECONDS = 10_000 / 60, 2
 """Sleeping runs that come due at this rate should wake within this time."""
 
@@ -77,6 +81,9 @@ def _ratio(
 def _short(figures: Figures) -> Iterator[Verdict]:
     what = f"{figures['turns']} turns: time, against the faster Temporal peer"
     yield Verdict(what, _ratio(figures, "ms_per_turn", TEMPORAL_PEERS, min), "at most", 0.7)
+    if "floor" in figures["systems"]:
+        what = f"{figures['turns']} turns: time, against the bare Temporal loop"
+        yield Verdict(what, _ratio(figures, "ms_per_turn", ("floor",), min), "at most", 1.15)
 
 
 def _long(figures: Figures) -> Iterator[Verdict]:
@@ -90,6 +97,20 @@ def _long(figures: Figures) -> Iterator[Verdict]:
 def _concurrent(figures: Figures) -> Iterator[Verdict]:
     what = f"{figures['at_once']} at once: turns a second, against the better Temporal peer"
     yield Verdict(what, _ratio(figures, "turns_per_s", TEMPORAL_PEERS, max), "at least", 1.5)
+
+
+def _load(figures: Figures) -> Iterator[Verdict]:
+    for what, figure in (("CPU time a turn", "cpu_ms"), ("99th percentile of delay", "p99_ms")):
+        floor = _ratio(figures, figure, ("floor",), min)
+        detail = f"{floor:.2f}x the bare loop" if floor else ""
+        title = f"{figures['runs']:,} at once: {what}, against the best peer"
+        yield Verdict(title, _ratio(figures, figure, PEERS, min), "under", 1, detail=detail)
+
+
+def _first_text(figures: Figures) -> Iterator[Verdict]:
+    what = f"A reply's first text, from the provider to a client, the worst of {figures['replies']}"
+    detail = f"median {figures['median_ms']:.0f}"
+    yield Verdict(what, figures["worst_ms"], "at most", 50, " ms", detail)
 
 
 def _history(figures: Figures) -> Iterator[Verdict]:
@@ -169,10 +190,32 @@ def _fairness(figures: Figures) -> Iterator[Verdict]:
     yield Verdict(what, slow["at_once"], "at least", 1000, "", f"{slow['worker_mb']:.0f} MB")
 
 
+def _large(figures: Figures) -> Iterator[Verdict]:
+    runs, load, erasure = f"{figures['runs']:,} runs", figures["load"], figures["erasure"]
+    ratios = [each["ms"] / each["few_ms"] for each in figures["pages"]]
+    within = sum(ratio <= MOST_SLOWDOWN for ratio in ratios)
+    detail = f"median {statistics.median(ratios):.2f}x; {within} of {len(ratios)} are within"
+    what = f"{runs}: the worst list or page for any principal, against 1,000 runs"
+    yield Verdict(what, max(ratios), "at most", MOST_SLOWDOWN, detail=detail)
+    what = f"{runs}: the slowest start, decision or probe while {load['readers']} clients search"
+    medians = (
+        f"{name} {load['loaded_ms'][name]:.0f} against {load['idle_ms'][name]:.0f}"
+        for name in ("start", "decision", "probe")
+    )
+    yield Verdict(what, load["loaded_ms"]["worst"], "under", 1000, " ms", ", ".join(medians))
+    yield Verdict(f"{runs}: those of them that failed", load["failed"], "at most", 0, "")
+    what = f"{runs}: the migration from the first release"
+    yield Verdict(what, figures["migration_seconds"], "under", 60, " s")
+    what, detail = f"{runs}: runs erased with one user", f"in {erasure['seconds']:.0f} s"
+    yield Verdict(what, erasure["runs"], "at least", 100_000, "", detail)
+
+
 _VERDICTS = {
     "short": _short,
     "long": _long,
     "concurrent": _concurrent,
+    "load": _load,
+    "first_text": _first_text,
     "history": _history,
     "marathon": _marathon,
     "waiting": _waiting,
@@ -180,5 +223,6 @@ _VERDICTS = {
     "toolset": _toolset,
     "sleeping": _sleeping,
     "fairness": _fairness,
+    "large": _large,
 }
 SCENARIOS = tuple(_VERDICTS)

@@ -36,6 +36,14 @@ groups:
           summary: No live worker has the agent of some open runs.
           action: Start that app's workers, deploy the agent again, or cancel the runs.
 
+      - alert: LatchworkRunsQueued
+        expr: max(latchwork_queue_age_seconds) > 60
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Runs keep waiting over a minute for a worker.
+          action: Add workers. If those that you have are idle, look at Temporal.
+
       # A busy outbox often holds a few entries. It is moving if any process found it empty.
       - alert: LatchworkOutboxStuck
         expr: min(latchwork_outbox_size) > 0

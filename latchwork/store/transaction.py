@@ -64,7 +64,10 @@ _WAKE_OTHER_TENANTS = """
 # lock.
 _LOCK = """
     with locked as (select * from runs where id = $1 for no key update)
-    select locked.*, exact_clock() as now from locked
+    select locked.*, exact_clock() as now, exists (
+        select from tenants where tenant = locked.tenant
+        and coalesce(daily_cap, monthly_cap) is not null) as is_capped
+    from locked
 """
 
 
@@ -169,6 +172,7 @@ async def lock_run(connection: Connection, run_id: str) -> "RunTransaction":
     if record is None:
         raise NotFound(f"There is no run {run_id}.")
     tx = RunTransaction(connection, build(RunRow, record), record["now"])
+    tx.is_capped = record["is_capped"]
     tx.track(tx.run)
     return tx
 
@@ -189,6 +193,8 @@ class RunTransaction(UnitOfWork):
         super().__init__(connection)
         self.run = run
         self.now = now
+        self.is_capped = True
+        """Whether the run's tenant may have an overall cap. Most have none, which saves a query."""
         self.said: dict[int, Any] = {}
         """The stored form of each message that it has written, by number, for the cache."""
 

@@ -24,8 +24,8 @@ from latchwork.transcript import Message
 
 _MESSAGE = TypeAdapter(Message)
 
-MAX_CHARACTERS = 32_000_000
-"""The approximate size of a worker's cache."""
+MAX_CHARACTERS = 128_000_000
+"""The approximate size of a worker's cache. It holds 1,000 runs with 60 KB of messages each."""
 IDLE_SECONDS = 300
 """An unused transcript is dropped after this long, so that erased content does not linger."""
 

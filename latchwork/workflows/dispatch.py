@@ -40,6 +40,7 @@ from latchwork.workflows import reconcile, reconciler
 from latchwork.workflows.agent_workflow import EditWorkflow
 from latchwork.workflows.connection import RPC_TIMEOUT, connect, ignoring_not_found
 from latchwork.workflows.periodic import repeating
+from latchwork.workflows.readiness import Readiness
 from latchwork.workflows.run import RunWorkflow, Setup, start_options
 
 SWEEP_SECONDS = 1
@@ -128,12 +129,14 @@ class Dispatcher:
         """Retry overdue entries, run the reconciler and read the gauges while the block lasts."""
         database = self._database
         sweep = partial(reconciler.sweep, database, self.client)
+        read_readiness = partial(gauges.read_readiness, Readiness(database, self.client).complaint)
         try:
             async with (
                 repeating(SWEEP_SECONDS, self._deliver_overdue, "Cannot read the outbox"),
                 repeating(reconciler.SWEEP_SECONDS, sweep, "Cannot compare runs with workflows"),
                 repeating(STALLED_SECONDS, database.end_stalled, "Cannot end stalled queries"),
                 repeating(GAUGE_SECONDS, partial(gauges.read, database.pool), "Cannot read gauges"),
+                repeating(GAUGE_SECONDS, read_readiness, "Cannot report readiness"),
             ):
                 yield self
         finally:

@@ -94,7 +94,7 @@ async def test_an_ordinary_turn_is_four_commits_and_two_reads(latchwork, monkeyp
     await statements_for(1)  # The first run fills the worker's caches.
 
     # Each of its two activities also reads the run first, in a transaction that enters the tenant.
-    assert await statements_for(6) - await statements_for(1) == 5 * 26
+    assert await statements_for(6) - await statements_for(1) == 5 * 25
 
 
 @pytest.mark.parametrize("size", [1, 5000])

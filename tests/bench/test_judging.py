@@ -32,8 +32,15 @@ def outcomes(**scenarios):
 
 @pytest.mark.parametrize(("ours", "outcome"), [(70, "met"), (71, "missed")])
 def test_short_runs_are_judged_against_the_faster_temporal_peer(ours, outcome):
-    timed = systems("ms_per_turn", latchwork=ours, pydantic=200, openai=100, dbos=10, floor=5)
-    assert outcomes(short={"turns": 10, "systems": timed}) == [outcome]
+    timed = systems("ms_per_turn", latchwork=ours, pydantic=200, openai=100, dbos=10, floor=61)
+    assert outcomes(short={"turns": 10, "systems": timed}) == [outcome, outcome]
+
+
+@pytest.mark.parametrize(("ours", "outcome"), [(29, "met"), (30, "missed")])
+def test_under_load_every_peer_must_be_beaten_but_not_the_floor(ours, outcome):
+    costs = {"latchwork": ours, "pydantic": 90, "openai": 80, "langgraph": 30, "dbos": 50}
+    measured = {name: {"cpu_ms": n, "p99_ms": n} for name, n in (costs | {"floor": 5}).items()}
+    assert outcomes(load={"runs": 1000, "turns": 10, "systems": measured}) == [outcome, outcome]
 
 
 @pytest.mark.parametrize(("ours", "outcome"), [(30, "met"), (29, "missed")])

@@ -42,3 +42,19 @@ def test_toolset_calls_and_sleeping_runs_are_measured(tmp_path):
     assert sleeping["late"]["runs"] == sleeping["floor"]["runs"] == 5
     assert 0 < sleeping["asleep"]["history_bytes"] < sleeping["asleep"]["bytes"]
     assert "A toolset's call" in done.stdout
+
+
+@pytest.mark.timeout(600)
+def test_load_and_first_text_are_measured(tmp_path):
+    arguments = "--systems latchwork --scenarios load first_text --load-runs 3 --load-turns 1"
+    arguments += " --load-workers 2 --first-replies 2 --output"
+    command = [sys.executable, "-m", "bench", *arguments.split(), tmp_path / "results.json"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+
+    found = json.loads((tmp_path / "results.json").read_text())["scenarios"]
+    assert found["load"]["failed"] == {}
+    assert found["load"]["workers"]["2"]["streamed"]
+    assert "worker 2" in found["load"]["workers"]["2"]["cpu_ms_by_process"]
+    assert len(found["first_text"]["ms"]) == 2
+    assert "Latchwork, 2 workers" in done.stdout

@@ -81,6 +81,10 @@ FIRES_AND_QUIET = {
         [gauge("latchwork_runs_unserved", "0x50 1x9")],
         [gauge("latchwork_runs_unserved", "0x60"), gauge("latchwork_runs_unserved", "0x56 9x3")],
     ),
+    "LatchworkRunsQueued": (
+        [gauge("latchwork_queue_age_seconds", "0x50 90x9")],
+        [gauge("latchwork_queue_age_seconds", each, each) for each in ("40x60", "0x56 90x3")],
+    ),
     "LatchworkOutboxStuck": (
         [gauge("latchwork_outbox_size", "0x50 1x9", "0x50 2x9")],
         [gauge("latchwork_outbox_size", "3x60", "3x57 0 3x1")],

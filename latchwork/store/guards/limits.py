@@ -120,7 +120,8 @@ async def allowances(
         (f"principal {run.principal}", "day", principal_cap, "principal", [run.principal]),
         (f"user {run.end_user}", "day", user_cap, "user", [run.principal, run.end_user]),
     ]
-    for daily, monthly, has_tenants in await tx.connection.fetch(_OVERALL_CAPS):
+    overall = await tx.connection.fetch(_OVERALL_CAPS) if tx.is_capped else []
+    for daily, monthly, has_tenants in overall:
         everyone = f"tenant {run.tenant}" if has_tenants else "the installation"
         for period, cap in (("day", daily), ("month", monthly)):
             scopes.append((everyone, period, cap, "tenant", []))

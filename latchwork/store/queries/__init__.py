@@ -22,5 +22,6 @@ Start with `listings`.
 | `event_log`, `watch` | Read a run's new steps for a stream, and wait until there are some. |
 | `audit_log` | Lists and verifies the audit log. |
 | `exports`, `export_format` | Collect a run's rows for a replay, and define the file's format. |
+| `attention` | Counts what needs a person, for alerts. |
 | `open_work` | Reads the unfinished work that a deploy would affect. |
 """

@@ -18,10 +18,12 @@ from latchwork.machine.waits import Wait
 from latchwork.store import definitions, transcripts
 from latchwork.store.auth.access import READABLE_METADATA, SEES_RUN, one_visible
 from latchwork.store.auth.principals import Principal
+from latchwork.store.db.browsing import browses
 from latchwork.store.db.database import Queryable
 from latchwork.store.guards import pauses
 from latchwork.store.guards.toolset_threads import call_id
 from latchwork.store.paging import page_of
+from latchwork.store.queries import audiences
 from latchwork.store.runs import toolset_calls
 from latchwork.store.workers.presence import UNSERVED
 from latchwork.transcript import Message
@@ -166,6 +168,7 @@ async def statuses(db: Queryable, run_ids: list[str]) -> dict[str, views.Toolset
     return {record["id"]: _status(record) for record in records}
 
 
+@browses
 async def calls(
     db: Queryable,
     principal: Principal,
@@ -189,18 +192,20 @@ async def calls(
         before: The cursor, which is a run's number, or None for the first page.
         limit: The size of a page.
     """
-    sql, values = _CALLS, list[Any]((principal.id, list(principal.permissions)))
-    conditions = {"agent =": toolset, "thread =": thread, "end_user =": user, "number <": before}
-    for condition, value in conditions.items():
+    asked = (principal.id, list(principal.permissions))
+    sql, values = "and toolset_call", list[Any](asked)
+    for column, value in {"agent": toolset, "thread": thread, "end_user": user}.items():
         if value is not None:
             values.append(value)
-            sql += f" and runs.{condition} ${len(values)}"
+            sql += f" and {column} = ${len(values)}"
     if beside:
         values.append(beside)
-        sql += f""" and exists (select from runs as own where own.id = ${len(values)}
-                        and (own.principal, own.thread) = (runs.principal, runs.thread)
-                        and own.end_user is not distinct from runs.end_user)"""
-    records = await db.fetch(f"{sql} order by runs.number desc limit {limit + 1:d}", *values)
+        own = f"from runs as own where own.id = ${len(values)}"
+        sql += f""" and principal = (select principal {own}) and thread = (select thread {own})
+                    and end_user is not distinct from (select end_user {own})"""
+    numbers = await audiences.run_numbers(db, principal, sql, values, before, limit + 1)
+    sql = f"{_CALLS} and runs.number = any($3) order by runs.number desc"
+    records = await db.fetch(sql, *asked, numbers)
     return page_of(records, limit, _view)
 
 
