@@ -97,6 +97,8 @@ nav:
       - tenants.md
       - deployment.md
       - operations.md
+      - capacity.md
+      - scale.md
       - telemetry.md
   - Reference:
       - reference/python.md
