@@ -283,6 +283,7 @@ def _adapted(sql: str) -> tuple[str, str]:
     """
     sql = re.sub(r"(?<![.\w])(now|clock_timestamp)\(\)", r"latchwork.\1()", sql)
     sql = re.sub(r"; set local \w+_timeout = '?\w+'?", "", sql)
+    sql = sql.replace(", read only", "")  # The simulated clock is a sequence, which reading moves.
     if writes := re.findall(r"write_\d+ as \((insert into \w+|update \w+)", sql):
         return sql, ", ".join(writes)
     return sql, "begin" if sql.startswith("begin") else " ".join(sql.split())[:80]
