@@ -25,7 +25,7 @@ def test_every_path_exists_and_every_package_is_listed():
     paths = set(re.findall(r"`([\w/]+(?:/|\.py|\.md))`", PAGE))
     known = {
         str(path) + "/" * path.is_dir()
-        for folder in (SOURCE, ROOT / "tests", ROOT / "docs")
+        for folder in (SOURCE, ROOT / "tests", ROOT / "docs", ROOT / "bench")
         for path in (folder, *folder.rglob("*"))
     }
     packages = {f"{path.parent.name}/" for path in SOURCE.glob("*/__init__.py")}
