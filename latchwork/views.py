@@ -477,6 +477,9 @@ class ToolsetCall(BaseModel):
     attachments: list[Attachment] = Field(description="The images and PDFs that it returned.")
     reason: str | None = Field(description="Why it has no result, for a person.")
     progress: str | None = Field(None, description="Its latest progress, until it has settled.")
+    queued_since: datetime | None = Field(
+        None, description="Since when it has waited for a worker, if it does now."
+    )
     approval: str | None = Field(description="The id of its latest approval, if it has any.")
     message: str = Field(description="What to tell the model, whatever the status.")
     created_at: datetime

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import httpx2
 import pytest
 
-from latchwork import Agent, Budget, Scripted, tool, use
+from latchwork import Agent, Budget, Scripted, Toolset, tool, use
 from latchwork.activities.runtime import capacity, pacing
 from latchwork.machine.run import RunStatus
 from latchwork.store.rows import RunRow
@@ -154,6 +154,23 @@ async def test_a_queued_run_is_shown_so_and_spends_no_seconds(latchwork, monkeyp
     assert ended.queued_seconds > 2.5
     lasted = (ended.ended_at - ended.created_at).total_seconds()
     assert ended.usage.seconds + ended.queued_seconds == pytest.approx(lasted, abs=0.01)
+
+
+async def test_a_toolsets_queued_call_is_shown_so(latchwork):
+    app, client = Stuck(), latchwork.client
+    gates = Toolset("gates", [app.reader.tools["quick"]])
+    await serve(latchwork, app.thinker, gates, principal_slots=1)
+    await client.start("thinker", "Think.")
+    await until(lambda: app.now == 1)
+
+    queued = await client.call("gates", "quick", wait=0)
+    assert (queued.status, queued.queued_since) == ("running", queued.created_at)
+    assert ">queued<" in await console_page(latchwork, "/calls")
+    app.release.set()
+
+    await client.wait(queued.run)
+    assert (await client.get_call(queued.id)).queued_since is None
+    assert ">queued<" not in await console_page(latchwork, "/calls")
 
 
 async def test_a_decision_and_an_edit_need_no_slot_but_the_call_does(latchwork, monkeypatch):

@@ -227,6 +227,7 @@ def _view(record: Any) -> views.ToolsetCall:
         attachments=list(told.attachments),
         reason=_reason(record, status, told),
         progress=record["progress"] if status in ("running", "waiting") else None,
+        queued_since=record["queued_since"] if status == "running" else None,
         message=(told.framed or told).text,
         metadata=record["readable"],
         **{name: record[name] for name in ("approval", "thread", "principal")},
