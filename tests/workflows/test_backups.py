@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
 
+from latchwork import Agent, Call, Scripted, tool, use
 from latchwork.embedded.binaries import fetch_binaries
 from latchwork.embedded.stack import open_postgres
 from latchwork.settings import Settings
@@ -25,7 +26,7 @@ def service(latchwork_stack, shop):
     queue = new_id("test")
 
     @asynccontextmanager
-    async def start(url):
+    async def start(url, agent=shop.agent):
         address = latchwork_stack.temporal_address
         settings = Settings(database_url=url, temporal_address=address, task_queue=queue)
         async with AsyncExitStack() as exits:
@@ -33,7 +34,7 @@ def service(latchwork_stack, shop):
             await exits.enter_async_context(harness.app.router.lifespan_context(harness.app))
             harness.client = await harness.client_for(new_id("admin"), "admin")
             exits.push_async_callback(harness.stop)
-            await harness.serve(shop.agent)
+            await harness.serve(agent)
             yield harness
 
     return start
@@ -95,6 +96,40 @@ def test_backup_and_restore_of_the_data_of_dev(tmp_path):
         assert f"resume {run} --did-not-happen 1.0" in shell(f"show {run}").stdout
         resumed = shell(f"resume {run} --did-not-happen 1.0")
     assert (resumed.returncode, "latchwork approve" in resumed.stderr) == (3, True)
+
+
+@pytest.mark.parametrize(("amount", "is_repeat"), [(20, True), (30, False)])
+async def test_a_call_gets_the_key_of_a_lost_one_only_if_it_repeats_that(
+    service, latchwork_stack, amount, is_repeat
+):
+    keys = []
+
+    @tool.irreversible
+    async def pay(call: Call, amount: int) -> str:
+        """Pay."""
+        keys.append(call.key)
+        return "Paid."
+
+    def payer(second):
+        moves = [use("pay", amount=10), use("pay", amount=second), "Done."]
+        return Agent("payer", Scripted(moves), tools=[pay])
+
+    server, programs = latchwork_stack.database_url, await fetch_binaries()
+    async with scratch_database(server) as old, scratch_database(server) as new:
+        async with service(old, agent := payer(20)) as latchwork:
+            run = await latchwork.run(agent, "Pay twice.")
+            dump = subprocess.check_output([programs / "pg_dump", "--format=custom", old])
+            await approve(latchwork, run)
+            await approve(latchwork, run)
+        subprocess.run([programs / "pg_restore", f"--dbname={new}"], input=dump, check=True)
+        async with service(new, payer(amount)) as latchwork:
+            await until_stopped(latchwork, run, "restored")
+            await latchwork.client.resume(run.id, outcomes={"1.0": {"happened": True}})
+            await latchwork.client.wait(run.id)
+            assert (await approve(latchwork, run)).status == "succeeded"
+
+    _, lost, in_its_place = keys
+    assert (in_its_place == lost) == is_repeat
 
 
 @pytest.mark.parametrize("vouched", [False, True])

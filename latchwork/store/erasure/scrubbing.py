@@ -19,6 +19,10 @@ ERASED = "[erased]"
 EVENT = "run.erased"
 RUNS_AT_ONCE = 2000
 """How many runs one statement erases, so that none takes long however many there are in all."""
+# Digests of a call's arguments are kept only if a call in another run must still be recognised as
+# its repeat.
+_MAY_BE_REPEATED = """started_at is not null and effect <> 'read' and (
+    business_key is not null or (select origin from runs where id = run) is not null)"""
 
 DELETED = (
     "slack_messages",
@@ -46,11 +50,7 @@ BLANKED: dict[str, dict[str, str]] = {
     "calls": {
         "tool": f"case signature when '' then {_MARK} else tool end",
         "arguments": "'{}'",
-        # This is kept where a call in another run must still be recognised as a repeat of this one.
-        "fingerprint": """case when started_at is not null and effect <> 'read' and (
-                              business_key is not null
-                              or (select origin from runs where id = run) is not null)
-                          then fingerprint end""",
+        "fingerprint": f"case when {_MAY_BE_REPEATED} then fingerprint end",
         # A key that was used must still stop a repeat, and one that was rejected must still keep
         # rules from approving it.
         "business_key": """case when started_at is not null or exists (
@@ -58,7 +58,7 @@ BLANKED: dict[str, dict[str, str]] = {
                                where status in ('rejected', 'withdrawn', 'expired')
                                and (run, turn, position) = (calls.run, calls.turn, calls.position))
                            then business_key end""",
-        "key": "case when started_at is not null then key end",
+        "key": f"case when {_MAY_BE_REPEATED} then key end",
         "defaulted": "'[]'",
         "former_keys": "'{}'",
         **dict.fromkeys(("values_digest", "resource", "waits_for", "late_result"), "null"),

@@ -116,8 +116,16 @@ class CallRow(Row):
 
     @property
     def own_key(self) -> str:
-        """The `call.key` that it gets unless it repeats another call."""
-        return self.business_key or digest([self.run, self.turn, self.position])[:32]
+        """The `call.key` that it gets unless it repeats another call.
+
+        A mutation's key depends on what it asks for. After a restore, a call can take the place of
+        one that was lost, and an outside system must take it for a repeat only if it is one.
+        """
+        # The first release used the place alone, and did not store the key of a started call.
+        is_from_first_release = self.key_version == 1 or (self.tries and not self.key)
+        by_place = self.effect is Effect.READ or is_from_first_release
+        asks = [] if by_place else [self.tool, self.fingerprint]
+        return self.business_key or digest([*self.place, *asks])[:32]
 
     @property
     def counted_tries(self) -> int:
