@@ -25,8 +25,12 @@ from simulation.people import PERMISSIONS, People
 from simulation.postgres import REAL_TIME_STAND_INS, Postgres, Server
 from simulation.scheduler import Scheduler, Step
 
-MOST_STEPS, MOST_SECONDS = 20_000, 20 * 3600
-"""A seed is cut off after this much, which fails it."""
+MOST_STEPS, MOST_SECONDS = 20_000, 20 * 86_400
+"""A seed is cut off after this much, which fails it.
+
+An approval of a write may take seven days to expire. A run's lifetime of 30 days must not pass, as
+that would end a run that is stuck.
+"""
 _SEEDS_BETWEEN_VACUUMS = 20
 # These tables hold what is set up once. Every other is emptied for each seed.
 _KEPT = "migrations principals keys tenants definitions agents teams workers deploys"
