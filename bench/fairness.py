@@ -74,7 +74,12 @@ async def fairness(rig: Rig, backlog: int, slow: int, slow_seconds: int) -> dict
             figures["cases"][name] = await _behind(deployment, other, pool, load)
             print(f"fairness: {name}: {figures['cases'][name]}")
         figures |= {"backlog": backlog, "slow": slow, "slow_seconds": slow_seconds}
-        figures["slow_calls"] = await _slow_calls(deployment, pool, slow, slow_seconds)
+        figures["slow_calls"] = [await _slow_calls(deployment, pool, slow, slow_seconds)]
+        # On a small machine, the first calls can end before Temporal has started the last runs.
+        if figures["slow_calls"][0]["at_once"] < slow:
+            figures["slow_calls"].append(
+                await _slow_calls(deployment, pool, slow, 3 * slow_seconds)
+            )
     rig.take_lookups()
     await rig.take_requests()
     return figures
@@ -141,6 +146,7 @@ async def _slow_calls(
         raise InvalidMeasurement(f"{len(calls)} of {runs} slow model calls were answered.")
     spans = [(ended - lasted, ended) for ended, lasted in calls]
     return {
+        "call_seconds": seconds,
         "at_once": max(sum(began <= at < ended for began, ended in spans) for at, _ in spans),
         "seconds": time.perf_counter() - started,
         "worker_mb": megabytes(deployment),

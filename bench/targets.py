@@ -185,9 +185,9 @@ def _fairness(figures: Figures) -> Iterator[Verdict]:
         detail = f"{took:.2f} against {idle:.2f} s; the slowest {max(case['seconds']):.2f}"
         yield Verdict(f"{behind}: another tenant's run", took / idle, "at most", 5, detail=detail)
         yield Verdict(f"{behind}: the slowest cancel", case["cancel_seconds"], "under", 2, " s")
-    slow = figures["slow_calls"]
-    what = f"Model calls of {figures['slow_seconds']} s that one worker holds at once"
-    yield Verdict(what, slow["at_once"], "at least", 1000, "", f"{slow['worker_mb']:.0f} MB")
+    for slow in figures["slow_calls"]:
+        what = f"Model calls of {slow['call_seconds']} s that one worker holds at once"
+        yield Verdict(what, slow["at_once"], "at least", 1000, "", f"{slow['worker_mb']:.0f} MB")
 
 
 def _large(figures: Figures) -> Iterator[Verdict]:
