@@ -4,6 +4,8 @@ It applies the turn guards, and then hands the turn to the run's *decider*: an u
 pipeline, a strategy, or by default the model. `activities/turn` explains turns and moves.
 """
 
+from functools import partial
+
 from pydantic import TypeAdapter
 
 from latchwork.activities import guards
@@ -51,7 +53,8 @@ async def decide(attempt: Attempt, command: Decide) -> Decided:
         The turn's calls, the run's ending, or a reason to stop. If the turn is not decided yet, as
         after a provider's error, it holds at most a delay, and the workflow asks again.
     """
-    return await attempt.supervise(_decide(attempt, command), _report_stop)
+    report = partial(_report_stop, attempt, command)
+    return await attempt.supervise(_decide(attempt, command), report)
 
 
 async def _decide(attempt: Attempt, command: Decide) -> Decided:
@@ -120,10 +123,20 @@ async def _next_move(loaded_run: LoadedRun) -> Decided:
     return await think.think(loaded_run, grant)
 
 
-async def _report_stop(tx: RunTransaction, stop: Stopped) -> Decided:
-    """End the run if its stop reason fails it. Otherwise the workflow halts or cancels it."""
+async def _report_stop(
+    attempt: Attempt, command: Decide, tx: RunTransaction, stop: Stopped
+) -> Decided:
+    """End the run if its stop reason fails it. Otherwise the workflow halts or cancels it.
+
+    A stop claims the turn, or an earlier attempt that is still running could decide it afterwards.
+    """
+    if tx.run.status.ended:
+        return Decided(ending=tx.run.status)
     if tx.run.cancel_reason:
         return Decided(stop=StopReason.CANCELLED)
+    if consistency.has_moved_past(tx.run, command, await tx.calls(command.turn)):
+        raise Superseded
+    attempt.claim(tx.run)
     if stop.reason.status == "failed":
         tx.end(stop.reason, stop.detail)
         return Decided(ending=tx.run.status)

@@ -43,7 +43,8 @@ async def run_call(attempt: Attempt, command: Check | Start) -> CallMoved:
         attempt: This attempt at the activity.
         command: Names the call, and says whether it may start.
     """
-    return await attempt.supervise(_run_call(attempt, command), partial(_report_stop, command))
+    report = partial(_report_stop, attempt, command)
+    return await attempt.supervise(_run_call(attempt, command), report)
 
 
 async def _run_call(attempt: Attempt, command: Check | Start) -> CallMoved:
@@ -61,9 +62,16 @@ async def _run_call(attempt: Attempt, command: Check | Start) -> CallMoved:
     return await _CallGates(call, is_starting).run(loaded_run)
 
 
-async def _report_stop(command: Check | Start, tx: RunTransaction, stop: Stopped) -> CallMoved:
-    """Report that the run has stopped, and free the locks of a call that has not started."""
+async def _report_stop(
+    attempt: Attempt, command: Check | Start, tx: RunTransaction, stop: Stopped
+) -> CallMoved:
+    """Report that the run has stopped, and free the locks of a call that has not started.
+
+    Such a call is claimed, or an earlier attempt that is still running could start it afterwards.
+    """
     call = await tx.call(command.turn, command.position)
+    if call.status in (CallStatus.PROPOSED, CallStatus.CLEARED):
+        attempt.claim(call)
     if call.status is CallStatus.CLEARED:
         await tx.release(call)
     return replace(moved(call), stop=stop.reason)

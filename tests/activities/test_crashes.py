@@ -10,10 +10,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from latchwork import use
+from latchwork import Agent, Budget, Scripted, use
+from latchwork.activities.runtime import attempt
 from latchwork.testing import Harness
 from tests.activities import doomed
-from tests.support.plans import plan, until
+from tests.support.plans import Hold, plan, until
 
 IN_FLIGHT = ["read", "long_read", "write", "idempotent", "irreversible", "reconciled"]
 
@@ -101,3 +102,22 @@ def test_reconcile_finds_out_what_happened(aftermath):
 def test_an_approval_given_while_no_worker_lives_is_carried_out_once(aftermath):
     call = aftermath["gated"]
     assert (call.run.status, call.told, len(call.starts)) == ("succeeded", ["gated done"], 1)
+
+
+async def test_a_reply_that_comes_after_its_retry_halted_the_run_is_unused(latchwork, monkeypatch):
+    hold = Hold()
+
+    async def answer(_transcript):
+        await hold()
+        return "Done."
+
+    # With no heartbeat, Temporal retries, and the first attempt never hears of that.
+    monkeypatch.setattr(attempt, "heartbeat_interval", lambda _: 3600)
+    latchwork.settings.heartbeat_seconds = 3
+    run = await latchwork.run(Agent("slow", Scripted(answer)), "Go.", budget=Budget(tokens=1500))
+    assert (run.status, run.stop.reason, hold.reached.is_set()) == ("halted", "budget", True)
+
+    hold.release.set()
+    [reply] = await until(lambda: run.steps("model"))
+
+    assert (reply.status, (await latchwork.client.get(run.id)).status) == ("unused", "halted")

@@ -297,7 +297,7 @@ class Attempt:
                     StopReason.FAULT, detail, cause="worker", traceback=format_traceback(error)
                 )
             async with self.transaction() as tx:
-                if stop.reason is not StopReason.CANCELLED:
+                if stop.reason is not StopReason.CANCELLED and not tx.run.status.ended:
                     tx.step("guard", stop.reason, stop.detail, **stop.evidence)
                     tx.explain_stop(stop.reason, stop.detail)
                 return await report(tx, stop)
