@@ -8,7 +8,9 @@ import pytest
 
 from latchwork import Agent, Budget, Scripted, Toolset, tool, use
 from latchwork.activities.runtime import capacity, pacing
+from latchwork.activities.runtime.attempt import heartbeat_interval
 from latchwork.machine.run import RunStatus
+from latchwork.settings import Settings
 from latchwork.store.rows import RunRow
 from latchwork.store.runs import outbox, queueing
 from latchwork.workflows import dispatch
@@ -277,6 +279,20 @@ async def test_activities_need_permits_only_while_temporal_is_slow():
     pace.give_back(claims[0], 5)
     assert not claims[2].granted
     await until(lambda: claims[2].granted)
+
+
+async def test_work_that_gets_no_permit_goes_ahead_before_it_needs_a_heartbeat(monkeypatch):
+    assert heartbeat_interval(Settings().heartbeat_seconds) / 2 >= capacity.PERMIT_SECONDS
+    monkeypatch.setattr(capacity, "PERMIT_SECONDS", 0.05)
+    worker, busy = capacity.Capacity(), ("acme", "ann")
+    worker.pace.delay = 1
+    never_given_back = [worker.pace.claim(busy, 5) for _ in range(2)]
+
+    async with asyncio.timeout(30):
+        await worker.keep_pace(ticket := capacity.Ticket("run"), busy, 5)
+
+    assert all(claim.granted for claim in never_given_back)
+    assert ticket.waited > 0
 
 
 def test_waits_that_overlap_are_taken_off_once():

@@ -32,6 +32,12 @@ from latchwork.store.runs import queueing
 
 PATIENCE_SECONDS = 20
 """How long work waits in a worker for a slot, before it is sent away."""
+PERMIT_SECONDS = 4
+"""How long work waits for a permit, before it goes ahead without one.
+
+A longer wait would need heartbeats. Thousands of those slow Temporal down further, which makes
+permits scarcer still, until almost nothing moves.
+"""
 REPORT_SECONDS = 0.25
 """How often the runs that have waited this long are marked as queued, and checked for a cancel."""
 CONTROL_TASKS = 200
@@ -113,7 +119,7 @@ class Capacity:
                 claim.release()
 
     async def keep_pace(self, ticket: Ticket, caller: Caller, priority: int) -> None:
-        """Wait for an ordinary activity's permit, if it needs one, or until its run is cancelled.
+        """Wait a while for an ordinary activity's permit, unless its run is cancelled first.
 
         Args:
             ticket: Its ticket.
@@ -122,7 +128,7 @@ class Capacity:
         """
         if claim := self.pace.claim(caller, priority):
             try:
-                await self._wait(ticket, claim)
+                await self._wait(ticket, claim, PERMIT_SECONDS)
             finally:
                 self.pace.give_back(claim, priority)
 
