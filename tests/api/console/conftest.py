@@ -47,23 +47,35 @@ PROGRAMS = {"chromium": ["chromium"], "firefox": ["firefox-esr", "firefox"]}
 
 
 @pytest.fixture(scope="package")
-async def browser():
+async def browser_for():
+    """Returns the browser for a colour scheme. Firefox cannot emulate one, so it has one each."""
     if BROWSER not in PROGRAMS:
         pytest.fail(f"CONSOLE_BROWSER is {BROWSER!r}, but must be one of {list(PROGRAMS)}.")
     if not (program := next(filter(None, map(shutil.which, PROGRAMS[BROWSER])), None)):
         absent = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         absent(f"There is no `{BROWSER}` on PATH.")
     expect.set_options(timeout=PATIENCE_MS)
-    async with async_playwright() as playwright:
+    launched = {}
+
+    async def launch(scheme):
         if BROWSER == "chromium":
-            yield await playwright.chromium.launch(executable_path=program, args=QUIET)
-        else:  # This channel drives an ordinary Firefox, through WebDriver BiDi.
-            yield await playwright.firefox.launch(
-                channel="moz-firefox",
-                executable_path=program,
-                firefox_user_prefs=FIREFOX_PREFERENCES,
-                env={**os.environ, "MOZ_DISABLE_NONLOCAL_CONNECTIONS": "1"},
-            )
+            return await playwright.chromium.launch(executable_path=program, args=QUIET)
+        return await playwright.firefox.launch(
+            channel="moz-firefox",  # This drives an ordinary Firefox, through WebDriver BiDi.
+            executable_path=program,
+            firefox_user_prefs=FIREFOX_PREFERENCES
+            | {"layout.css.prefers-color-scheme.content-override": int(scheme != "dark")},
+            env={**os.environ, "MOZ_DISABLE_NONLOCAL_CONNECTIONS": "1"},
+        )
+
+    async def browser(scheme):
+        scheme = "dark" if (BROWSER, scheme) == ("firefox", "dark") else "light"
+        if scheme not in launched:
+            launched[scheme] = await launch(scheme)
+        return launched[scheme]
+
+    async with async_playwright() as playwright:
+        yield browser
 
 
 @pytest.fixture(scope="package")
@@ -102,7 +114,7 @@ def key_for(latchwork):
 
 
 @pytest.fixture
-async def new_page(browser, site):
+async def new_page(browser_for, site):
     """Opens a page with no cookies. A script error or a CSP violation fails the test.
 
     Do not end a test during a navigation: closing the browser's context can then hang.
@@ -114,6 +126,7 @@ async def new_page(browser, site):
             faults.append(message.text)
 
     async def open_page(**options):
+        browser = await browser_for(options.get("color_scheme"))
         context = await browser.new_context(base_url=site.url, **options)
         exits.push_async_callback(context.close)
         context.set_default_timeout(PATIENCE_MS)

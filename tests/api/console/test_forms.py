@@ -1,8 +1,9 @@
 """Forms that are built from a schema, and what becomes of the text that is typed in any form."""
 
 import re
+from contextlib import suppress
 
-from playwright.async_api import expect
+from playwright.async_api import Error, expect
 
 from tests.api.console.desk import REQUEST, Desk, mailing, ordering
 from tests.api.console.test_inbox import PHONE, button
@@ -110,7 +111,8 @@ async def test_a_message_outlasts_its_session_but_not_signing_out(latchwork, pag
     answer = page.get_by_role("textbox", name="Answer")
     await answer.fill("It is 8871.")
     await latchwork.revoke("ann")
-    await page.reload()
+    with suppress(Error):  # A live update may find the session gone, and leave the page first.
+        await page.reload()
     await sign_in_again(page, key_for)
     await expect(answer).to_have_value("It is 8871.")
 
