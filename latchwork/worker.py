@@ -24,7 +24,12 @@ from temporalio.client import Client
 from latchwork import gateway, telemetry, webhooks
 from latchwork.activities.model.classifying import classify
 from latchwork.activities.registry import activities_of
-from latchwork.activities.runtime.capacity import CONTROL_TASKS, REPORT_SECONDS, Capacity
+from latchwork.activities.runtime.capacity import (
+    CONTROL_TASKS,
+    REPORT_SECONDS,
+    WORKFLOW_TASKS,
+    Capacity,
+)
 from latchwork.activities.runtime.configuration import Configuration
 from latchwork.activities.runtime.rekeying import rekey
 from latchwork.activities.runtime.worker_state import Runtime, ServedAgent
@@ -271,10 +276,10 @@ class Worker:
             activities=activities_of(runtime),
             # `Capacity` decides what runs. Temporal's limits leave room for the work that holds a
             # slot, as much again that waits for one, and control work. A local activity never waits
-            # for a slot, but holds its workflow's task, and that must stay in the cache.
+            # for a slot, but holds its workflow's task.
             max_concurrent_activities=2 * settings.slots + CONTROL_TASKS,
             max_concurrent_local_activities=settings.slots + CONTROL_TASKS,
-            max_concurrent_workflow_tasks=settings.slots + CONTROL_TASKS,
+            max_concurrent_workflow_tasks=WORKFLOW_TASKS,
             max_cached_workflows=settings.slots + CONTROL_TASKS,
             # `Attempt` times its own heartbeats, so the SDK must not delay them.
             max_heartbeat_throttle_interval=timedelta(milliseconds=100),

@@ -295,6 +295,14 @@ async def test_work_that_gets_no_permit_goes_ahead_before_it_needs_a_heartbeat(m
     assert ticket.waited > 0
 
 
+def test_reads_that_hang_locally_leave_workflow_tasks_for_control_work():
+    worker = capacity.Capacity()
+
+    admitted = sum(worker.admit_local(capacity.Ticket(str(n))) for n in range(1000))
+
+    assert 100 < admitted < capacity.WORKFLOW_TASKS
+
+
 def test_waits_that_overlap_are_taken_off_once():
     start = datetime(2030, 1, 1, tzinfo=UTC)
     run = RunRow.__new__(RunRow)

@@ -42,6 +42,14 @@ REPORT_SECONDS = 0.25
 """How often the runs that have waited this long are marked as queued, and checked for a cancel."""
 CONTROL_TASKS = 200
 """How many of Temporal's tasks a worker takes beyond those that hold a slot or wait for one."""
+WORKFLOW_TASKS = 200
+"""How many workflow tasks a worker takes at once.
+
+Each must end within a few seconds, or Temporal discards it and hands it out again. A worker that
+took a whole backlog would be too slow for every one of them, and never finish any.
+"""
+_LOCAL_ACTIVITIES = 150
+"""How many turns and calls run locally at once. Each can hold a workflow task for long."""
 
 _MEGABYTE = 2**20
 _SMALL_RESULT = _MEGABYTE // 4
@@ -88,7 +96,7 @@ class Capacity:
         slots, pool = settings.slots, settings.pool_size
         ceilings = (settings.tenant_slots, settings.principal_slots, settings.agent_slots)
         self.pace = Pace()
-        self._local_activities = FairShare(slots)
+        self._local_activities = FairShare(min(slots, _LOCAL_ACTIVITIES))
         self._slots = FairShare(slots, max(2, slots // 10), ceilings)
         self._waiting_places = FairShare(slots, max(2, slots // 10))
         self._connections = FairShare(pool, pool // 5)
