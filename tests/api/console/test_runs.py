@@ -66,7 +66,9 @@ async def test_resume_with_more_budget_which_takes_a_permission(latchwork, page_
     assert (await olga.post(f"/runs/{run.id}/resume", data={"budget.cost": "x"})).status_code == 422
 
     page = await opened(page_for, run)
-    await page.get_by_role("spinbutton", name="Steps").fill("5")
+    steps = page.get_by_role("spinbutton", name="Steps")
+    await steps.evaluate("(input) => (input.value = '')")  # In Firefox, `fill` adds to a number.
+    await steps.fill("5")
     await page.get_by_role("spinbutton", name="Tokens").fill("")
     await button(page, "Resume").click()
     await expect(page.get_by_label("Outcome")).to_contain_text("All in order.")
