@@ -17,7 +17,7 @@ from latchwork.activities.call.execution import Lease
 from latchwork.activities.call.proposals import CallRefused, moved, rebind
 from latchwork.activities.guards.candidate import Candidate, CheckResult
 from latchwork.activities.guards.tool_rules import ChecksDue, assess
-from latchwork.activities.runtime.admission import Queued, load_with_slot
+from latchwork.activities.runtime.admission import UNSTARTED, Queued, load_with_slot
 from latchwork.activities.runtime.attempt import Attempt, Stopped, Superseded
 from latchwork.activities.runtime.compatibility import require_refusable
 from latchwork.activities.runtime.loaded_run import (
@@ -70,7 +70,7 @@ async def _report_stop(
     Such a call is claimed, or an earlier attempt that is still running could start it afterwards.
     """
     call = await tx.call(command.turn, command.position)
-    if call.status in (CallStatus.PROPOSED, CallStatus.CLEARED):
+    if call.status in UNSTARTED:
         attempt.claim(call)
     if call.status is CallStatus.CLEARED:
         await tx.release(call)

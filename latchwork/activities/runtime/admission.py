@@ -15,7 +15,8 @@ from latchwork.store.rows import CallRow
 
 SHORTEST_SLEEP, LONGEST_SLEEP = 1, 30
 """The bounds on the seconds after which work that was sent away is tried again."""
-_UNSTARTED = (CallStatus.PROPOSED, CallStatus.CLEARED)
+UNSTARTED = (CallStatus.PROPOSED, CallStatus.CLEARED)
+"""The statuses in which a call is ready for a worker, and has not started."""
 
 
 class Queued(Exception):
@@ -50,7 +51,7 @@ async def load_with_slot(attempt: Attempt, place: tuple[int, int] | None = None)
     loaded_run = await load_run(attempt, place)
     run, call = loaded_run.run, loaded_run.call
     # A call that has moved on is only reported. The machine must never be told to put it to sleep.
-    if attempt.ticket.is_control or (call and call.status not in (*_UNSTARTED, CallStatus.STARTED)):
+    if attempt.ticket.is_control or (call and call.status not in (*UNSTARTED, CallStatus.STARTED)):
         return loaded_run
     try:
         has_waited = await capacity.take_slot(
@@ -83,7 +84,7 @@ async def _send_away(attempt: Attempt, place: tuple[int, int] | None) -> float:
         # The longer a run has waited, the less often it asks, or asking would fill the worker.
         seconds = min(max((tx.now - since).total_seconds() / 4, SHORTEST_SLEEP), LONGEST_SLEEP)
         call = await tx.call(*place) if place else None
-        if call and call.status in _UNSTARTED:
+        if call and call.status in UNSTARTED:
             call.begin_wait(Wait.QUEUE, "Waiting for a worker", tx.now + timedelta(seconds=seconds))
             await tx.update_clock(call)
     return seconds
