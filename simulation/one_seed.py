@@ -94,6 +94,7 @@ class Simulator:
             {it.place: it for it in await select(own, CallRow, "true order by run, message")},
             await select(own, ApprovalRow, "true order by number"),
             await select(own, StepRow, "status = 'stopping' order by created_at"),
+            await select(own, StepRow, "kind = 'callback' and status = 'waiting'"),
         )
         counts = world.counts() + Counter(f"runs {run.status}" for run in evidence.runs.values())
         counts.update(seeds=1, runs=len(evidence.runs))

@@ -5,7 +5,7 @@ the README's promises. What happened is always taken from the ledger. Latchwork'
 as its account of that, which must be true.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import combinations
@@ -35,6 +35,8 @@ class Evidence:
     approvals: list[ApprovalRow]
     stops: list[StepRow]
     """The steps in which runs were asked to stop."""
+    callback_waits: list[StepRow]
+    """The steps in which calls began to wait for a callback."""
 
     def requests(self, *actions: str) -> list[Request]:
         """Return the requests that were not refused, and so may have taken effect.
@@ -237,6 +239,17 @@ def lost_wakes(evidence: Evidence) -> Iterator[str]:
                 yield f"{request.job} slept on after {request.by} asked to {request.action}."
 
 
+def repeated_waits(evidence: Evidence) -> Iterator[str]:
+    """Find calls that waited for a callback more often than their tool had returned `Pending`.
+
+    Args:
+        evidence: What the seed recorded.
+    """
+    waits = Counter((step.run, step.turn, step.position) for step in evidence.callback_waits)
+    for place in waits - Counter(each.place for each in evidence.ledger.executions):
+        yield f"Call {_label(place)} of {place[0]} waited again, after its wait had ended."
+
+
 def held_workers(evidence: Evidence) -> Iterator[str]:
     """Find activities that took so long that they must have been waiting on a worker.
 
@@ -381,7 +394,7 @@ CHECKS: dict[str, list[Callable[[Evidence], Iterator[str]]]] = {
     GIVEN: [tools_not_given],
     APPROVED: [unapproved, outdated_preconditions],
     ONCE: [repeated, doubled_starts, misreported],
-    WAITS: [stuck, lost_wakes, held_workers],
+    WAITS: [stuck, lost_wakes, repeated_waits, held_workers],
     BUDGET: [past_ceilings, past_caps, false_successes, ignored_cancels],
     TENANTS_APART: [crossings, mixed_up_tenants],
     NO_ERRORS: [unexpected_errors],

@@ -390,6 +390,8 @@ class Execution:
 
         async def retry_with_same_key(tx: RunTransaction, row: CallRow) -> None:
             # The call stays started and keeps its locks, so its next try goes through `recover`.
+            if row.wait:
+                return  # This was stored before, by a commit whose acknowledgement was lost.
             text = f"{call.tool} gave no result ({cause}). It will be tried with the same key."
             tx.step("guard", "retry", text, call=row, traceback=trace)
             if not self._still_runs:

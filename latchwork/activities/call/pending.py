@@ -19,7 +19,7 @@ from typing import Any
 
 from latchwork import feedback
 from latchwork.activities.call import proposals, waiting
-from latchwork.activities.call.execution import Change, Execution
+from latchwork.activities.call.execution import Execution
 from latchwork.activities.call.proposals import CallRefused, moved
 from latchwork.activities.runtime.attempt import format_traceback
 from latchwork.activities.runtime.loaded_run import LoadedRun
@@ -30,10 +30,9 @@ from latchwork.agents.tools.tool import AnyTool
 from latchwork.agents.values.parameters import InvalidValue
 from latchwork.machine.call import CallStatus
 from latchwork.machine.events import CallMoved
-from latchwork.machine.waits import Wait
 from latchwork.store.rows import CallRow, StepRow
 from latchwork.store.runs import callbacks
-from latchwork.store.transaction import Result, RunTransaction
+from latchwork.store.transaction import Result
 from latchwork.text import as_text
 
 
@@ -141,14 +140,3 @@ class _EndOfWait(Execution):
     async def _unknown(self, cause: str, **detail: Any) -> CallMoved:
         text = feedback.outcome_unknown(self.call.tool, cause)
         return await self._settle_without_result(CallStatus.UNKNOWN, text, **detail)
-
-    async def _write(self, change: Change | None, output: Any = None) -> CallMoved:
-        """Store the outcome, unless a callback has come while a hook ran. That then counts."""
-
-        async def unless_overtaken(tx: RunTransaction, row: CallRow) -> None:
-            if len(await callbacks.steps_of(tx.connection, row)) > len(self.steps):
-                waiting.sleep(tx, row, Wait.RETRY, 0)
-            elif change:
-                await change(tx, row)
-
-        return await super()._write(unless_overtaken)

@@ -73,6 +73,9 @@ def stop_pending(
 ) -> None:
     """End a call's wait for its callback. A worker then reads this step, and settles the call.
 
+    Any attempt that is still running loses its claim on the call. It could otherwise overwrite this
+    step with what a hook said before it, or with a wait whose commit it thinks has failed.
+
     Args:
         tx: The run's transaction.
         call: A call that has returned `Pending`.
@@ -81,6 +84,7 @@ def stop_pending(
         **detail: The step's detail.
     """
     call.move(CallStatus.STARTED)
+    call.fence = None
     tx.step("callback", call.tool, text, status=why, call=call, **detail)
 
 

@@ -24,6 +24,7 @@ from latchwork.evals.lints import lint
 from latchwork.store.recovery import restores
 from latchwork.store.runs import callbacks
 from tests.store.erasure.catalogue import sightings
+from tests.support.faults import lose_acknowledgement
 from tests.support.plans import Hold, follower, plan, until, until_ended, workflow_of
 
 DAY = timedelta(days=1)
@@ -263,6 +264,27 @@ async def test_a_callback_that_comes_while_a_hook_runs_counts(latchwork, identic
     run = await (await latchwork.run(bank.agent, PAY)).cancel()
 
     assert (run.status, await run.results()) == ("cancelled", [RECEIPT])
+    await identical(run, bank.agent)
+
+
+@pytest.mark.parametrize(
+    ("call", "name", "data", "result"),
+    [(PAY, "settled:7", {"amount": 5}, RECEIPT), (plan(use("quote")), "quote", 3, "3")],
+    ids=["mutation", "read"],
+)
+async def test_a_callback_counts_while_its_wait_is_being_stored_again(
+    latchwork, identical, monkeypatch, call, name, data, result
+):
+    async def call_back():
+        assert (await latchwork.client.callback(name, data)).outcome == "delivered"
+
+    lose_acknowledgement(monkeypatch, lambda row: row.status == "pending", call_back)
+    bank = Bank()
+
+    run = await until_ended(latchwork, await latchwork.start(bank.agent, call))
+
+    assert [step.status for step in await run.steps("callback")] == ["waiting", "data"]
+    assert (run.status, await run.results()) == ("succeeded", [result])
     await identical(run, bank.agent)
 
 

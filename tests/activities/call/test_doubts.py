@@ -6,9 +6,7 @@ from contextlib import suppress
 import pytest
 
 from latchwork import Call, Refused, tool, use
-from latchwork.store import transaction
-from latchwork.store.errors import Unreachable
-from latchwork.store.rows import CallRow
+from tests.support.faults import lose_acknowledgement
 from tests.support.plans import Hold, follower, plan, until, until_ended, until_step
 
 
@@ -172,17 +170,7 @@ async def test_a_result_is_kept_until_it_is_stored_whatever_the_error(latchwork,
 async def test_a_start_whose_commit_lands_unheard_is_taken_back(
     latchwork, shop, monkeypatch, identical
 ):
-    flush, lost = transaction.RunTransaction.flush, []
-
-    async def commit_and_lose_the_reply(self):
-        calls = [call for call, before in self.pending(CallRow) if call.status == "started"]
-        await flush(self)
-        if calls and not lost:
-            lost.append(calls)
-            await self.connection.execute("commit")
-            raise Unreachable("The connection broke after the commit.")
-
-    monkeypatch.setattr(transaction.RunTransaction, "flush", commit_and_lose_the_reply)
+    lose_acknowledgement(monkeypatch, lambda call: call.status == "started")
 
     run = await latchwork.run(shop.agent, plan(use("start_refund", order="A", amount=5)))
 

@@ -5,6 +5,7 @@ import threading
 import pytest
 
 from latchwork import ApiError, tool, use
+from tests.support.faults import lose_acknowledgement
 from tests.support.plans import follower, plan, until_ended
 
 
@@ -56,6 +57,17 @@ async def test_the_next_write_waits_until_the_body_has_ended(latchwork, overrun,
     assert await incidents(latchwork) == [("overrunning", "1.0", False)]
     assert (await first.wait()).open_calls == []
     await identical(first, wiki.agent)
+
+
+async def test_a_retry_whose_commit_lands_unheard_is_recorded_once(latchwork, monkeypatch):
+    wiki = Wiki(idempotent=True)
+    lost = lose_acknowledgement(monkeypatch, lambda call: call.wait == "retry")
+
+    run = await latchwork.run(wiki.agent, plan(use("save", text="old")))
+    wiki.finish.set()
+
+    assert (run.status, len(lost)) == ("succeeded", 1)
+    assert [step.name for step in await run.steps("guard")].count("retry") == 1
 
 
 async def test_a_person_can_release_the_lock(latchwork, overrun, identical):
