@@ -129,11 +129,14 @@ async def _measure(driver: Driver, work: Load) -> dict[str, Any]:
         *(await rig.take_requests(), await rig.take_arrivals(), rig.take_lookups()),
     )
     repeated = verify(driver.name, work, seen)
-    delays = list(added_delays(work, seen))
+    by_run = list(added_delays(work, seen))
+    delays = [delay for of_run in by_run for delay in of_run]
     return {
         "turns_per_s": work.runs * work.turns / (max(seen.ended) - seen.started),
         "median_ms": 1000 * statistics.median(delays),
-        "p99_ms": 1000 * statistics.quantiles(delays, n=100, method="inclusive")[-1],
+        "p99_ms": 1000 * _percentile_99(delays),
+        "p99_once_begun_ms": 1000 * _percentile_99([it for run in by_run for it in run[1:]]),
+        "median_run_ms": 1000 * statistics.median(ended - seen.started for ended in seen.ended),
         "cpu_ms": sum(answer["cpu_ms_per_turn"].values()),
         "cpu_ms_by_process": answer["cpu_ms_per_turn"],
         "mb": peaks.total() / 1e6,
@@ -141,6 +144,10 @@ async def _measure(driver: Driver, work: Load) -> dict[str, Any]:
         "streamed": not seen.requests["unstreamed"],
         "repeated": repeated,
     }
+
+
+def _percentile_99(values: list[float]) -> float:
+    return statistics.quantiles(values, n=100, method="inclusive")[-1]
 
 
 async def _sample_memory(parts: Mapping[str, psutil.Process], peaks: Counter[str]) -> None:
@@ -181,8 +188,8 @@ def verify(name: str, work: Load, seen: Observed) -> int:
     return seen.requests["whole"] - work.runs * (work.turns + 1) + reads.total() - due.total()
 
 
-def added_delays(work: Load, seen: Observed) -> Iterator[float]:
-    """Yield the seconds that the system added to each turn, beyond the model's and the approver's.
+def added_delays(work: Load, seen: Observed) -> Iterator[list[float]]:
+    """Yield for each run the seconds added to its turns, beyond the model's and the approver's.
 
     A turn lasts from one request to the model until the next, or until the caller has the answer.
     The wait for a run's first request counts as a turn too, so that a queue there is not hidden.
@@ -193,11 +200,11 @@ def added_delays(work: Load, seen: Observed) -> Iterator[float]:
     """
     for run, ended in enumerate(seen.ended, 1):
         first = dict(reversed(seen.arrivals[run]))  # Of a repeated request, the first is kept.
-        yield first[0] - seen.started
         times = [*(first[step] for step in range(work.turns + 1)), ended]
-        for turn, (before, after) in enumerate(pairwise(times), 1):
-            waited = work.approver_seconds if run in work.gated and turn == work.gate else 0
-            yield after - before - work.model_seconds - waited
+        delays = [after - before - work.model_seconds for before, after in pairwise(times)]
+        if run in work.gated:
+            delays[work.gate - 1] -= work.approver_seconds
+        yield [first[0] - seen.started, *delays]
 
 
 def _line(figures: dict[str, Any]) -> str:

@@ -81,11 +81,13 @@ def _under_load(figures: Figures) -> list[str]:
     ]
     totals, by_process = [], []
     for title, each in measured:
-        delays = (f"{each[name] / 1000:.2f}" for name in ("median_ms", "p99_ms"))
+        times = ("median_ms", "p99_ms", "p99_once_begun_ms", "median_run_ms")
+        delays = (f"{each[name] / 1000:.1f}" for name in times)
         costs = (f"{each[name]:,.0f}" for name in ("cpu_ms", "mb", "repeated"))
         totals.append([title, f"{each['turns_per_s']:.0f}", *delays, *costs])
         by_process.append([title, *_by_process(each["cpu_ms_by_process"])])
     headings = ["turns a second", "median s added to a turn", "99th percentile"]
+    headings += ["the same, once a run has begun", "median s for a run"]
     headings += ["CPU ms a turn", "peak MB", "repeats"]
     return [
         _table([f"{figures['runs']:,} runs at once", *headings], totals),

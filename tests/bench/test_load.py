@@ -20,7 +20,7 @@ SEEN = Observed(
 
 def test_a_delay_leaves_out_the_model_and_the_approver_and_counts_the_start():
     assert verify("it", WORK, SEEN) == 0
-    assert list(added_delays(WORK, SEEN)) == [1, 0.5, 0.5, 0.5] * 10
+    assert list(added_delays(WORK, SEEN)) == [[1, 0.5, 0.5, 0.5]] * 10
 
 
 def test_work_that_is_repeated_is_counted():
