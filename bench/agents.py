@@ -4,6 +4,7 @@ They use the default settings, except for the budget and the context window of `
 """
 
 import asyncio
+import secrets
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 
@@ -19,6 +20,7 @@ SMALL_WINDOW = 32_000
 Any two stretches of a hundred turns then do about the same work, and can be compared.
 """
 DOLLARS_PER_MILLION = 1
+BULKY_RESULT_BYTES = 2_000_000
 
 
 def _lookup(size: int = workload.RESULT_BYTES) -> Callable[[int], Awaitable[str]]:
@@ -47,6 +49,14 @@ async def hang(number: int) -> None:
     await asyncio.Event().wait()
 
 
+@tool.read
+async def download() -> str:
+    """Return a very large result, after long enough for every other run to have asked for one."""
+    await asyncio.sleep(5)
+    return secrets.token_hex(BULKY_RESULT_BYTES // 2)
+
+
+bulky = Agent("bulky", Scripted([use("download"), "done"]), tools=[download])
 hanging = Agent(
     "hanging", Scripted(lambda _: [use("hang", number=n) for n in range(8)]), tools=[hang]
 )

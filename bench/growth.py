@@ -1,4 +1,4 @@
-"""The `history` and `marathon` scenarios, which measure what grows with a run's length.
+"""The `history`, `marathon` and `large_results` scenarios, which measure what might grow.
 
 That is Temporal's history, the time that a turn takes, and the worker's memory.
 """
@@ -9,6 +9,7 @@ from typing import Any
 
 from bench import agents, storage
 from bench.rig import Deployment, InvalidMeasurement, Rig, deploy
+from bench.waiting import megabytes
 
 # The lengths of two runs, in turns. Both are short enough to need no compaction.
 FEW, MORE = 3, 13
@@ -54,7 +55,7 @@ async def marathon(rig: Rig, turns: int) -> dict[str, Any]:
         run = asyncio.create_task(run_to_end(deployment, "compacting", turns))
         while not run.done():
             await asyncio.wait([run], timeout=SAMPLE_SECONDS)
-            samples.append((time.time(), deployment.worker.memory_info().rss / 1e6))
+            samples.append((time.time(), megabytes(deployment)))
         history = await storage.history_bytes(rig.temporal, run.result())
     requests, lookups = await rig.take_requests(), rig.take_lookups()
     if [step for step, _ in lookups] != list(range(1, turns + 1)):
@@ -72,6 +73,26 @@ async def marathon(rig: Rig, turns: int) -> dict[str, Any]:
         "ms_per_turn": [1000 * (starts[end] - starts[at]) / (end - at) for at, end in spans],
         "worker_mb": [next(mb for at, mb in samples if at >= starts[end]) for end in ends],
     }
+
+
+async def large_results(rig: Rig, runs: int) -> dict[str, Any]:
+    """Measure a new worker's memory while many runs each fetch one very large result.
+
+    Args:
+        rig: The shared servers.
+        runs: How many runs are started together.
+    """
+    async with deploy(rig) as deployment:
+        client, sizes = deployment.client, [megabytes(deployment)]
+        ids = [(await client.start("bulky", "Go.")).id for _ in range(runs)]
+        for run_id in ids:
+            while (run := await client.get(run_id, wait=SAMPLE_SECONDS)).status == "running":
+                sizes.append(megabytes(deployment))
+            steps = await client.steps(run_id)
+            if [step.status for step in steps if step.kind == "tool"] != ["succeeded"]:
+                raise InvalidMeasurement(f"A run with a large result is {run.status}: {run.stop}")
+    total = runs * agents.BULKY_RESULT_BYTES / 1e6
+    return {"runs": runs, "mb": total, "before_mb": sizes[0], "peak_mb": max(sizes)}
 
 
 async def run_to_end(deployment: Deployment, agent: str, turns: int) -> str:

@@ -16,6 +16,7 @@ FULL_SIZE: dict[str, dict[str, int]] = {
     "concurrent": {"turns": 10, "at_once": 20},
     "load": {"runs": 1000, "turns": 10},
     "marathon": {"turns": 2000},
+    "large_results": {"runs": 500},
     "waiting": {"runs": 10_000},
     "console": {"turns": 1000},
     "large": {"runs": 1_000_000, "tenants": 1000},
@@ -130,6 +131,13 @@ def _marathon(figures: Figures) -> Iterator[Verdict]:
         yield Verdict(f"{run}: {what}", late / early, "at most", limit, detail=detail)
 
 
+def _large_results(figures: Figures) -> Iterator[Verdict]:
+    what = f"{figures['runs']:,} results of 2 MB at once: the worker's growth, against their size"
+    growth = figures["peak_mb"] - figures["before_mb"]
+    detail = f"{growth:,.0f} against {figures['mb']:,.0f} MB"
+    yield Verdict(what, growth / figures["mb"], "under", 1, detail=detail)
+
+
 def _waiting(figures: Figures) -> Iterator[Verdict]:
     runs = f"{figures['runs']:,} waiting"
     yield Verdict(f"{runs}: the worker's memory", figures["worker_mb"], "under", 500, " MB")
@@ -218,6 +226,7 @@ _VERDICTS = {
     "first_text": _first_text,
     "history": _history,
     "marathon": _marathon,
+    "large_results": _large_results,
     "waiting": _waiting,
     "console": _console,
     "toolset": _toolset,

@@ -10,11 +10,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from latchwork import Agent, Budget, Scripted, use
-from latchwork.activities.runtime import attempt
+from latchwork import Agent, Budget, Refused, Scripted, tool, use
+from latchwork.activities.runtime import attempt, consistency
 from latchwork.testing import Harness
 from tests.activities import doomed
-from tests.support.plans import Hold, plan, until
+from tests.support.plans import Hold, follower, plan, until
 
 IN_FLIGHT = ["read", "long_read", "write", "idempotent", "irreversible", "reconciled"]
 
@@ -121,3 +121,36 @@ async def test_a_reply_that_comes_after_its_retry_halted_the_run_is_unused(latch
     [reply] = await until(lambda: run.steps("model"))
 
     assert (reply.status, (await latchwork.client.get(run.id)).status) == ("unused", "halted")
+
+
+async def test_a_call_is_not_started_after_its_retry_halted_the_run(latchwork, monkeypatch):
+    hold, checks, paid, given_up = Hold(), [], [], []
+
+    @tool.irreversible(auto_approve=lambda: True)
+    async def pay():
+        paid.append(1)
+
+    @pay.precondition
+    async def is_due():
+        checks.append(1)
+        if len(checks) == 2:  # This is the check just before the start.
+            await hold()
+
+    async def permissions():
+        if hold.reached.is_set() and not hold.release.is_set():
+            raise Refused("The directory is down.")
+        return []
+
+    async def note_failure(*_):
+        given_up.append(1)
+
+    monkeypatch.setattr(attempt, "heartbeat_interval", lambda _: 3600)
+    monkeypatch.setattr(consistency, "_diagnose", note_failure)
+    latchwork.settings.heartbeat_seconds = 3
+    run = await latchwork.run(follower(pay, permissions=permissions), plan(use("pay")))
+    assert (run.status, run.stop.reason, given_up) == ("halted", "unauthorized", [])
+
+    hold.release.set()
+    await until(lambda: given_up or paid)
+
+    assert paid == []

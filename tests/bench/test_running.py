@@ -10,8 +10,8 @@ from bench.rig import ROOT
 
 
 def test_latchwork_and_the_floor_do_the_work_and_are_measured(tmp_path):
-    arguments = "--systems latchwork floor --scenarios long history marathon --rounds 1"
-    arguments += " --long-turns 4 --marathon-turns 60 --output"
+    arguments = "--systems latchwork floor --scenarios long history marathon large_results"
+    arguments += " --rounds 1 --long-turns 4 --marathon-turns 60 --result-runs 2 --output"
     command = [sys.executable, "-m", "bench", *arguments.split(), tmp_path / "results.json"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
@@ -25,6 +25,7 @@ def test_latchwork_and_the_floor_do_the_work_and_are_measured(tmp_path):
     assert 500 < found["history"]["plain"] <= 1500
     assert abs(found["history"]["large"] - found["history"]["plain"]) < 50
     assert found["marathon"]["summaries"] >= 1
+    assert found["large_results"]["peak_mb"] > found["large_results"]["before_mb"]
     assert "other size" in done.stdout
 
 

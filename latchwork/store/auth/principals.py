@@ -143,6 +143,19 @@ def hash_of(key: str) -> str:
     return hashlib.sha256(key.encode(errors="replace")).hexdigest()
 
 
+async def tenant_exists(db: Queryable, tenant: str) -> bool:
+    """Return whether a tenant exists and has not been erased.
+
+    Args:
+        db: The database.
+        tenant: Any text that is given as a tenant's name.
+    """
+    sql = "select true from latchwork.tenants where tenant = $1 and erased_at is null"
+    return tenant == DEFAULT_TENANT or bool(
+        re.fullmatch(tenancy.NAME, tenant) and await db.fetchval(sql, tenant)
+    )
+
+
 async def vouch_for(db: Queryable, principal: Principal) -> Principal | None:
     """Store the permissions that a token's issuer or the host application states for someone.
 
@@ -165,10 +178,7 @@ async def vouch_for(db: Queryable, principal: Principal) -> Principal | None:
     check_name(principal.name)
     if isinstance(principal.permissions, str | Mapping):
         raise TypeError("Give a Principal's permissions as a set, such as {'run'}.")
-    known = "select true from latchwork.tenants where tenant = $1 and erased_at is null"
-    if principal.tenant != DEFAULT_TENANT and not (
-        re.fullmatch(tenancy.NAME, principal.tenant) and await db.fetchval(known, principal.tenant)
-    ):
+    if not await tenant_exists(db, principal.tenant):
         return None
     with tenancy.within(principal.tenant):
         return await _store_statement(db, principal)

@@ -3,7 +3,7 @@
 import re
 
 from latchwork.names import DEFAULT_TENANT
-from latchwork.store.auth.principals import TENANTS, Principal
+from latchwork.store.auth.principals import TENANTS, Principal, tenant_exists
 from latchwork.store.db import tenancy
 from latchwork.store.db.database import Queryable
 from latchwork.store.errors import Forbidden, NotFound
@@ -64,8 +64,7 @@ async def require_known(db: Queryable, tenant: str) -> None:
         db: The database.
         tenant: The tenant's name.
     """
-    sql = "select true from latchwork.tenants where tenant = $1 and erased_at is null"
-    if tenant != DEFAULT_TENANT and not await db.fetchval(sql, tenant):
+    if not await tenant_exists(db, tenant):
         raise _no_such(tenant)
 
 

@@ -4,6 +4,7 @@ A unit of work remembers each row as it was loaded. The caller changes the objec
 writes all the differences in one statement.
 """
 
+from functools import partial
 from itertools import groupby
 from typing import Any, TypeVar
 
@@ -22,6 +23,17 @@ def build(kind: type[R], record: Any, prefix: str = "") -> R:
         prefix: What the query put before each column's name.
     """
     return kind(**{name: record[prefix + name] for name in kind.columns()})
+
+
+def add_parameter(values: list[Any], value: Any) -> str:
+    """Append a value to a statement's parameters, and return its placeholder, such as `$3`.
+
+    Args:
+        values: The parameters so far.
+        value: The new one.
+    """
+    values.append(value)
+    return f"${len(values)}"
 
 
 async def select(db: Queryable, kind: type[R], where: str, *values: Any) -> list[R]:
@@ -114,11 +126,7 @@ class UnitOfWork:
         """Write all new rows and changed columns in one statement, which costs one round trip."""
         writes: list[str] = []
         values: list[Any] = []
-
-        def parameter(value: Any) -> str:
-            values.append(value)
-            return f"${len(values)}"
-
+        parameter = partial(add_parameter, values)
         for row in self._added:
             columns = await self._storable(row, vars(row))
             parameters = ", ".join(map(parameter, columns.values()))

@@ -23,11 +23,13 @@ conditions, change the triggers to match.
 from collections import Counter
 from collections.abc import Sequence
 from datetime import date, timedelta
+from functools import partial
 from typing import Any
 
 from latchwork.store.auth.principals import Principal
 from latchwork.store.db.browsing import browses, in_tenant
 from latchwork.store.db.database import Queryable
+from latchwork.store.db.unit import add_parameter
 from latchwork.store.paging import EPOCH
 from latchwork.store.runs import reviews
 
@@ -61,10 +63,7 @@ async def run_numbers(
     """
     values, parts = list(values), []
     in_range = f"between {after + 1:d} and {(END[0] if before is None else before) - 1:d}"
-
-    def given(value: Any) -> str:
-        values.append(value)
-        return f"${len(values)}"
+    given = partial(add_parameter, values)
 
     def runs_where(condition: str) -> str:
         return f"""select number from runs

@@ -5,6 +5,7 @@ what that searcher could also read in the run.
 """
 
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, Field
@@ -12,6 +13,7 @@ from pydantic import AfterValidator, BaseModel, Field
 from latchwork.machine.run import RunStatus
 from latchwork.store.auth.access import OWN_OR_ADMIN, READABLE_METADATA
 from latchwork.store.db.database import Queryable
+from latchwork.store.db.unit import add_parameter
 from latchwork.store.runs import reviews
 from latchwork.store.runs.starting import Name
 
@@ -142,11 +144,7 @@ class RunSearch(BaseModel):
                 Those of the conditions are appended.
             indexed: Whether to return those that an index serves, or the others.
         """
-
-        def parameter(value: Any) -> str:
-            values.append(value)
-            return f"${len(values)}"
-
+        parameter = partial(add_parameter, values)
         conditions = [
             sql.replace("{0}", parameter(value))
             for name, sql in (_INDEXED if indexed else _UNINDEXED).items()

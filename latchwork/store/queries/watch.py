@@ -1,7 +1,7 @@
 """Lets many tasks wait for runs to change, at the cost of one query in each polling interval."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -33,6 +33,7 @@ class RunProgress:
 
 
 _Condition = Callable[[RunProgress], bool]
+_PROGRESS = "select id, status, cancel_reason, last_step, last_delta from runs where id = any($1)"
 
 
 class RunWatch:
@@ -46,8 +47,9 @@ class RunWatch:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._waiters: dict[asyncio.Future[RunProgress], tuple[str, _Condition]] = {}
-        self._has_waiters, self._poll_now = asyncio.Event(), asyncio.Event()
+        self._waiters: dict[str, dict[asyncio.Future[RunProgress], _Condition]] = {}
+        self._has_waiters, self._has_urgent = asyncio.Event(), asyncio.Event()
+        self._urgent: set[str] = set()
         self._is_listening = False
 
     async def until(self, run_id: str, condition: _Condition) -> RunProgress:
@@ -60,14 +62,16 @@ class RunWatch:
             condition: Returns whether the wait is over.
         """
         waiter: asyncio.Future[RunProgress] = asyncio.get_running_loop().create_future()
-        self._waiters[waiter] = (run_id, condition)
+        self._waiters.setdefault(run_id, {})[waiter] = condition
         self._has_waiters.set()
-        if self._is_listening:  # Poll now, since the notification may have come just before.
-            self._poll_now.set()
+        if self._is_listening:  # The notification may have come just before.
+            self._read_soon(run_id)
         try:
             return await waiter
         finally:
-            del self._waiters[waiter]
+            del self._waiters[run_id][waiter]
+            if not self._waiters[run_id]:
+                del self._waiters[run_id]
 
     @asynccontextmanager
     async def polling(self, interval: float) -> AsyncIterator["RunWatch"]:
@@ -84,48 +88,55 @@ class RunWatch:
 
     @asynccontextmanager
     async def listening(self) -> AsyncIterator["RunWatch"]:
-        """While the block runs, poll at once when Postgres announces an awaited run's new status.
+        """While the block runs, read an awaited run as soon as Postgres announces its new status.
 
         This takes a connection of its own. A notification can be lost, in which case the next
         regular poll finds the change.
         """
-        task, self._is_listening = asyncio.create_task(self._listen()), True
+        tasks = [asyncio.create_task(self._listen()), asyncio.create_task(self._read_urgent())]
+        self._is_listening = True
         try:
             yield self
         finally:
-            task.cancel()
+            for task in tasks:
+                task.cancel()
 
     async def _listen(self) -> None:
         def on_notification(_connection: object, _pid: int, _channel: str, run_id: object) -> None:
-            if any(run_id == awaited for awaited, _ in self._waiters.values()):
-                self._poll_now.set()
+            self._read_soon(str(run_id))
 
         if connector := self._database.connector:
             await connector.hold_session(
                 lambda session: session.add_listener("latchwork_statuses", on_notification)
             )
 
-    async def _poll(self, interval: float) -> None:
-        while True:
-            await self._has_waiters.wait()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._poll_now.wait(), interval)
-            self._poll_now.clear()
-            if not self._waiters:
-                self._has_waiters.clear()
-                continue
-            with suppress(*UNREACHABLE):
-                await self._read()
+    def _read_soon(self, run_id: str) -> None:
+        if run_id in self._waiters:
+            self._urgent.add(run_id)
+            self._has_urgent.set()
 
-    async def _read(self) -> None:
+    async def _read_urgent(self) -> None:
+        """Read only the runs that may have changed, since there can be thousands of others."""
+        while await self._has_urgent.wait():
+            self._has_urgent.clear()
+            run_ids, self._urgent = self._urgent, set()
+            await self._read(run_ids)
+
+    async def _poll(self, interval: float) -> None:
+        while await self._has_waiters.wait():
+            await asyncio.sleep(interval)
+            if self._waiters:
+                await self._read(self._waiters)
+            else:
+                self._has_waiters.clear()
+
+    async def _read(self, run_ids: Iterable[str]) -> None:
         # The waiters are copied first. One that arrives during the query must not be given a state
         # from before it began to wait.
-        waiters = dict(self._waiters)
-        records = await self._database.pool.fetch(
-            "select id, status, cancel_reason, last_step, last_delta from runs where id = any($1)",
-            list({run_id for run_id, _ in waiters.values()}),
-        )
-        progress = {record["id"]: RunProgress.of(record) for record in records}
-        for waiter, (run_id, condition) in waiters.items():
-            if not waiter.done() and run_id in progress and condition(progress[run_id]):
-                waiter.set_result(progress[run_id])
+        waiters = {run_id: dict(self._waiters.get(run_id, {})) for run_id in run_ids}
+        with suppress(*UNREACHABLE):
+            for record in await self._database.pool.fetch(_PROGRESS, list(waiters)):
+                progress = RunProgress.of(record)
+                for waiter, condition in waiters[record["id"]].items():
+                    if not waiter.done() and condition(progress):
+                        waiter.set_result(progress)
