@@ -19,6 +19,8 @@ async def main() -> None:
     async with AsyncExitStack() as exits:
         approver = await exits.enter_async_context(Client(key=os.environ["BENCH_APPROVER_KEY"]))
         callers = [await exits.enter_async_context(Client()) for _ in range(CLIENTS)]
+        for client in (approver, *callers):
+            client.http.timeout = load.PATIENCE_SECONDS
         in_turn = itertools.cycle(callers)
 
         async def run(goal: str) -> object:
