@@ -38,13 +38,13 @@ def combined(files: list[Figures]) -> Figures:
     """
     if len({each["machine"] for each in files}) > 1:
         raise ValueError("These results come from different machines.")
-    measurements = [it for each in files for it in each["measurements"]]
-    last = {name: number for number, it in enumerate(measurements) for name in it["scenarios"]}
+    last = {name: number for number, each in enumerate(files) for name in each["scenarios"]}
     return {
         "machine": files[-1]["machine"],
         "measurements": [
             it | {"scenarios": kept}
-            for number, it in enumerate(measurements)
+            for number, each in enumerate(files)
+            for it in each["measurements"]
             if (kept := [name for name in it["scenarios"] if last[name] == number])
         ],
         "scenarios": {name: it for each in files for name, it in each["scenarios"].items()},

@@ -167,7 +167,8 @@ def _cell(scenarios: Figures, column: Column, system: str) -> str:
 def _measured(verdict: Verdict) -> str:
     if verdict.value is None:
         return ""
-    number = f"{verdict.value:,.{0 if verdict.value >= 100 else 2}f}{verdict.unit}"
+    is_whole = verdict.value >= 100 or isinstance(verdict.value, int)
+    number = f"{verdict.value:,.{0 if is_whole else 2}f}{verdict.unit}"
     return f"{number} ({verdict.detail})" if verdict.detail else number
 
 

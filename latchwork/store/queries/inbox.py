@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
@@ -23,6 +24,7 @@ from latchwork.store.auth.access import (
 from latchwork.store.auth.principals import Principal
 from latchwork.store.db.browsing import browses, in_tenant
 from latchwork.store.db.database import Queryable
+from latchwork.store.db.unit import add_parameter
 from latchwork.store.guards.repeats import SUPERSEDED
 from latchwork.store.runs import reviews
 
@@ -272,10 +274,7 @@ def _source(kind: InboxKind) -> str:
 def _conditions(principal: Principal, matching: InboxFilter) -> tuple[str, list[Any]]:
     """Return a `where` clause for `_source`, and the values of all the query's parameters."""
     values: list[Any] = [principal.id, list(principal.permissions)]
-
-    def given(value: Any) -> str:
-        values.append(value)
-        return f"${len(values)}"
+    given = partial(add_parameter, values)
 
     def containing(word: str) -> str:
         return "%" + re.sub(r"([\\%_])", r"\\\1", word) + "%"
