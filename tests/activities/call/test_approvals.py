@@ -115,7 +115,8 @@ async def test_of_racing_decisions_one_wins_and_the_rest_get_409(latchwork, shop
     taken = sorted(answer.status for answer in answers if not isinstance(answer, ApiError))
     refused = [answer.status for answer in answers if isinstance(answer, ApiError)]
     # A rejection that comes between the approval and the call's start withdraws the approval.
-    assert taken in (["approved"], ["rejected"], ["approved", "withdrawn"])
+    # Each answer is read after its commit, so the approver's can already show that.
+    assert taken in (["approved"], ["rejected"], ["approved", "withdrawn"], ["withdrawn"] * 2)
     assert refused == [409] * (8 - len(taken))
     assert shop.paid == ([("A", 420)] if taken == ["approved"] else [])
     assert (await client.approval(asked.id)).status == taken[-1]
