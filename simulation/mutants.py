@@ -106,6 +106,15 @@ MUTANTS: dict[str, tuple[str, str, *tuple[Edit, ...]]] = {
         "",
         ("store.runs.starting", "idempotency_key=idempotency_key,", ""),
     ),
+    "a call waits on after its callback": (
+        WAITS,
+        "wire",
+        (
+            "activities.call.pending",
+            "return await self._succeeded(tool, value)",
+            'return await self._wait_again(tool, "")',
+        ),
+    ),
     "a decision wakes nobody": (
         WAITS,
         "pay",

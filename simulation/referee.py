@@ -245,7 +245,7 @@ def repeated_waits(evidence: Evidence) -> Iterator[str]:
     Args:
         evidence: What the seed recorded.
     """
-    waits = Counter((step.run, step.turn, step.position) for step in evidence.callback_waits)
+    waits = Counter((it.run, it.turn, it.position or 0) for it in evidence.callback_waits)
     for place in waits - Counter(each.place for each in evidence.ledger.executions):
         yield f"Call {_label(place)} of {place[0]} waited again, after its wait had ended."
 
