@@ -133,12 +133,12 @@ async def test_a_call_is_not_started_after_its_retry_halted_the_run(latchwork, m
     @pay.precondition
     async def is_due():
         checks.append(1)
-        if len(checks) == 2:  # This is the check just before the start.
-            await hold()
 
     async def permissions():
-        if hold.reached.is_set() and not hold.release.is_set():
+        if hold.reached.is_set():
             raise Refused("The directory is down.")
+        if len(checks) == 2:  # Only the transaction that starts the call is left.
+            await hold()
         return []
 
     async def note_failure(*_):
