@@ -20,6 +20,7 @@ from latchwork.store.auth.access import READABLE_METADATA, SEES_RUN, one_visible
 from latchwork.store.auth.principals import Principal
 from latchwork.store.db.browsing import browses
 from latchwork.store.db.database import Queryable
+from latchwork.store.db.unit import add_parameter
 from latchwork.store.guards import pauses
 from latchwork.store.guards.toolset_threads import call_id
 from latchwork.store.paging import page_of
@@ -196,11 +197,9 @@ async def calls(
     sql, values = "and toolset_call", list[Any](asked)
     for column, value in {"agent": toolset, "thread": thread, "end_user": user}.items():
         if value is not None:
-            values.append(value)
-            sql += f" and {column} = ${len(values)}"
+            sql += f" and {column} = {add_parameter(values, value)}"
     if beside:
-        values.append(beside)
-        own = f"from runs as own where own.id = ${len(values)}"
+        own = f"from runs as own where own.id = {add_parameter(values, beside)}"
         sql += f""" and principal = (select principal {own}) and thread = (select thread {own})
                     and end_user is not distinct from (select end_user {own})"""
     numbers = await audiences.run_numbers(db, principal, sql, values, before, limit + 1)

@@ -10,6 +10,7 @@ from latchwork.store import totals
 from latchwork.store.auth.principals import Principal
 from latchwork.store.db.browsing import browses, in_tenant
 from latchwork.store.db.database import Queryable
+from latchwork.store.db.unit import add_parameter
 from latchwork.store.errors import Invalid
 from latchwork.text import suggest
 
@@ -109,8 +110,7 @@ async def own_costs(db: Queryable, run_ids: Sequence[str]) -> dict[str, Decimal 
 def _grouping(name: str, values: list[Any]) -> str:
     """Return the SQL expression for a grouping, and append any parameter it needs to `values`."""
     if name.startswith("metadata."):
-        values.append(name.removeprefix("metadata."))
-        return f"metadata->>${len(values)}"
+        return "metadata->>" + add_parameter(values, name.removeprefix("metadata."))
     if name not in _GROUPINGS:
         hint = suggest(name, [*_GROUPINGS, "metadata.KEY"])
         raise Invalid(f"Usage cannot be grouped by {name!r}. {hint}")
